@@ -1,0 +1,1 @@
+"""The networks that turn frames or flow into feature rows. `streams` lists them."""

@@ -1,0 +1,133 @@
+"""Inception-I3D (Carreira and Zisserman, 2017), up to its pooled 1024-wide feature.
+
+Modules carry the names of the public PyTorch checkpoints, so those load as they are.
+"""
+
+import math
+import re
+from collections import OrderedDict
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Triple = tuple[int, int, int]  # time, height, width
+
+
+def _pad_same(x: Tensor, kernel: Triple, stride: Triple) -> Tensor:
+    """TensorFlow's SAME padding, whose odd element goes behind.
+
+    Symmetric padding would give the same shapes and load the same weights, but other features.
+    """
+    pads: list[int] = []
+    for length, size, step in zip(x.shape[2:], kernel, stride, strict=True):
+        needed = max((math.ceil(length / step) - 1) * step + size - length, 0)
+        pads = [needed // 2, needed - needed // 2, *pads]
+    return functional.pad(x, pads)
+
+
+class _Unit(nn.Module):
+    """Convolution, batch norm, ReLU."""
+
+    def __init__(self, channels_in: int, channels_out: int, size: int = 1, step: int = 1) -> None:
+        super().__init__()
+        self.kernel, self.stride = (size, size, size), (step, step, step)
+        padding = size // 2 if step == 1 else 0  # SAME is symmetric at stride 1
+        self.conv3d = nn.Conv3d(channels_in, channels_out, size, step, padding, bias=False)
+        self.bn = nn.BatchNorm3d(channels_out, eps=1e-3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.stride != (1, 1, 1):
+            x = _pad_same(x, self.kernel, self.stride)
+        return functional.relu(self.bn(self.conv3d(x)), inplace=True)
+
+
+class _MaxPool(nn.Module):
+    """Pads with zeros, which never win: every pool follows a ReLU."""
+
+    def __init__(self, kernel: Triple, stride: Triple) -> None:
+        super().__init__()
+        self.kernel, self.stride = kernel, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = _pad_same(x, self.kernel, self.stride)
+        pooled: Tensor = functional.max_pool3d(x, self.kernel, self.stride)
+        return pooled
+
+
+class _Mixed(nn.Module):
+    """An Inception block: four branches, side by side."""
+
+    def __init__(
+        self, channels: int, b0: int, b1a: int, b1b: int, b2a: int, b2b: int, b3b: int
+    ) -> None:
+        super().__init__()
+        self.b0 = _Unit(channels, b0)
+        self.b1a, self.b1b = _Unit(channels, b1a), _Unit(b1a, b1b, 3)
+        self.b2a, self.b2b = _Unit(channels, b2a), _Unit(b2a, b2b, 3)
+        self.b3a, self.b3b = _MaxPool((3, 3, 3), (1, 1, 1)), _Unit(channels, b3b)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branches = self.b0(x), self.b1b(self.b1a(x)), self.b2b(self.b2a(x)), self.b3b(self.b3a(x))
+        return torch.cat(branches, dim=1)
+
+
+class InceptionI3D(nn.Sequential):
+    """(B, C, 16, 224, 224), from -1 to 1 -> (B, 1024)."""
+
+    def __init__(self, channels: int) -> None:
+        layers = OrderedDict(
+            Conv3d_1a_7x7=_Unit(channels, 64, 7, 2),  # (64, 8, 112, 112)
+            MaxPool3d_2a=_MaxPool((1, 3, 3), (1, 2, 2)),
+            Conv3d_2b_1x1=_Unit(64, 64),
+            Conv3d_2c_3x3=_Unit(64, 192, 3),  # (192, 8, 56, 56)
+            MaxPool3d_3a=_MaxPool((1, 3, 3), (1, 2, 2)),
+            Mixed_3b=_Mixed(192, 64, 96, 128, 16, 32, 32),
+            Mixed_3c=_Mixed(256, 128, 128, 192, 32, 96, 64),  # (480, 8, 28, 28)
+            MaxPool3d_4a=_MaxPool((3, 3, 3), (2, 2, 2)),
+            Mixed_4b=_Mixed(480, 192, 96, 208, 16, 48, 64),
+            Mixed_4c=_Mixed(512, 160, 112, 224, 24, 64, 64),
+            Mixed_4d=_Mixed(512, 128, 128, 256, 24, 64, 64),
+            Mixed_4e=_Mixed(512, 112, 144, 288, 32, 64, 64),
+            Mixed_4f=_Mixed(528, 256, 160, 320, 32, 128, 128),  # (832, 4, 14, 14)
+            MaxPool3d_5a=_MaxPool((2, 2, 2), (2, 2, 2)),
+            Mixed_5b=_Mixed(832, 256, 160, 320, 32, 128, 128),
+            Mixed_5c=_Mixed(832, 384, 192, 384, 48, 128, 128),  # (1024, 2, 7, 7)
+            AvgPool=nn.AvgPool3d((2, 7, 7), stride=1),
+            Flatten=nn.Flatten(),
+        )
+        super().__init__(layers)
+
+
+class _Prepare(nn.Module):
+    """uint8 (B, T, C, H, W) -> (B, C, T, H, W), from -1 to 1. Stored flow scales like colour."""
+
+    def forward(self, clips: Tensor) -> Tensor:
+        clips = clips.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
+        return clips.float() * (2 / 255) - 1
+
+
+# From the names of hassony2's port of the same weights to those of piergiaj's.
+_RENAMES = {
+    r"^conv3d_0c_1x1": "logits",
+    r"^conv3d_": "Conv3d_",
+    r"^mixed_": "Mixed_",
+    r"batch3d": "bn",
+    r"branch_0": "b0",
+    r"branch_(\d)\.0": r"b\1a",
+    r"branch_(\d)\.1": r"b\1b",
+}
+
+
+def _renamed(name: str) -> str:
+    for pattern, replacement in _RENAMES.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def load(tensors: Mapping[str, Tensor], modality: str) -> nn.Module:
+    named = {_renamed(name): tensor for name, tensor in tensors.items()}
+    network = InceptionI3D(channels=3 if modality == "rgb" else 2)
+    network.load_state_dict({k: v for k, v in named.items() if not k.startswith("logits.")})
+    return nn.Sequential(_Prepare(), network)

@@ -1,0 +1,1 @@
+"""A video file as a player shows it: `decoder` reads, `timeline` times, `picture` draws."""

@@ -1,0 +1,136 @@
+"""From a decoded frame to the picture that a player shows, at the size the networks want."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+from av import VideoFrame
+from av.video.reformatter import (
+    ColorPrimaries,
+    Colorspace,
+    ColorTrc,
+    Interpolation,
+    VideoReformatter,
+)
+from numpy.typing import NDArray
+
+from extractors.video.errors import VideoError
+
+Pixels = NDArray[np.uint8]
+
+MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded size
+_SQUARE_TOLERANCE = Fraction(1, 100)
+_UNSPECIFIED_MATRIX = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
+_HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """Scale the stored frame to a size, then transpose it or not, then flip it or not."""
+
+    height_px: int
+    width_px: int
+    transposed: bool
+    step_y: int
+    step_x: int
+
+    @classmethod
+    def of(cls, frame: VideoFrame, pixel_aspect: Fraction, short_side_px: int) -> "_Geometry":
+        if abs(pixel_aspect - 1) <= _SQUARE_TOLERANCE:
+            pixel_aspect = Fraction(1)
+        sides = (Fraction(frame.height), frame.width * pixel_aspect)
+        if max(sides) > MAX_ASPECT * min(sides):
+            raise VideoError(f"its picture is longer than {MAX_ASPECT} to 1; crop it")
+        height_px, width_px = (round(side * short_side_px / min(sides)) for side in sides)
+        # The display matrix shows the stored point (x, y) at (a x + c y, b x + d y).
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
+        transposed = bool(abs(b) > abs(a))
+        down, right = (b, c) if transposed else (d, a)
+        return cls(height_px, width_px, transposed, -1 if down < 0 else 1, -1 if right < 0 else 1)
+
+    @property
+    def shown_shape(self) -> tuple[int, int]:
+        sides = (self.height_px, self.width_px)
+        return sides[::-1] if self.transposed else sides
+
+    def orient(self, pixels: Pixels) -> Pixels:
+        return (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.step_y, :: self.step_x]
+
+
+def _colour_options(frame: VideoFrame) -> dict[str, Any]:
+    """What the scaler must be told. It reads a stated range and matrix from the frame itself."""
+    if frame.color_trc in _HDR_TRANSFERS:  # tone-map, as on an ordinary screen
+        return {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries": ColorPrimaries.BT709}
+    high_definition = frame.width >= 1280 or frame.height > 576
+    if frame.colorspace == _UNSPECIFIED_MATRIX and high_definition and not frame.format.is_rgb:
+        return {"src_colorspace": Colorspace.ITU709}  # players' guess; FFmpeg's is always 601
+    return {}
+
+
+def to_grey(rgb: Pixels) -> Pixels:
+    """(H, W, 3) -> (H, W), by the BT.601 weights."""
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)
+
+
+def centre_crop(pixels: Pixels, height_px: int, width_px: int) -> Pixels:
+    """(H, W, ...) -> (height, width, ...), as a view."""
+    top, left = (pixels.shape[0] - height_px) // 2, (pixels.shape[1] - width_px) // 2
+    return pixels[top : top + height_px, left : left + width_px]
+
+
+class Screen:
+    """Draws one video's frames, all at the shape of the first.
+
+    A later frame of another shape is never stretched. It is scaled by its own short side and
+    centred, so the networks' central crop is what it would be in a video of its own.
+    """
+
+    def __init__(self, short_side_px: int) -> None:
+        self._short_side_px = short_side_px
+        self._scaler = VideoReformatter()
+        self._shape: tuple[int, int] | None = None
+        self._geometries: dict[tuple[object, ...], _Geometry] = {}
+
+    def picture(self, frame: VideoFrame, pixel_aspect: Fraction) -> "Picture":
+        key = (frame.width, frame.height, frame.rotation, pixel_aspect)
+        if key not in self._geometries:
+            self._geometries[key] = _Geometry.of(frame, pixel_aspect, self._short_side_px)
+        self._shape = self._shape or self._geometries[key].shown_shape
+        return Picture(self, frame, self._geometries[key])
+
+    def draw(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
+        assert self._shape is not None
+        scaled = self._scaler.reformat(
+            frame,
+            geometry.width_px,
+            geometry.height_px,
+            "rgb24",
+            interpolation=Interpolation.BILINEAR,
+            threads=1,
+            **_colour_options(frame),
+        )
+        pixels = geometry.orient(scaled.to_ndarray().view(np.uint8))
+        if geometry.shown_shape == self._shape:
+            return np.ascontiguousarray(pixels)
+        canvas = np.zeros((*self._shape, 3), np.uint8)
+        overlap = np.minimum(self._shape, geometry.shown_shape)
+        centre_crop(canvas, *overlap)[:] = centre_crop(pixels, *overlap)
+        return canvas
+
+
+class Picture:
+    """A frame that is scaled and converted only if someone looks at it."""
+
+    def __init__(self, screen: Screen, frame: VideoFrame, geometry: _Geometry) -> None:
+        self._screen = screen
+        self._frame = frame
+        self._geometry = geometry
+
+    @cached_property
+    def rgb(self) -> Pixels:
+        """(H, W, 3)."""
+        return self._screen.draw(self._frame, self._geometry)

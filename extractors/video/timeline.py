@@ -1,0 +1,98 @@
+"""From a file's timestamps, as they really come, to an even rate. Times are exact seconds."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import chain, pairwise
+from typing import Generic, TypeVar
+
+from extractors.video.errors import VideoError
+
+T = TypeVar("T")
+
+# Matroska, FLV and ASF round times to milliseconds: at 30 a second, frame 2 is "due" at 67 ms.
+ROUNDING_SECONDS = Fraction(1, 1000)
+MAX_STILL_HOURS = 6
+_RESET_SECONDS = 1  # a longer step back is a new clock; a shorter one is jitter
+
+
+@dataclass(frozen=True)
+class Timed(Generic[T]):
+    """A frame, with when it appears and how long it stays."""
+
+    frame: T
+    start_seconds: Fraction
+    length_seconds: Fraction
+
+    @property
+    def end_seconds(self) -> Fraction:
+        return self.start_seconds + self.length_seconds
+
+
+def sort_times(frames: Iterable[Timed[T]], depth: int) -> Iterator[Timed[T]]:
+    """Deal the times out again in rising order, for frames up to `depth` places from their own."""
+    waiting: deque[Timed[T]] = deque()
+    starts: list[Fraction] = []
+    for frame in frames:
+        waiting.append(frame)
+        heapq.heappush(starts, frame.start_seconds)
+        if len(waiting) > depth:
+            yield replace(waiting.popleft(), start_seconds=heapq.heappop(starts))
+    for frame in waiting:
+        yield replace(frame, start_seconds=heapq.heappop(starts))
+
+
+def _without_outliers(frames: Iterable[Timed[T]]) -> Iterator[Timed[T]]:
+    """Put a frame whose time lies outside its two neighbours' midway between them."""
+    before = None
+    for frame, following in pairwise(chain(frames, [None])):
+        assert frame is not None
+        start = frame.start_seconds
+        if before is not None and following is not None:
+            after = following.start_seconds
+            if before < after and not before <= start <= after:
+                start = (before + after) / 2
+        yield replace(frame, start_seconds=start)
+        before = start
+
+
+def as_shown(frames: Iterable[Timed[T]]) -> Iterator[Timed[T]]:
+    """Start the clock at the first frame, never let it run back, and hold a frame until the next.
+
+    Where the clock is reset, as between joined recordings, the rest follows on. Where it jumps
+    ahead the picture is held, so later times do not shift.
+    """
+    held: Timed[T] | None = None
+    origin = Fraction(0)
+    for frame in _without_outliers(frames):
+        if held is None:
+            origin = frame.start_seconds
+        else:
+            if frame.start_seconds - origin < held.start_seconds - _RESET_SECONDS:
+                origin = frame.start_seconds - held.end_seconds
+            shown_for = max(frame.start_seconds - origin - held.start_seconds, Fraction(0))
+            held = replace(held, length_seconds=shown_for)
+            yield _checked(held)
+        held = replace(frame, start_seconds=held.end_seconds if held else Fraction(0))
+    if held is not None:
+        yield _checked(held)
+
+
+def _checked(frame: Timed[T]) -> Timed[T]:
+    if frame.length_seconds > MAX_STILL_HOURS * 3600:
+        raise VideoError(
+            f"its clock jumps over {MAX_STILL_HOURS} hours at {float(frame.start_seconds):.1f} s; "
+            "re-encode it"
+        )
+    return frame
+
+
+def resample(shown: Iterable[Timed[T]], fps: Fraction) -> Iterator[T]:
+    """The frame on screen at 0, 1 / fps, 2 / fps and so on, until the last one leaves."""
+    tick = 0
+    for frame in shown:
+        while tick == 0 or tick < (frame.end_seconds - ROUNDING_SECONDS) * fps:
+            yield frame.frame
+            tick += 1
