@@ -1,0 +1,43 @@
+"""From a folder of long raw videos to timed events.
+
+Each name loads its module on first use, so that `pipeline --help` and reading a workspace never
+wait for PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from extractors.flow.tvl1 import tvl1 as tvl1
+    from pipeline.commands.demo import demo as demo
+    from pipeline.commands.evaluate import evaluate as evaluate
+    from pipeline.commands.extract import extract as extract
+    from pipeline.commands.predict import predict as predict
+    from pipeline.commands.run import run as run
+    from pipeline.commands.status import status as status
+    from pipeline.errors import InputError as InputError
+    from pipeline.storage.features import Features as Features
+    from pipeline.storage.workspace import Workspace as Workspace
+
+_MODULES = {
+    "Features": "pipeline.storage.features",
+    "InputError": "pipeline.errors",
+    "Workspace": "pipeline.storage.workspace",
+    "demo": "pipeline.commands.demo",
+    "evaluate": "pipeline.commands.evaluate",
+    "extract": "pipeline.commands.extract",
+    "predict": "pipeline.commands.predict",
+    "run": "pipeline.commands.run",
+    "status": "pipeline.commands.status",
+    "tvl1": "extractors.flow.tvl1",
+}
+
+
+def __dir__() -> list[str]:
+    return list(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

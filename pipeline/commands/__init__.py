@@ -1,0 +1,1 @@
+"""One typed function for each command. The CLI only parses options and prints results."""

@@ -1,0 +1,78 @@
+"""Messages and progress, on standard error. Results go to standard output, from the CLI."""
+
+import re
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+_CONSOLE = Console(stderr=True, markup=False, emoji=False, highlight=False)
+_LOG_INTERVAL_SECONDS = 20
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file name cannot break a line or drive a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    _CONSOLE.print(printable(message), soft_wrap=True)
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+class Progress:
+    """A bar on a terminal, and a line now and then in a log. Both end in the time left.
+
+    `describe` words the state, given the work done per second.
+    """
+
+    def __init__(self, title: str, total: float, describe: Callable[[float], str]) -> None:
+        self.total = total
+        self.worked = 0.0  # by this run
+        self.skipped = 0.0  # found done, so no measure of speed
+        self._title = title
+        self._describe = describe
+        self._started = self._logged = time.monotonic()
+        self._bar = progress.Progress(
+            progress.TextColumn(title),
+            progress.BarColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=_CONSOLE,
+            transient=True,
+            disable=not _CONSOLE.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=total)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if _CONSOLE.is_terminal:
+            self._bar.stop()
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return max(time.monotonic() - self._started, 1e-6)
+
+    def advance(self, worked: float = 0, skipped: float = 0) -> None:
+        self.worked += worked
+        self.skipped += skipped
+        done, rate = self.worked + self.skipped, self.worked / self.elapsed_seconds
+        state = self._describe(rate)
+        if rate:
+            state += f", {clock(max(self.total - done, 0) / rate)} left"
+        self._bar.update(self._task, completed=done, total=self.total, description=state)
+        if not _CONSOLE.is_terminal and time.monotonic() - self._logged > _LOG_INTERVAL_SECONDS:
+            self._logged = time.monotonic()
+            say(f"{self._title}: {state}")

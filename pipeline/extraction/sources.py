@@ -1,0 +1,79 @@
+"""Finds the videos below a folder, and identifies each by its content."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.console import Progress
+from pipeline.errors import InputError
+from pipeline.storage.digests import Digests, signature
+
+VIDEO_EXTENSIONS = frozenset(
+    ".264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .m2t .m2ts .m2v .m4v .mkv "
+    ".mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m".split()
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A video file. It has a digest, or else the reason why it could not be read."""
+
+    name: str
+    path: Path
+    sha256: str | None = None
+    signature: str = ""
+    unreadable: str = ""
+
+    @property
+    def changed(self) -> bool:
+        """Since it was identified."""
+        return not self.path.exists() or signature(self.path) != self.signature
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    """Follows links, since collections are often made of them, but not round in a circle."""
+    if folder.resolve() in ancestors:
+        return
+    for path in folder.iterdir():
+        if path.name.startswith((".", "$RECYCLE.BIN", "lost+found", "System Volume Information")):
+            continue
+        if path.is_dir():
+            yield from _walk(path, ancestors | {folder.resolve()})
+        elif path.suffix.lower() in VIDEO_EXTENSIONS:
+            yield path
+
+
+def find_videos(folder: Path) -> dict[str, Path]:
+    """Paths by name, in order of name."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; give --videos the folder with the videos")
+    paths = {
+        # A name must be text, though a path need not be.
+        os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace"): path
+        for path in _walk(folder, frozenset())
+    }
+    return dict(sorted(paths.items()))
+
+
+def identify(name: str, path: Path, digests: Digests) -> Source:
+    try:
+        before = signature(path)
+        if not path.is_file():
+            return Source(name, path, unreadable="not a regular file; move it out of the folder")
+        return Source(name, path, digests.sha256(path), before)
+    except OSError as error:
+        return Source(name, path, unreadable=f"cannot be read ({error.strerror})")
+
+
+def scan(folder: Path, digests: Digests) -> list[Source]:
+    paths = find_videos(folder)
+    if not paths:
+        raise InputError(f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {folder}")
+    sources: list[Source] = []
+    with Progress("Identifying", len(paths), lambda _: f"{len(sources)}/{len(paths)} videos") as bar:
+        for name, path in paths.items():
+            sources.append(identify(name, path, digests))
+            bar.advance(1)
+    digests.save()
+    return sources

@@ -1,0 +1,1 @@
+"""What a workspace keeps on disk, and the rules for reusing it."""

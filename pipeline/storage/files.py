@@ -1,0 +1,96 @@
+"""Files that appear whole or not at all, carry a version, and need no locks."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import h5py
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pipeline.errors import InputError, first_fault
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a hidden sibling, and rename it to `path` once it is safely on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with scratch.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def check_version(version: object, path: Path) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}; upgrade untrimmed to read it")
+
+
+# HDF5 gets Python file objects, and so never asks for the locks that network file systems refuse.
+@contextmanager
+def writing_h5(path: Path, **attributes: object) -> Iterator[h5py.File]:
+    with replacing(path) as file, h5py.File(file, "w") as h5:
+        h5.attrs.update(format_version=FORMAT_VERSION, **attributes)
+        yield h5
+
+
+@contextmanager
+def reading_h5(path: Path) -> Iterator[h5py.File]:
+    with path.open("rb") as file, h5py.File(file, "r") as h5:
+        check_version(int(h5.attrs["format_version"]), path)
+        yield h5
+
+
+def size_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            try:
+                total += Path(parent, name).stat().st_size
+            except FileNotFoundError:  # a running command has renamed it
+                continue
+    return total
+
+
+class _Versioned(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class Record(_Versioned):
+    """A versioned JSON document."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def parse(cls, text: str | bytes, path: Path) -> Self:
+        try:
+            check_version(_Versioned.model_validate_json(text).format_version, path)
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise InputError(
+                f"{path} is damaged ({first_fault(error)}); delete it and run again"
+            ) from error
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """The record at `path`, or the default one if there is no such file."""
+        return cls.parse(path.read_bytes(), path) if path.exists() else cls()
+
+    def save(self, path: Path) -> None:
+        text = self.model_dump_json(indent=1) + "\n"
+        if not path.exists() or path.read_bytes() != text.encode():
+            write_text(path, text)

@@ -1,0 +1,118 @@
+"""The folder that holds a collection's caches and runs, and what it remembers."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pipeline.errors import InputError, nearest
+from pipeline.storage.digests import Digests
+from pipeline.storage.features import FeatureEntry, Features
+from pipeline.storage.files import Record
+from pipeline.storage.recipes import StreamRecipe
+
+
+class Choices(Record):
+    """What earlier commands chose, so that later ones need no options."""
+
+    videos_folder: Path | None = None
+    feature_set: str | None = None
+    streams_by_set: dict[str, tuple[str, ...]] = {}
+    recipe_by_stream: dict[str, StreamRecipe] = {}  # the latest
+    weights_by_stream: dict[str, Path] = {}  # absent for published weights
+    weights_by_sha256: dict[str, Path] = {}  # every file ever given, since runs may need it
+    flow_cache_bytes: int | None = None
+
+
+class _Collection(Record):
+    sha256_by_name: dict[str, str | None] = {}  # None for a file that could not be read
+
+
+class Problem(Record):
+    """A failed video has no features. A partial one has them for what could be decoded."""
+
+    state: Literal["failed", "partial"]
+    reason: str
+
+
+class Workspace:
+    """Opening one writes nothing."""
+
+    def __init__(self, path: Path | str = "workspace") -> None:
+        self.path = Path(path)
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file; give --workspace a folder")
+        self.features_folder = self.path / "features"
+        self.flow_folder = self.path / "flow"
+        self.runs_folder = self.path / "runs"
+        self.choices = Choices.load(self.path / "workspace.json")
+        self.sha256_by_name = _Collection.load(self.path / "videos.json").sha256_by_name
+
+    def videos(self) -> list[str]:
+        """The names of the collection's videos that have the workspace's features."""
+        recipes = self.recipes()
+        return [name for name, sha256 in self.sha256_by_name.items() if self.has(sha256, recipes)]
+
+    def features(self, video: str, features: str | None = None) -> Features:
+        """A video's rows from a feature set or one stream; by default, the workspace's set."""
+        recipes = self.recipes(features)
+        name = video if video in self.sha256_by_name else self._spelt_otherwise(video)
+        sha256 = self.sha256_by_name[name]
+        if sha256 is None or not self.has(sha256, recipes):
+            raise InputError(f"{video} has no such features yet; see `pipeline status`")
+        return self.read(sha256, recipes)
+
+    def recipes(self, features: str | None = None) -> tuple[StreamRecipe, ...]:
+        """How a set or stream was last extracted here."""
+        features = features or self.choices.feature_set
+        if features is None:
+            raise InputError(f"{self.path} holds no features; run `pipeline extract --videos DIR`")
+        streams = self.choices.streams_by_set.get(features, (features,))
+        known = self.choices.recipe_by_stream
+        remedy = f"run `pipeline extract --features {features}`"
+        if not known.keys() >= set(streams):
+            raise InputError(f"{self.path} holds no {features} features; {remedy}")
+        if len({known[stream].grid for stream in streams}) > 1:
+            raise InputError(f"the streams of {features} differ in fps or stride; {remedy}")
+        return tuple(known[stream] for stream in streams)
+
+    def entry(self, video_sha256: str, recipe: StreamRecipe) -> FeatureEntry:
+        return FeatureEntry(self.features_folder, video_sha256, recipe)
+
+    def has(self, video_sha256: str | None, recipes: Sequence[StreamRecipe]) -> bool:
+        return video_sha256 is not None and all(self.entry(video_sha256, r).done for r in recipes)
+
+    def read(self, video_sha256: str, recipes: Sequence[StreamRecipe]) -> Features:
+        return Features.joined([self.entry(video_sha256, recipe).read() for recipe in recipes])
+
+    @cached_property
+    def digests(self) -> Digests:
+        return Digests(self.path / "digests.json")
+
+    def problem(self, video_sha256: str) -> Problem | None:
+        path = self._problem_path(video_sha256)
+        return Problem.parse(path.read_bytes(), path) if path.exists() else None
+
+    def set_problem(self, video_sha256: str, problem: Problem | None) -> None:
+        if problem is None:
+            self._problem_path(video_sha256).unlink(missing_ok=True)
+        else:
+            problem.save(self._problem_path(video_sha256))
+
+    def save_choices(self) -> None:
+        self.choices.save(self.path / "workspace.json")
+
+    def save_collection(self, sha256_by_name: Mapping[str, str | None]) -> None:
+        self.sha256_by_name = dict(sha256_by_name)
+        _Collection(sha256_by_name=self.sha256_by_name).save(self.path / "videos.json")
+
+    def _problem_path(self, video_sha256: str) -> Path:
+        return self.path / "problems" / f"{video_sha256[:32]}.json"
+
+    def _spelt_otherwise(self, video: str) -> str:
+        """macOS stores an accent as a character of its own, which nobody types."""
+        for name in self.sha256_by_name:
+            if unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", video):
+                return name
+        raise InputError(f"{self.path} has no video {video!r}{nearest(video, self.sha256_by_name)}")
