@@ -1,0 +1,94 @@
+"""DELU's settings, and the authors' as presets."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from models.weak.settings import AS_PUBLISHED, WeakSettings, clamp, pooling_divisor
+
+_SEQUENCE_ROWS = (8, 1000)
+
+
+class DeluSettings(WeakSettings):
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 1e-3
+    projection_width: PositiveInt | Literal["none"] = 64
+    projection_rms: PositiveFloat = 0.3
+    input_dropout: float = Field(0.3, ge=0, lt=1)
+    appearance_shift: NonNegativeFloat = 0.5
+
+    # The network
+    attention_dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(0.5, ge=0, lt=1)
+    pool_rows: PositiveInt = 1  # smooths logits and attention
+
+    # The losses
+    evidence_divisor: PositiveInt | Literal["auto"] = "auto"  # the paper's r_a; top_k_divisor is r
+    evidence_loss: Literal["balanced", "squared"] = "balanced"
+    progressive_amplitude: float = Field(0.7, ge=0, le=1)  # delta
+    casl_weight: NonNegativeFloat = 1.0
+    mutual_weight: NonNegativeFloat = 1.0
+    norm_weight: NonNegativeFloat = 0.8
+    guide_weight: NonNegativeFloat = 0.4
+    edl_weight: NonNegativeFloat = 1.3  # 0 here and on the next line is CO2-Net
+    progressive_weight: NonNegativeFloat = 0.4
+
+    # With decoding=paper. The authors' 2024 revision has 20 thresholds and min_rows 2.
+    class_threshold: float = Field(0.2, ge=0, le=1)
+    thresholds: PositiveInt = 10
+    min_rows: PositiveInt = 1
+
+    @field_validator("pool_rows")
+    @classmethod
+    def _is_odd(cls, rows: int) -> int:
+        if rows % 2 == 0:
+            raise ValueError("must be odd")
+        return rows
+
+    def _automatic(self, video_rows: Sequence[int]) -> dict[str, int]:
+        return super()._automatic(video_rows) | {
+            "sequence_rows": clamp(statistics.median_high(video_rows), *_SEQUENCE_ROWS),
+            "top_k_divisor": pooling_divisor(video_rows, published=7),
+            "evidence_divisor": pooling_divisor(video_rows, published=9),
+        }
+
+
+_THUMOS14 = AS_PUBLISHED | {
+    "iterations": 5000,
+    "learning_rate": 5e-5,
+    "weight_decay": 1e-3,
+    "sequence_rows": 320,
+    "attention_dropout": 0.5,
+    "dropout": 0.7,
+    "pool_rows": 1,
+    "top_k_divisor": 7,
+    "evidence_divisor": 9,
+    "evidence_loss": "balanced",
+    "progressive_amplitude": 0.7,
+    "casl_weight": 1.0,
+    "mutual_weight": 1.0,
+    "norm_weight": 0.8,
+    "guide_weight": 0.4,
+    "edl_weight": 1.3,
+    "progressive_weight": 0.4,
+    "class_threshold": 0.2,
+    "thresholds": 10,
+    "min_rows": 1,
+}
+_ACTIVITYNET12 = _THUMOS14 | {
+    "iterations": 22_000,
+    "learning_rate": 3e-5,
+    "weight_decay": 5e-4,
+    "sequence_rows": 60,
+    "pool_rows": 13,
+    "top_k_divisor": 5,
+    "evidence_divisor": 5,
+    "evidence_loss": "squared",
+    "progressive_amplitude": 0.2,
+    "guide_weight": 0.8,
+    "edl_weight": 1.2,
+    "progressive_weight": 0.2,
+}
+PRESETS = {"thumos14": _THUMOS14, "activitynet12": _ACTIVITYNET12}

@@ -1,0 +1,59 @@
+"""From scores along a video to segments."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Spans = NDArray[np.int64]  # (N, 2): half-open runs of rows
+Scores = NDArray[np.floating]
+
+
+def runs(active: NDArray[np.bool_]) -> Spans:
+    """The maximal runs of true rows."""
+    return np.flatnonzero(np.diff(active, prepend=False, append=False)).reshape(-1, 2)
+
+
+def smooth(scores: Scores, window_rows: int) -> Scores:
+    """A Savitzky-Golay filter of order 1: a moving mean, with a fitted line at either end."""
+    half = (min(window_rows, len(scores)) - 1) // 2
+    if half < 1 or len(scores) <= 3:
+        return scores
+    steps = np.arange(2 * half + 1)
+    first, last = (
+        np.polyval(np.polyfit(steps, stretch, 1), steps)
+        for stretch in (scores[: len(steps)], scores[-len(steps) :])
+    )
+    middle = np.convolve(scores, np.full(len(steps), 1 / len(steps)), mode="valid")
+    return np.concatenate([first[:half], middle, last[-half:]])
+
+
+def contrast(scores: Scores, spans: Spans) -> Scores:
+    """The mean score in each span, less the mean in a quarter of its length on either side."""
+    totals = np.concatenate([[0], np.cumsum(scores, dtype=np.float64)])
+    start, end = spans.T
+    length = end - start
+    low = np.maximum((start - length / 4).astype(int), 0)
+    high = np.minimum((end - 1 + length / 4).astype(int) + 1, len(scores))
+    inner = totals[end] - totals[start]
+    outer = (totals[high] - totals[low] - inner) / np.maximum(high - low - length, 1)
+    return np.asarray(inner / length - outer)
+
+
+def soft_nms(spans: Spans, scores: Scores, sigma: float) -> Scores:
+    """Gaussian soft-NMS: the best span lowers the scores of those it overlaps, then the next.
+
+    As in DELU's code, lengths and intersections count one row more than they have.
+    """
+    scores = scores.copy()
+    by_start = np.argsort(spans[:, 0], kind="stable")
+    # Spans only act on those they touch, so a long video is many small problems.
+    apart = spans[by_start[1:], 0] > np.maximum.accumulate(spans[by_start[:-1], 1])
+    for group in np.split(by_start, np.flatnonzero(apart) + 1):
+        waiting = np.sort(group)
+        while len(waiting) > 1:
+            best = waiting[scores[waiting].argmax()]
+            waiting = waiting[waiting != best]
+            (start, end), (starts, ends) = spans[best], spans[waiting].T
+            shared = np.maximum(np.minimum(end, ends) - np.maximum(start, starts) + 1, 0)
+            iou = shared / ((end - start + 1) + (ends - starts + 1) - shared)
+            scores[waiting] *= np.exp(-(iou**2) / sigma)
+    return scores

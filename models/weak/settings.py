@@ -1,0 +1,62 @@
+"""Settings that W-TALC and DELU share, and how they scale to a collection."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from models.contract import Settings
+
+_ITERATIONS = (600, 5000)
+_DRAWS_PER_VIDEO = 100
+_POOLED_ROWS = 6  # the papers' share of a short video would be a row or two
+_MIN_DIVISOR = 4
+
+# What the papers have in place of our additions.
+AS_PUBLISHED = {
+    "projection_width": "none",
+    "projection_rms": 1.0,
+    "batch_videos": 10,
+    "pairs": 3,
+    "input_dropout": 0.0,
+    "appearance_shift": 0.0,
+    "decoding": "paper",
+    "smoothing_rows": 0,
+    "min_confidence": 0.35,
+}
+
+
+class WeakSettings(Settings):
+    sequence_rows: PositiveInt | Literal["auto"] = "auto"  # the papers' T
+    batch_videos: PositiveInt = 10
+    pairs: NonNegativeInt = 3  # of videos in a batch that share a class
+    top_k_divisor: PositiveInt | Literal["auto"] = (
+        "auto"  # a video's score pools one row in so many
+    )
+
+    # Augmentation. The shift adds this much of a random training row to every row of a video.
+    input_dropout: float = Field(0.0, ge=0, lt=1)
+    appearance_shift: NonNegativeFloat = 0.0
+
+    decoding: Literal["peaks", "paper"] = "peaks"
+    smoothing_rows: NonNegativeInt = 3
+    min_confidence: float = Field(0.35, ge=0, le=1)  # for the short list
+
+    @model_validator(mode="after")
+    def _pairs_fit(self) -> Self:
+        if 2 * self.pairs > self.batch_videos:
+            raise ValueError("batch_videos must be at least twice pairs")
+        return self
+
+    def _automatic(self, video_rows: Sequence[int]) -> dict[str, int]:
+        draws = _DRAWS_PER_VIDEO * len(video_rows)
+        return {"iterations": clamp(draws // self.batch_videos, *_ITERATIONS)}
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)
+
+
+def pooling_divisor(video_rows: Sequence[int], published: int) -> int:
+    return clamp(statistics.median_high(video_rows) // _POOLED_ROWS, _MIN_DIVISOR, published)
