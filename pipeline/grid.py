@@ -26,7 +26,9 @@ class Grid:
 
     def row_count(self, frame_count: int) -> int:
         """Rows follow until one reaches the video's end, which that one may need padding for."""
-        to_reach_end = 1 + max(math.ceil((frame_count - self.window_frames) / self.stride_frames), 0)
+        to_reach_end = 1 + max(
+            math.ceil((frame_count - self.window_frames) / self.stride_frames), 0
+        )
         return min(to_reach_end, math.ceil(frame_count / self.stride_frames))
 
     def row_times(self, row_count: int, duration_seconds: float) -> Seconds:

@@ -3,6 +3,7 @@
 Modules carry the names of the public PyTorch checkpoints, so those load as they are.
 """
 
+import functools
 import math
 import re
 from collections import OrderedDict
@@ -52,8 +53,10 @@ class _MaxPool(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = _pad_same(x, self.kernel, self.stride)
-        pooled: Tensor = functional.max_pool3d(x, self.kernel, self.stride)
-        return pooled
+        # An axis at a time: the same values as max_pool3d, several times as fast on a CPU.
+        for axis, (size, step) in enumerate(zip(self.kernel, self.stride, strict=True), start=2):
+            x = functools.reduce(torch.maximum, x.unfold(axis, size, step).unbind(-1))
+        return x
 
 
 class _Mixed(nn.Module):

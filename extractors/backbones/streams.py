@@ -42,16 +42,16 @@ _I3D_FLOW = Published(
 _RESNET50 = Published(
     file_name="resnet50_tv_in1k.safetensors",
     source=HubFile(
-"timm/resnet50.tv_in1k", "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", "model.safetensors"
-),
+        "timm/resnet50.tv_in1k", "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", "model.safetensors"
+    ),
     pin="sha256:5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
 )
 
 STREAMS = {
-    "i3d-rgb": Stream("extractors.backbones.i3d", "rgb", 16, 16, 1024, 1, _I3D_RGB),
-    "i3d-flow": Stream("extractors.backbones.i3d", "flow", 16, 16, 1024, 1, _I3D_FLOW),
-    "resnet50-rgb": Stream("extractors.backbones.resnet", "rgb", 1, None, 2048, 2, _RESNET50),
-    "resnet50-flow": Stream("extractors.backbones.resnet", "flow", 5, None, 2048, 2, _RESNET50),
+    "i3d-rgb": Stream("extractors.backbones.i3d", "rgb", 16, 16, 1024, 2, _I3D_RGB),
+    "i3d-flow": Stream("extractors.backbones.i3d", "flow", 16, 16, 1024, 2, _I3D_FLOW),
+    "resnet50-rgb": Stream("extractors.backbones.resnet", "rgb", 1, None, 2048, 4, _RESNET50),
+    "resnet50-flow": Stream("extractors.backbones.resnet", "flow", 5, None, 2048, 4, _RESNET50),
 }
 
 # RGB comes first, as in the community's feature files. A stream alone is a set too.

@@ -84,7 +84,9 @@ def _llvm_function(name: str) -> Any:
 
 
 def _choose(comparison: str) -> Any:
-    return _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b))
+    return _binary(
+        lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+    )
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Self
 
 import cv2
@@ -129,7 +130,7 @@ def tvl1(
     settings: TVL1Settings | None = None,
     threads: int | None = None,
 ) -> Floats:
-    """Flow between successive grey frames: uint8 (N, H, W) -> float32 (N - 1, H, W, 2), in pixels."""
+    """Flow between successive frames: grey uint8 (N, H, W) -> float32 (N - 1, H, W, 2) pixels."""
     frames = np.asarray(frames)
     if frames.dtype != np.uint8 or frames.ndim != 3 or frames.size == 0:
         raise ValueError(f"frames must be grey uint8 (N, H, W), not {frames.dtype} {frames.shape}")
@@ -137,6 +138,6 @@ def tvl1(
         raise ValueError(f"TV-L1 runs on the CPU: pass device='cpu', not {device!r}")
     flow = np.empty((len(frames) - 1, *frames.shape[1:], 2), np.float32)
     with TVL1(settings, threads) as solver:
-        for index, field in enumerate(solver.fields(zip(frames, frames[1:], strict=False))):
+        for index, field in enumerate(solver.fields(pairwise(frames))):
             flow[index, ..., 0], flow[index, ..., 1] = field
     return flow

@@ -23,6 +23,8 @@ Pixels = NDArray[np.uint8]
 
 MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded size
 _SQUARE_TOLERANCE = Fraction(1, 100)
+# Without full chroma, the scaler makes every picture two or three levels too dark.
+_SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 _UNSPECIFIED_MATRIX = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
 _HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
 
@@ -58,7 +60,9 @@ class _Geometry:
         return sides[::-1] if self.transposed else sides
 
     def orient(self, pixels: Pixels) -> Pixels:
-        return (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.step_y, :: self.step_x]
+        return (pixels.swapaxes(0, 1) if self.transposed else pixels)[
+            :: self.step_y, :: self.step_x
+        ]
 
 
 def _colour_options(frame: VideoFrame) -> dict[str, Any]:
@@ -109,7 +113,7 @@ class Screen:
             geometry.width_px,
             geometry.height_px,
             "rgb24",
-            interpolation=Interpolation.BILINEAR,
+            interpolation=_SCALING,
             threads=1,
             **_colour_options(frame),
         )

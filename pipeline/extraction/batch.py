@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from extractors.video.errors import VideoError
 from pipeline.console import Progress, clock, counted, say
 from pipeline.devices import Device, resolve_device
-from pipeline.extraction.planning import weights_file
 from pipeline.extraction.sources import Source
+from pipeline.extraction.weights import weights_file
 from pipeline.storage.flow import FlowBudget
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Problem, Workspace

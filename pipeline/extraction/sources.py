@@ -1,18 +1,20 @@
 """Finds the videos below a folder, and identifies each by its content."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.console import Progress
-from pipeline.errors import InputError
 from pipeline.storage.digests import Digests, signature
+from pipeline.storage.workspace import Workspace
 
-VIDEO_EXTENSIONS = frozenset(
-    ".264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .m2t .m2ts .m2v .m4v .mkv "
-    ".mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m".split()
-)
+_EXTENSIONS = """
+    .264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .m2t .m2ts .m2v .m4v .mkv
+    .mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m
+"""
+VIDEO_EXTENSIONS = frozenset(_EXTENSIONS.split())
+_SYSTEM_FOLDERS = ("$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     if folder.resolve() in ancestors:
         return
     for path in folder.iterdir():
-        if path.name.startswith((".", "$RECYCLE.BIN", "lost+found", "System Volume Information")):
+        if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
             continue
         if path.is_dir():
             yield from _walk(path, ancestors | {folder.resolve()})
@@ -46,8 +48,6 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
 
 def find_videos(folder: Path) -> dict[str, Path]:
     """Paths by name, in order of name."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; give --videos the folder with the videos")
     paths = {
         # A name must be text, though a path need not be.
         os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace"): path
@@ -66,14 +66,22 @@ def identify(name: str, path: Path, digests: Digests) -> Source:
         return Source(name, path, unreadable=f"cannot be read ({error.strerror})")
 
 
-def scan(folder: Path, digests: Digests) -> list[Source]:
-    paths = find_videos(folder)
-    if not paths:
-        raise InputError(f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {folder}")
+def identify_all(paths: Mapping[str, Path], digests: Digests) -> list[Source]:
     sources: list[Source] = []
-    with Progress("Identifying", len(paths), lambda _: f"{len(sources)}/{len(paths)} videos") as bar:
+    with Progress(
+        "Identifying", len(paths), lambda _: f"{len(sources)}/{len(paths)} videos"
+    ) as bar:
         for name, path in paths.items():
             sources.append(identify(name, path, digests))
             bar.advance(1)
     digests.save()
     return sources
+
+
+def remembered_sources(workspace: Workspace) -> list[Source]:
+    """The workspace's videos as they were last seen."""
+    folder = workspace.choices.videos_folder or Path()
+    return [
+        Source(name, folder / name, sha256, unreadable="could not be read")
+        for name, sha256 in workspace.sha256_by_name.items()
+    ]

@@ -4,6 +4,8 @@ import hashlib
 import time
 from pathlib import Path
 
+from pydantic import Field
+
 from pipeline.storage.files import Record
 
 _SAVE_INTERVAL_SECONDS = 30
@@ -16,7 +18,7 @@ def signature(path: Path) -> str:
 
 
 class _Memo(Record):
-    sha256_by_signature: dict[str, str] = {}
+    sha256_by_signature: dict[str, str] = Field(default_factory=dict)
 
 
 class Digests:

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from pipeline.errors import InputError, nearest
 from pipeline.storage.digests import Digests
 from pipeline.storage.features import FeatureEntry, Features
@@ -18,15 +20,17 @@ class Choices(Record):
 
     videos_folder: Path | None = None
     feature_set: str | None = None
-    streams_by_set: dict[str, tuple[str, ...]] = {}
-    recipe_by_stream: dict[str, StreamRecipe] = {}  # the latest
-    weights_by_stream: dict[str, Path] = {}  # absent for published weights
-    weights_by_sha256: dict[str, Path] = {}  # every file ever given, since runs may need it
+    streams_by_set: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    recipe_by_stream: dict[str, StreamRecipe] = Field(default_factory=dict)  # the latest
+    weights_by_stream: dict[str, Path] = Field(default_factory=dict)  # absent for published weights
+    # Every file ever given, since runs may need it
+    weights_by_sha256: dict[str, Path] = Field(default_factory=dict)
     flow_cache_bytes: int | None = None
 
 
 class _Collection(Record):
-    sha256_by_name: dict[str, str | None] = {}  # None for a file that could not be read
+    # None for a file that could not be read
+    sha256_by_name: dict[str, str | None] = Field(default_factory=dict)
 
 
 class Problem(Record):

@@ -1,0 +1,218 @@
+"""The commands' options. Nothing heavy is imported until a command runs."""
+
+import json
+from collections.abc import Sized
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+import pipeline
+from pipeline.devices import Device
+from pipeline.errors import InputError
+
+app = typer.Typer(
+    help="From a folder of long raw videos to timed events.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_WORKSPACE = Path("workspace")
+
+Workspace = Annotated[Path, Option(metavar="DIR", help="Where caches and runs are kept.")]
+OnDevice = Annotated[Device, Option(help="Where the networks run.")]
+Videos = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="A folder of videos.", show_default="the workspace's"),
+]
+Features = Annotated[
+    str | None,
+    Option(
+        metavar="SET",
+        help="i3d, resnet50, or one stream, such as i3d-rgb.",
+        show_default="the workspace's; at first i3d on a GPU, else resnet50",
+    ),
+]
+Weights = Annotated[
+    list[str] | None,
+    Option(metavar="STREAM=FILE", help="A weights file in place of the download. Repeatable."),
+]
+
+
+def _pairs(texts: list[str] | None, form: str) -> dict[str, str]:
+    pairs = {}
+    for text in texts or []:
+        key, _, value = text.partition("=")
+        if not key or not value:
+            raise InputError(f"write {form}, not {text!r}")
+        pairs[key] = value
+    return pairs
+
+
+def _weights(texts: list[str] | None) -> dict[str, str]:
+    return _pairs(texts, "--weights STREAM=FILE")
+
+
+def _exit(problems: Sized) -> typer.Exit:
+    return typer.Exit(1 if len(problems) else 0)
+
+
+@app.command()
+def extract(
+    videos: Videos = None,
+    features: Features = None,
+    fps: Annotated[
+        str | None,
+        Option(metavar="N", help="Frames a second.", show_default="as last time; at first 25"),
+    ] = None,
+    stride: Annotated[
+        int | None,
+        Option(metavar="N", help="Frames a row.", show_default="as last time; at first 16"),
+    ] = None,
+    weights: Weights = None,
+    device: OnDevice = "auto",
+    flow_cache: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="The most flow to keep, such as 0, 50GB or auto.",
+            show_default="as last time; at first auto, a quarter of the free disk",
+        ),
+    ] = None,
+    workspace: Workspace = _WORKSPACE,
+) -> None:
+    """Decode videos, and cache their flow and features. Stop and resume at will."""
+    extraction = pipeline.extract(
+        videos,
+        features=features,
+        fps=fps,
+        stride=stride,
+        weights=_weights(weights),
+        device=device,
+        flow_cache=flow_cache,
+        workspace=workspace,
+    )
+    raise _exit(extraction.problems)
+
+
+@app.command()
+def run(
+    method: Annotated[str, Argument(help="delu or wtalc.")],
+    videos: Videos = None,
+    labels: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A CSV of video,label.", show_default="labels.csv by the videos"
+        ),
+    ] = None,
+    truth: Annotated[
+        Path | None, Option(metavar="FILE", help="Spans to score against; never trained on.")
+    ] = None,
+    features: Features = None,
+    name: Annotated[
+        str | None, Option(metavar="RUN", help="The run's name.", show_default="its method")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the training.")] = 0,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="A paper's settings: thumos14 or activitynet12.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable."),
+    ] = None,
+    weights: Weights = None,
+    device: OnDevice = "auto",
+    workspace: Workspace = _WORKSPACE,
+) -> None:
+    """Learn from tags, then find and score segments in the videos not trained on."""
+    outcome = pipeline.run(
+        method,
+        videos=videos,
+        labels=labels,
+        truth=truth,
+        features=features,
+        name=name,
+        seed=seed,
+        preset=preset,
+        settings=_pairs(settings, "--set KEY=VALUE"),
+        weights=_weights(weights),
+        device=device,
+        workspace=workspace,
+    )
+    print(outcome)
+    raise _exit(outcome.problems)
+
+
+@app.command()
+def predict(
+    run: Annotated[str, Argument(help="A run's name, or its folder.")],
+    videos: Videos = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A .csv for the short list, or a .json for every ranked segment.",
+            show_default="the short list on standard output",
+        ),
+    ] = None,
+    weights: Weights = None,
+    device: OnDevice = "auto",
+    workspace: Workspace = _WORKSPACE,
+) -> None:
+    """Find timed segments in videos. Needs no labels."""
+    predictions = pipeline.predict(
+        run, videos, out=out, weights=_weights(weights), device=device, workspace=workspace
+    )
+    if out is None:
+        print(predictions)
+    raise _exit(predictions.problems)
+
+
+@app.command()
+def evaluate(
+    truth: Annotated[Path, Option(metavar="FILE", help="Spans, as CSV or ActivityNet JSON.")],
+    results: Annotated[Path, Option(metavar="FILE", help="A results.json or predictions.csv.")],
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="train, val, test or all.", show_default="test, if there is one"
+        ),
+    ] = None,
+    metric: Annotated[Literal["detection"], Option(help="What to score.")] = "detection",
+    protocol: Annotated[
+        Literal["listed", "activitynet"],
+        Option(help="activitynet also counts predictions on videos that the truth does not list."),
+    ] = "listed",
+    iou: Annotated[
+        str | None, Option(metavar="T,T,...", help="IoU thresholds.", show_default="0.1 to 0.7")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score results against true spans."""
+    try:
+        thresholds = None if iou is None else [float(text) for text in iou.split(",")]
+    except ValueError as error:
+        raise InputError(f"write --iou like 0.3,0.5, not {iou!r}") from error
+    scores = pipeline.evaluate(truth, results, split=split, protocol=protocol, iou=thresholds)
+    print(json.dumps(scores.as_json()) if as_json else scores)
+
+
+@app.command()
+def status(workspace: Workspace = _WORKSPACE) -> None:
+    """Show what is done, failed and pending, and the disk used."""
+    state = pipeline.status(workspace=workspace)
+    print(state)
+    raise _exit(state.problems)
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, Option(metavar="DIR", help="Where it goes.")] = Path("untrimmed-demo"),
+    weights: Weights = None,
+    device: OnDevice = "auto",
+) -> None:
+    """Generate a small collection, and take it through extract, run and predict."""
+    print(pipeline.demo(folder, weights=_weights(weights), device=device))

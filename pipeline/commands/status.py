@@ -1,0 +1,90 @@
+"""`pipeline status`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ByteSize
+
+from pipeline.console import counted, printable
+from pipeline.extraction.batch import problem_of
+from pipeline.extraction.planning import Plan
+from pipeline.extraction.sources import Source, find_videos, identify, remembered_sources
+from pipeline.storage.files import size_bytes
+from pipeline.storage.runs import RunFolder
+from pipeline.storage.workspace import Problem, Workspace
+
+_PENDING_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Status:
+    plan: Plan
+    videos_folder: Path | None
+    done: list[str]
+    pending: list[str]
+    problems: dict[str, Problem]
+    disk_bytes: dict[str, int]
+    state_by_run: dict[str, str]
+
+    def __str__(self) -> str:
+        states = [problem.state for problem in self.problems.values()]
+        total = counted(len(self.done) + len(self.pending) + len(states), "video")
+        disk = {k: ByteSize(n).human_readable(True, " ") for k, n in self.disk_bytes.items()}
+        lines = [
+            f"Videos: {self.videos_folder}",
+            str(self.plan),
+            f"{total}: {len(self.done)} done, {states.count('partial')} partial, "
+            f"{states.count('failed')} failed, {len(self.pending)} pending",
+            *(f"  {name}: {p.state}: {p.reason}" for name, p in self.problems.items()),
+            *(f"  {name}: pending" for name in self.pending[:_PENDING_SHOWN]),
+            *(["  ..."] if len(self.pending) > _PENDING_SHOWN else []),
+            f"Disk: {', '.join(f'{part} {size}' for part, size in disk.items())}",
+            *(f"Run {name}: {state}" for name, state in self.state_by_run.items()),
+        ]
+        return "\n".join(map(printable, lines))
+
+
+def status(*, workspace: Path | str = "workspace") -> Status:
+    """The state of the videos folder as it is now, new and changed files included."""
+    space = Workspace(workspace)
+    plan = Plan.remembered(space)
+    done, problems = [], {}
+    sources, pending = _sources(space)
+    for source in sources:
+        if problem := problem_of(space, source, plan.recipes):
+            problems[source.name] = problem
+        elif space.has(source.sha256, plan.recipes):
+            done.append(source.name)
+        else:
+            pending.append(source.name)
+    folders = (space.features_folder, space.flow_folder, space.runs_folder)
+    runs = [RunFolder(path) for path in sorted(space.runs_folder.glob("*/"))]
+    return Status(
+        plan=plan,
+        videos_folder=space.choices.videos_folder,
+        done=done,
+        pending=sorted(pending),
+        problems=problems,
+        disk_bytes={folder.name: size_bytes(folder) for folder in folders},
+        state_by_run={
+            r.path.name: "trained" if r.checkpoint.exists() else "unfinished" for r in runs
+        },
+    )
+
+
+def _sources(workspace: Workspace) -> tuple[list[Source], list[str]]:
+    """The videos that may be known, and the names of those that are plainly new."""
+    folder = workspace.choices.videos_folder
+    if folder is None or not folder.is_dir():
+        return remembered_sources(workspace), []
+    sources, new = [], []
+    for name, path in find_videos(folder).items():
+        if (
+            path.is_file()
+            and name not in workspace.sha256_by_name
+            and not workspace.digests.may_know(path)
+        ):
+            new.append(name)
+        else:
+            sources.append(identify(name, path, workspace.digests))
+    return sources, new

@@ -1,0 +1,133 @@
+"""A label file, checked. Its columns tell its kind."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pipeline.console import counted, say
+from pipeline.errors import InputError, nearest
+from pipeline.labels.names import VideoNames
+from pipeline.labels.table import Row, read_table
+
+Kind = Literal["tags", "points", "spans"]
+
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_COLUMNS = ("video", "label", "start", "end", "time", "split")
+
+
+@dataclass(frozen=True)
+class Label:
+    place: str  # where it is written, for messages
+    video: str
+    label: str  # empty for "watched, nothing happens"
+    split: str | None = None
+    span_seconds: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    path: Path
+    kind: Kind
+    rows: Sequence[Label]
+
+    @property
+    def splits(self) -> set[str]:
+        return {row.split for row in self.rows if row.split}
+
+    def tags(self) -> dict[str, set[str]]:
+        """Every listed video's classes."""
+        tags: defaultdict[str, set[str]] = defaultdict(set)
+        for row in self.rows:
+            tags[row.video] |= {row.label} - {""}
+        return dict(tags)
+
+    def in_split(self, *splits: str | None) -> "Labels":
+        return replace(self, rows=[row for row in self.rows if row.split in splits])
+
+    def of_videos(self, videos: Collection[str]) -> "Labels":
+        return replace(self, rows=[row for row in self.rows if row.video in videos])
+
+    def matched(self, videos: Collection[str], *, needed: Collection[str | None]) -> "Labels":
+        """With the videos' full names. A name that fits none is an error in the `needed` splits."""
+        names = VideoNames(videos)
+        rows, absent = [], []
+        for row in self.rows:
+            if name := names.find(row.video, row.place):
+                rows.append(replace(row, video=name))
+            elif row.split in needed:
+                raise InputError(
+                    f"{row.place}: there is no video {row.video!r}{nearest(row.video, videos)}; "
+                    "correct the name or remove the row"
+                )
+            else:
+                absent.append(row.video)
+        if absent:
+            count = counted(len(set(absent)), "video")
+            say(f"{self.path}: passing over {count} not in the folder, such as {absent[0]}")
+        return replace(self, rows=_with_one_split_each(rows))
+
+
+def read_labels(path: Path) -> Labels:
+    columns, rows = read_table(path)
+    # Extra columns are welcome, but a misspelt `split` would put the test videos into training.
+    for column in (name for name in columns if name not in _COLUMNS):
+        cells = {row.cells[column].lower() for row in rows} - {""}
+        if "split" not in columns and len(cells) > 1 and cells <= SPLIT_SPELLINGS.keys():
+            raise InputError(f"{path}: column {column!r} looks like a split; name it split")
+    if "label" not in columns:
+        raise InputError(f"{path} has no label column; its header should start video,label")
+    if ("start" in columns) != ("end" in columns):
+        raise InputError(f"{path} needs both a start and an end column, or neither")
+    if not rows:
+        raise InputError(f"{path} has a header but no labels; add a row for each")
+    kind: Kind = "spans" if "start" in columns else "points" if "time" in columns else "tags"
+    labels = _with_one_split_each([_label(row, kind) for row in rows])
+    if "split" in columns and (unsplit := [label for label in labels if label.split is None]):
+        raise InputError(f"{unsplit[0].place}: the split is empty; write train, val or test")
+    _check_classes(labels)
+    return Labels(path, kind, labels)
+
+
+def _label(row: Row, kind: Kind) -> Label:
+    video, label, split = row.text("video"), row.text("label"), row.text("split").lower()
+    if not video:
+        raise row.fault("the video is empty; name it on every row")
+    if split and split not in SPLIT_SPELLINGS:
+        raise row.fault(f"split is {split!r}; write train, val or test")
+    span = None
+    if kind == "spans" and label:
+        span = (row.seconds("start"), row.seconds("end"))
+        if span[1] < span[0]:
+            raise row.fault("the span ends before it starts")
+    return Label(row.place, video, " ".join(label.split()), SPLIT_SPELLINGS.get(split), span)
+
+
+def _with_one_split_each(rows: Sequence[Label]) -> list[Label]:
+    """A split written on one of a video's rows holds for them all."""
+    splits: dict[str, str] = {}
+    for row in rows:
+        if row.split and splits.setdefault(row.video, row.split) != row.split:
+            raise InputError(
+                f"{row.place}: {row.video} is in both {splits[row.video]} and {row.split}; keep one"
+            )
+    return [replace(row, split=splits.get(row.video)) for row in rows]
+
+
+def _check_classes(rows: Sequence[Label]) -> None:
+    """Refuse what would quietly become a class of its own."""
+    spellings: dict[str, str] = {}
+    for row in rows:
+        first = spellings.setdefault(row.label.casefold(), row.label)
+        if first != row.label:
+            raise InputError(f"{row.place}: {row.label!r} is {first!r} elsewhere; use one spelling")
+    for row in rows:
+        parts = [part.strip().casefold() for part in re.split(r"[,;|]", row.label)]
+        if len(parts) > 1 and (";" in row.label or any(p and p in spellings for p in parts)):
+            raise InputError(f"{row.place}: {row.label!r} is several labels; give each a row")

@@ -1,0 +1,46 @@
+"""Finds the video that a name in a label file means."""
+
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+from pipeline.errors import InputError
+from pipeline.extraction.sources import VIDEO_EXTENSIONS
+
+
+def _normal(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
+def without_extension(name: str) -> str:
+    stem, extension = posixpath.splitext(name)
+    return stem if extension.lower() in VIDEO_EXTENSIONS else name
+
+
+class VideoNames:
+    """A name may leave out folders or extension, or differ in case, if it fits one video."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact: dict[str, str] = {}
+        self._short: defaultdict[str, set[str]] = defaultdict(set)
+        self._caseless: defaultdict[str, set[str]] = defaultdict(set)
+        for name in names:
+            self._exact[_normal(name)] = name
+            parts = _normal(name).split("/")
+            for tail in ("/".join(parts[n:]) for n in range(len(parts))):
+                for form in (tail, without_extension(tail)):
+                    self._short[form].add(name)
+                    self._caseless[form.casefold()].add(name)
+
+    def find(self, written: str, place: str) -> str | None:
+        key = _normal(written)
+        if key in self._exact:
+            return self._exact[key]
+        fits = sorted(self._short.get(key) or self._caseless.get(key.casefold()) or ())
+        if len(fits) > 1:
+            raise InputError(
+                f"{place}: {written!r} is ambiguous, as it fits {fits[0]} and {fits[1]}; "
+                "write the folder and the extension"
+            )
+        return fits[0] if fits else None

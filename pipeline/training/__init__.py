@@ -1,0 +1,1 @@
+"""The one trainer, its checkpoints, and a trained model at work."""
