@@ -1,0 +1,65 @@
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream
+from extractors.backbones.weights import HubFile, Published, Url
+from pipeline.cli.main import main
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(request, tmp_path, monkeypatch):
+    """Each test works in an empty folder. Only those on real data see the real weights."""
+    monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("real_data"):
+        monkeypatch.setenv("UNTRIMMED_WEIGHTS", str(tmp_path / ".weights"))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setattr(HubFile, "save", lambda *_: pytest.fail("a test reached for the hub"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "UNTRIMMED_DATA" not in os.environ:
+        pytest.skip("UNTRIMMED_DATA does not name the folder of public data")
+    return Path(os.environ["UNTRIMMED_DATA"])
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """Registers `tiny` and `tiny3d`, which see what resnet50 and i3d see, but cost nothing."""
+    path = tmp_path / ".published.pt"
+    torch.save({"gain": torch.ones(1)}, path)
+    pin = "sha256:" + hashlib.sha256(path.read_bytes()).hexdigest()
+    weights = Published("tiny.pt", Url(path.as_uri()), pin)
+    for name, like in {"tiny": "resnet50", "tiny3d": "i3d"}.items():
+        monkeypatch.setitem(FEATURE_SETS, name, (f"{name}-rgb", f"{name}-flow"))
+        for modality in ("rgb", "flow"):
+            real, own = STREAMS[f"{like}-{modality}"], f"{name}-{modality}"
+            stream = Stream(
+                "tests.tiny_backbone", modality, real.inputs, real.window_frames, 6, 4, weights
+            )
+            monkeypatch.setitem(STREAMS, own, stream)
+            monkeypatch.setitem(FEATURE_SETS, own, (own,))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command line in this process, giving its exit status, output and messages."""
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["pipeline", *line.split()])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

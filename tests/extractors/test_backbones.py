@@ -1,0 +1,147 @@
+import hashlib
+import http.server
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import save_file
+
+from extractors.backbones.i3d import InceptionI3D
+from extractors.backbones.network import Network
+from extractors.backbones.streams import STREAMS
+from extractors.backbones.weights import Published, Url, WeightsError
+from tests.seeded import seeded_tensors
+
+
+def checkpoint(stream):
+    """Seeded tensors in the layout of the stream's public file."""
+    if stream.startswith("resnet50"):
+        return seeded_tensors(torchvision.models.resnet50())
+    head = {
+        "logits.conv3d.weight": torch.zeros(157, 1024, 1, 1, 1),
+        "logits.conv3d.bias": torch.zeros(157),
+    }
+    return seeded_tensors(InceptionI3D(3 if stream.endswith("rgb") else 2)) | head
+
+
+def clips(stream, count):
+    spec = STREAMS[stream]
+    shape = (count, spec.inputs, 3 if spec.modality == "rgb" else 2, 224, 224)
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def saved(tensors, name="weights.pt", **options):
+    torch.save(tensors, name, **options)
+    return Path(name)
+
+
+@pytest.mark.parametrize(
+    ("channels", "norm", "elements"),
+    [(3, 210.171, [0.0600021, 1.88966, 11.6051]), (2, 209.004, [0.0591184, 1.90296, 11.5959])],
+)
+def test_i3d_matches_the_reference_definition(channels, norm, elements):
+    network = InceptionI3D(channels).eval()
+    network.load_state_dict(seeded_tensors(network))
+    video = np.random.RandomState(0).uniform(-1, 1, (1, channels, 16, 224, 224))
+    with torch.no_grad():
+        feature = network(torch.from_numpy(video).float())[0]
+    assert feature.norm().item() == pytest.approx(norm, abs=2e-3)
+    assert feature[[0, 500, 1023]].tolist() == pytest.approx(elements, abs=1e-4)
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_row_does_not_depend_on_its_batch(stream):
+    network, inputs = Network(stream, saved(checkpoint(stream)), "cpu"), clips(stream, 2)
+    rows = network(inputs)
+    assert (rows.shape, rows.dtype) == ((2, STREAMS[stream].width), np.float32)
+    np.testing.assert_allclose(network(inputs[1:])[0], rows[1], atol=1e-4 * rows.max())
+    assert not np.allclose(rows[0], rows[1], atol=1e-4 * rows.max())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_gpu_gives_the_rows_of_the_cpu(stream):
+    path, inputs = saved(checkpoint(stream)), clips(stream, 2)
+    cpu, cuda = (torch.from_numpy(Network(stream, path, d)(inputs)) for d in ("cpu", "cuda"))
+    assert torch.cosine_similarity(cpu, cuda).min() > 0.999
+
+
+def test_i3d_loads_each_public_layout():
+    tensors, inputs = checkpoint("i3d-rgb"), clips("i3d-rgb", 1)
+
+    def other_port(name):
+        name = name.replace("logits", "conv3d_0c_1x1").replace(".bn.", ".batch3d.").lower()
+        name = name.replace(".b0.", ".branch_0.")
+        return re.sub(r"\.b(\d)([ab])\.", lambda m: f".branch_{m[1]}.{'ab'.index(m[2])}.", name)
+
+    save_file(tensors, "a.safetensors")
+    old_format = saved(tensors, "b.pt", _use_new_zipfile_serialization=False)
+    renamed = saved({other_port(name): tensor for name, tensor in tensors.items()}, "c.pth")
+    rows = [
+        Network("i3d-rgb", p, "cpu")(inputs) for p in (Path("a.safetensors"), old_format, renamed)
+    ]
+    np.testing.assert_array_equal(rows[1:], rows[:-1])
+
+
+def test_the_flow_stem_is_the_colour_average():
+    tensors, stack = checkpoint("resnet50-flow"), clips("resnet50-flow", 1)
+    reference = torchvision.models.resnet50().eval()
+    reference.load_state_dict(tensors)
+    reference.fc = torch.nn.Identity()
+    summed = torch.from_numpy((stack / 255 - 0.5) / 0.226).float().sum(dim=(1, 2))
+    with torch.no_grad():
+        expected = reference(summed.expand(1, 3, 224, 224) / 3).numpy()
+    rows = Network("resnet50-flow", saved(tensors), "cpu")(stack)
+    np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
+
+
+def test_another_streams_weights_are_refused():
+    with pytest.raises(WeightsError, match="does not hold i3d-flow"):
+        Network("i3d-flow", saved(checkpoint("i3d-rgb")), "cpu")
+
+
+def test_loading_weights_runs_no_code():
+    class Toucher:
+        def __reduce__(self):
+            return (Path.touch, (Path("touched"),))
+
+    with pytest.raises(WeightsError, match="not a file of plain tensors"):
+        Network("i3d-rgb", saved({"x": Toucher()}), "cpu")
+    assert not Path("touched").exists()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Serves the test's folder on loopback."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    Path("w.pt").write_bytes(b"hello\n")
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{httpd.server_port}/"
+        httpd.shutdown()
+
+
+HELLO = "sha256:" + hashlib.sha256(b"hello\n").hexdigest()
+
+
+@pytest.mark.parametrize("pin", [HELLO, "git-blob:ce013625030ba8dba906f756967f9e9ca394464a"])
+def test_a_download_is_checked_and_kept(server, pin):
+    weights = Published("w.pt", Url(server + "w.pt"), pin)
+    assert weights.fetch().read_bytes() == b"hello\n"
+    Path("w.pt").unlink()
+    assert weights.fetch().read_bytes() == b"hello\n"
+    weights.path.write_bytes(b"tampered")
+    with pytest.raises(WeightsError, match="not the published file"):
+        weights.fetch()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("w.pt", "wrong hash"), ("absent.pt", "404")])
+def test_a_failed_download_leaves_nothing_and_says_where_the_file_goes(server, name, cause):
+    weights = Published("w.pt", Url(server + name), "sha256:00")
+    with pytest.raises(WeightsError, match=f"{cause}.*save it as {re.escape(str(weights.path))}"):
+        weights.fetch()
+    assert not list(weights.path.parent.iterdir())

@@ -1,0 +1,100 @@
+import cv2
+import numpy as np
+import pytest
+from numba import njit
+
+import pipeline
+from extractors.flow import simd
+from extractors.flow.quantise import STILL, quantise
+from extractors.flow.settings import TVL1Settings
+from tests.videos import texture
+from tools.reference import opencv_flow
+
+
+def moved(image, dx, dy, degrees=0):
+    height, width = image.shape
+    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
+    matrix[:, 2] += dx, dy
+    return cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
+
+
+def test_flow_points_the_way_things_move():
+    first = texture(96, 128)
+    flow = pipeline.tvl1(np.stack([first, moved(first, 3, -2)]))
+    assert (flow.shape, flow.dtype) == ((1, 96, 128, 2), np.float32)
+    assert np.abs(flow[0, 10:-10, 10:-10] - (3, -2)).mean() < 0.05
+
+
+# Widths on either side of a whole vector, and sizes that lose pyramid levels.
+@pytest.mark.parametrize("shape", [(64, 80), (50, 81), (77, 47), (90, 113), (19, 33), (12, 9)])
+def test_field_is_opencvs(shape):
+    first = texture(*shape, seed=shape[1])
+    frames = np.stack([first, moved(first, 1.5, 0.7, degrees=2)])
+    brief = TVL1Settings(warps=2, max_iterations=5)
+    np.testing.assert_allclose(
+        pipeline.tvl1(frames, settings=brief), opencv_flow(frames, brief), atol=2e-3
+    )
+    # Over the whole schedule, rounding errors grow where the motion leaves the picture.
+    assert np.median(np.linalg.norm(pipeline.tvl1(frames) - opencv_flow(frames), axis=-1)) < 0.01
+
+
+def test_every_setting_means_what_it_does_in_opencv():
+    settings = TVL1Settings(
+        tau=0.2,
+        lambda_=0.05,
+        theta=0.4,
+        epsilon=1e-4,
+        levels=2,
+        scale_step=0.6,
+        warps=2,
+        max_iterations=7,
+    )
+    first = texture(60, 70)
+    frames = np.stack([first, moved(first, 2, 1, degrees=3)])
+    ours = pipeline.tvl1(frames, settings=settings)
+    assert np.abs(ours - opencv_flow(frames, settings)).mean() < 0.01
+    assert np.abs(ours - pipeline.tvl1(frames)).mean() > 0.1
+
+
+def test_a_pair_does_not_depend_on_threads_or_earlier_pairs():
+    frames = np.stack([moved(texture(40, 50), k * k / 4, -k) for k in range(7)])
+    alone = np.concatenate([pipeline.tvl1(frames[k : k + 2]) for k in range(6)])
+    for threads in (1, 3):
+        np.testing.assert_array_equal(pipeline.tvl1(frames, threads=threads), alone)
+
+
+@pytest.mark.parametrize("image", [texture(40, 50), np.zeros((40, 50), "u1")])
+def test_a_still_picture_has_no_flow(image):
+    assert not pipeline.tvl1(np.stack([image, image])).any()
+
+
+def test_noise_of_any_size_gives_finite_flow():
+    rng = np.random.default_rng(0)
+    for shape in [(1, 1), (1, 40), (40, 1), *rng.integers(2, 70, (20, 2))]:
+        assert np.isfinite(pipeline.tvl1(rng.integers(0, 256, (2, *shape), np.uint8))).all()
+
+
+def test_one_frame_gives_no_fields():
+    assert pipeline.tvl1(np.zeros((1, 20, 30), "u1")).shape == (0, 20, 30, 2)
+
+
+@pytest.mark.parametrize("frames", [np.zeros((2, 20, 20)), np.zeros((2, 20, 20, 3), "u1")])
+def test_other_frames_are_refused(frames):
+    with pytest.raises(ValueError, match="grey uint8"):
+        pipeline.tvl1(frames)
+
+
+def test_quantising_follows_denseflow():
+    flow = np.array([-99, -20, -0.001, 0, 1, 20, 99], np.float32)
+    assert quantise(flow, 20).tolist() == [0, 0, 127, STILL, 134, 255, 255]
+
+
+def test_vectors_transpose_and_sum():
+    @njit
+    def first_column_total(tile):
+        simd.transpose(tile, 0)
+        return simd.total(simd.load(tile, 0))
+
+    tile = np.arange(256, dtype=np.float32)
+    assert first_column_total(tile) == sum(range(0, 256, 16))
+    np.testing.assert_array_equal(tile.reshape(16, 16).T.ravel(), np.arange(256))

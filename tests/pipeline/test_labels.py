@@ -1,0 +1,104 @@
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.labels.labels import read_labels
+from pipeline.labels.names import VideoNames
+from pipeline.labels.table import as_csv, read_table
+
+CLEAN = "video,label,start,end,split\na.mp4,café,1.5,62,train\nb.mp4,,,,test\n"
+
+
+def read(text, encoding="utf-8"):
+    Path("labels.csv").write_bytes(text.encode(encoding))
+    return read_labels(Path("labels.csv"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        "sep=;\n" + CLEAN.replace(",", ";").replace("1.5", "1,5"),
+        "Video,,\nMy study,,\n\n" + CLEAN.replace("\n", "\n,,\n"),
+        CLEAN.replace("video,label", '"Video"," LABEL "').replace("train", "Training"),
+        CLEAN.replace("1.5,62", "0:01.5,00:01:02"),
+        CLEAN.replace("split", "split,notes").replace("train", 'train,"one, two\nthree"'),
+        unicodedata.normalize("NFD", CLEAN),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
+    rows = [(row.video, row.label, row.span_seconds, row.split) for row in read(text).rows]
+    assert rows == [("a.mp4", "café", (1.5, 62), "train"), ("b.mp4", "", None, "test")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header row"),
+        ("a.mp4,hug\n", "no header row"),
+        ("video,tag\na.mp4,hug\n", "no label column"),
+        ("video,label\n", "no labels"),
+        ("video,label,label\na,b,c\n", "two columns named label"),
+        ("video,label\na,hug,push\n", "line 2: more cells"),
+        ("video,label\na,hug;push\n", "line 2: .*several labels"),
+        ('video,label\na,hug\nb,"hug, push"\n', "line 3: .*several labels"),
+        ("video,label\na,hug\nb,Hug\n", "line 3: 'Hug' is 'hug' elsewhere"),
+        ("video,label\n,hug\n", "line 2: the video is empty"),
+        ('video,label\na,"hug\nb,push\n', "check the quotes"),
+        ("video,label,split\na,hug,dev\n", "line 2: split is 'dev'"),
+        ("video,label,split\na,hug,train\nb,hug,\n", "line 3: the split is empty"),
+        ("video,label,split\na,hug,train\na,push,test\n", "line 3: a is in both"),
+        ("video,label,subset\na,hug,train\nb,push,test\n", "name it split"),
+        ("video,label,start\na,hug,1\n", "both a start and an end"),
+        ("video,label,start,end\na,hug,3,2\n", "ends before it starts"),
+        ("video,label,start,end\na,hug,nan,2\n", "line 2: start is 'nan'"),
+        ('video,label,start,end\na,hug,0,"1,234"\n', "thousands or a decimal"),
+    ],
+)
+def test_what_is_unclear_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_refused(encoding):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read(CLEAN, encoding)
+
+
+def test_every_kind_gives_tags_and_an_empty_label_lists_the_video():
+    assert read(CLEAN).tags() == {"a.mp4": {"café"}, "b.mp4": set()}
+    assert read("video,label,time\na,hug,1\na,push,2\n").tags() == {"a": {"hug", "push"}}
+
+
+def test_short_names():
+    names = VideoNames(
+        ["a/clip.mp4", "a/clip.mov", "b/clip.mp4", "b/take.2.MP4", "x.mp4", "b/x.mp4"]
+    )
+    assert names.find("b\\clip", "") == "b/clip.mp4"
+    assert names.find("clip.mov", "") == "a/clip.mov"
+    assert names.find("take.2", "") == names.find("TAKE.2.mp4", "") == "b/take.2.MP4"
+    assert names.find("x.mp4", "") == "x.mp4"
+    assert names.find("c/clip.mp4", "") is None
+    for written in ("clip", "clip.mp4", "a/clip", "x"):
+        with pytest.raises(InputError, match="ambiguous"):
+            names.find(written, "")
+
+
+def test_two_spellings_cannot_put_a_video_on_both_sides():
+    labels = read("video,label,split\na,hug,train\na.mp4,hug,test\n")
+    with pytest.raises(InputError, match="in both train and test"):
+        labels.matched(["a.mp4"], needed=["train"])
+
+
+def test_text_is_no_formula_and_comes_back_whole():
+    texts = ["=1+1", "-x", "@a", "'=b", "'c", 'd,"e"']
+    Path("out.csv").write_text(as_csv([("video", "score"), *((text, -1.5) for text in texts)]))
+    assert Path("out.csv").read_text().splitlines()[1] == "'=1+1,-1.5"
+    assert [row.text("video") for row in read_table(Path("out.csv"))[1]] == texts

@@ -1,0 +1,99 @@
+"""Small videos with known content, written with PyAV."""
+
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+
+from extractors.video.decoder import Video
+
+
+def texture(height, width, seed=0, channels=()):
+    coarse = np.random.default_rng(seed).uniform(
+        0, 255, (height // 6 + 2, width // 6 + 2, *channels)
+    )
+    return (
+        cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC).clip(0, 255).astype("u1")
+    )
+
+
+def panning(count, height=48, width=64, seed=0):
+    """The scene moves one pixel to the left with each frame."""
+    scene = texture(height, width + count, seed, (3,))
+    return [scene[:, k : k + width] for k in range(count)]
+
+
+def flat(colour, count=1, height=48, width=64):
+    return [np.full((height, width, 3), colour, np.uint8)] * count
+
+
+def numbered(count):
+    """Frame k shows k in binary, as ten stripes."""
+    bits = (np.arange(count)[:, None] >> np.arange(10)) & 1
+    return [np.tile((row * 255).astype("u1").repeat(16)[None, :, None], (96, 1, 3)) for row in bits]
+
+
+def number_in(rgb):
+    stripes = rgb[len(rgb) // 2, ((np.arange(10) + 0.5) * rgb.shape[1] / 10).astype(int), 1]
+    return int(((stripes > 127) << np.arange(10)).sum())
+
+
+def write_video(
+    path,
+    frames,
+    fps=25,
+    *,
+    codec="libx264",
+    pix_fmt="yuv420p",
+    ticks=None,
+    options=None,
+    container_options=None,
+    configure=lambda stream: None,
+    convert=None,
+):
+    """`ticks` are the frames' times, in frame periods. `convert` goes to the colour conversion."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    quiet = {
+        "libx265": {"x265-params": "log-level=none:keyint=3"},
+        "libx264": {"crf": "12", "g": "50"},
+    }
+    with av.open(str(path), "w", container_options=container_options) as container:
+        stream = container.add_stream(codec, Fraction(fps), options=options or quiet.get(codec, {}))
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = pix_fmt
+        configure(stream)
+        for tick, pixels in zip(ticks or range(len(frames)), frames, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame = frame.reformat(format=pix_fmt, **convert or {})
+            frame.pts, frame.time_base = tick, 1 / Fraction(fps)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def remux(source, path, shift_seconds=0):
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in old.demux(video=0):
+            if packet.size:
+                shift = round(shift_seconds / packet.time_base)
+                packet.pts, packet.dts, packet.stream = (
+                    packet.pts + shift,
+                    packet.dts + shift,
+                    stream,
+                )
+                new.mux(packet)
+    return path
+
+
+def cut_in_half(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2])
+    return path
+
+
+def watch(path, fps=25, short_side_px=96):
+    """The pictures, and the closed video."""
+    with Video(path) as video:
+        return [picture.rgb for picture in video.pictures(Fraction(fps), short_side_px)], video

@@ -1,0 +1,85 @@
+"""Our TV-L1 against OpenCV's, in one run: speed on one thread, distance, and true error.
+
+python -m tools.bench_flow VIDEO... [--middlebury DIR]
+"""
+
+import itertools
+import time
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import cv2
+import numpy as np
+import typer
+from joblib import cpu_count
+
+from extractors.flow.kernel import Floats
+from extractors.flow.tvl1 import Grey, tvl1
+from extractors.video.decoder import Video
+from extractors.video.picture import to_grey
+from tools.reference import opencv_flow
+
+_SIZE_PX = (340, 256)
+
+
+def grey_frames(path: Path, pairs: int) -> Grey:
+    """The first frames at 25 a second, stretched to the community's 340 x 256."""
+    with Video(path) as video:
+        pictures = itertools.islice(video.pictures(Fraction(25), _SIZE_PX[1]), pairs + 1)
+        return np.stack([cv2.resize(to_grey(picture.rgb), _SIZE_PX) for picture in pictures])
+
+
+def endpoint_error_px(flow: Floats, truth: Floats) -> float:
+    """The mean distance, over the pixels where the truth is known."""
+    return float(np.nanmean(np.linalg.norm(flow - truth.astype(np.float32), axis=-1)))
+
+
+def _race(frames: Grey, rounds: int) -> tuple[list[float], float]:
+    """Best seconds a pair for OpenCV, ours, and ours on all cores; and the fields' distance."""
+    solvers: list[Callable[[Grey], Floats]] = [opencv_flow, partial(tvl1, threads=1), tvl1]
+    seconds = np.empty((rounds, len(solvers)))
+    for turn in range(rounds):  # in turns, so that a busy spell slows all alike
+        fields = []
+        for index, solve in enumerate(solvers):
+            started = time.perf_counter()
+            fields.append(solve(frames))
+            seconds[turn, index] = (time.perf_counter() - started) / (len(frames) - 1)
+    return seconds.min(axis=0).tolist(), endpoint_error_px(fields[1], fields[0])
+
+
+def main(
+    videos: list[Path],
+    middlebury: Annotated[
+        Path | None, typer.Option(help="A folder of .npz files with `frames` and true `flow`.")
+    ] = None,
+    pairs: int = 24,
+    rounds: int = 3,
+) -> None:
+    cv2.setNumThreads(1)
+    tvl1(np.zeros((2, 32, 32), np.uint8))  # compile, or load the compiled kernel
+    print(f"OpenCV {cv2.__version__}, {cpu_count()} cores, {pairs} pairs, best of {rounds}\n")
+    print("| Footage | OpenCV, ms | Ours, ms | Ratio | Distance, px | Pairs a second, all cores |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for path in videos:
+        (theirs, ours, threaded), distance_px = _race(grey_frames(path, pairs), rounds)
+        print(
+            f"| {path.name} | {1000 * theirs:.0f} | {1000 * ours:.1f} | {theirs / ours:.1f} "
+            f"| {distance_px:.4f} | {1 / threaded:.0f} |",
+            flush=True,
+        )
+    if middlebury is None:
+        return
+    print("\n| Pair | OpenCV's error, px | Ours, px | Difference |\n|---|--:|--:|--:|")
+    for path in sorted(middlebury.glob("*.npz")):
+        pair = np.load(path)
+        theirs, ours = (
+            endpoint_error_px(f(pair["frames"])[0], pair["flow"]) for f in (opencv_flow, tvl1)
+        )
+        print(f"| {path.stem} | {theirs:.4f} | {ours:.4f} | {ours / theirs - 1:+.2%} |")
+
+
+if __name__ == "__main__":
+    typer.run(main)

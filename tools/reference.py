@@ -1,0 +1,29 @@
+"""OpenCV's TV-L1, under the definition that ours follows."""
+
+import cv2
+import numpy as np
+
+from extractors.flow.kernel import Floats
+from extractors.flow.settings import TVL1Settings
+from extractors.flow.tvl1 import Grey
+
+
+def opencv_flow(frames: Grey, settings: TVL1Settings | None = None) -> Floats:
+    """uint8 (N, H, W) -> float32 (N - 1, H, W, 2)."""
+    settings = settings or TVL1Settings()
+    solver = cv2.optflow.DualTVL1OpticalFlow.create(
+        tau=settings.tau,
+        lambda_=settings.lambda_,
+        theta=settings.theta,
+        nscales=settings.levels,
+        warps=settings.warps,
+        epsilon=settings.epsilon,
+        innnerIterations=settings.max_iterations,  # OpenCV's spelling
+        outerIterations=1,  # outer iterations only place the median filter
+        scaleStep=settings.scale_step,
+        medianFiltering=1,  # off
+    )
+    flow = np.zeros((len(frames) - 1, *frames.shape[1:], 2), np.float32)
+    for index in range(len(flow)):
+        flow[index] = solver.calc(frames[index], frames[index + 1], flow[index])
+    return flow
