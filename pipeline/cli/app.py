@@ -203,9 +203,7 @@ def evaluate(
 @app.command()
 def status(workspace: Workspace = _WORKSPACE) -> None:
     """Show what is done, failed and pending, and the disk used."""
-    state = pipeline.status(workspace=workspace)
-    print(state)
-    raise _exit(state.problems)
+    print(pipeline.status(workspace=workspace))
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The entry point: no traceback for bad input, and the documented exit status."""
 
 import errno
+import io
 import os
 import sys
 from importlib.machinery import ModuleSpec
@@ -26,6 +27,8 @@ def _use_our_own_packages() -> None:
 def main() -> None:
     _use_our_own_packages()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # a failed download gets our one line
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 CSV, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="pipeline")
     except InputError as error:

@@ -10,7 +10,7 @@ from typing import Literal
 from pipeline.console import counted, say
 from pipeline.errors import InputError, nearest
 from pipeline.labels.names import VideoNames
-from pipeline.labels.table import Row, read_table
+from pipeline.labels.table import Row, read_table, tidy_label
 
 Kind = Literal["tags", "points", "spans"]
 
@@ -96,7 +96,11 @@ def read_labels(path: Path) -> Labels:
 
 
 def _label(row: Row, kind: Kind) -> Label:
-    video, label, split = row.text("video"), row.text("label"), row.text("split").lower()
+    video, label, split = (
+        row.text("video"),
+        tidy_label(row.text("label")),
+        row.text("split").lower(),
+    )
     if not video:
         raise row.fault("the video is empty; name it on every row")
     if split and split not in SPLIT_SPELLINGS:
@@ -106,7 +110,7 @@ def _label(row: Row, kind: Kind) -> Label:
         span = (row.seconds("start"), row.seconds("end"))
         if span[1] < span[0]:
             raise row.fault("the span ends before it starts")
-    return Label(row.place, video, " ".join(label.split()), SPLIT_SPELLINGS.get(split), span)
+    return Label(row.place, video, label, SPLIT_SPELLINGS.get(split), span)
 
 
 def _with_one_split_each(rows: Sequence[Label]) -> list[Label]:

@@ -70,6 +70,11 @@ def _tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).strip()
 
 
+def tidy_label(label: str) -> str:
+    """One spelling for labels that look alike, whichever file they come from."""
+    return " ".join(_tidy(label).replace("\0", " ").split())
+
+
 def _find_header(lines: Sequence[str], path: Path) -> tuple[int, str]:
     """The line with a `video` column, and its separator. Titles may stand above it."""
     for index, line in enumerate(lines[:_MAX_TITLE_LINES]):

@@ -6,7 +6,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from pipeline.errors import InputError, first_fault
 from pipeline.labels.labels import SPLIT_SPELLINGS, Label, Labels, read_labels
-from pipeline.labels.table import read_text
+from pipeline.labels.table import read_text, tidy_label
 
 
 class _Annotation(BaseModel):
@@ -30,9 +30,11 @@ def _read_database(path: Path) -> Labels:
         raise InputError(f"{path} is not ActivityNet truth ({first_fault(error)})") from error
     rows = []
     for name, video in videos.items():
-        place, subset = f"{path}, {name}", video.subset.lower()
+        place, subset = f"{path}, {name}", video.subset.strip().lower()
         split = SPLIT_SPELLINGS.get(subset, subset or None)
-        spans = [Label(place, name, a.label, split, a.segment) for a in video.annotations]
+        spans = [
+            Label(place, name, tidy_label(a.label), split, a.segment) for a in video.annotations
+        ]
         rows += spans or [Label(place, name, "", split)]
     return Labels(path, "spans", rows)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from pipeline.errors import InputError, first_fault
-from pipeline.labels.table import as_csv, read_table, read_text
+from pipeline.labels.table import as_csv, read_table, read_text, tidy_label
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import FORMAT_VERSION
 
@@ -51,6 +51,8 @@ def predictions_csv(segments: SegmentsByVideo) -> str:
 def read_results(path: Path) -> dict[str, list[Segment]]:
     segments = _read_json(path) if path.suffix.lower() == ".json" else _read_csv(path)
     for segment in (segment for found in segments.values() for segment in found):
+        if not segment.label:
+            raise InputError(f"{path}: a segment of {segment.video} has no label")
         if segment.end_seconds < segment.start_seconds:
             raise InputError(f"{path}: a segment of {segment.video} ends before it starts")
     return segments
@@ -62,7 +64,10 @@ def _read_json(path: Path) -> dict[str, list[Segment]]:
     except ValidationError as error:
         raise InputError(f"{path} is not a results.json ({first_fault(error)})") from error
     return {
-        video: [Segment(video, result.label, *result.segment, result.score) for result in found]
+        video: [
+            Segment(video, tidy_label(result.label), *result.segment, result.score)
+            for result in found
+        ]
         for video, found in results.items()
     }
 
@@ -74,6 +79,6 @@ def _read_csv(path: Path) -> dict[str, list[Segment]]:
     segments: dict[str, list[Segment]] = {}
     for row in rows:
         video, span = row.text("video"), (row.seconds("start"), row.seconds("end"))
-        segment = Segment(video, row.text("label"), *span, row.number("score"))
+        segment = Segment(video, tidy_label(row.text("label")), *span, row.number("score"))
         segments.setdefault(video, []).append(segment)
     return segments

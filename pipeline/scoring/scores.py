@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.console import counted
+from pipeline.console import counted, say
 from pipeline.errors import InputError, nearest
 from pipeline.labels.labels import Labels
 from pipeline.scoring.detection import DEFAULT_IOUS, Segment, average_precisions, interpolated_ap
@@ -59,15 +59,23 @@ def score_detections(
     scored = [video for video in results if video in listed or protocol == "activitynet"]
     predictions = [segment for video in scored for segment in results[video]]
     classes, predicted = {s.label for s in instances}, {s.label for s in predictions}
-    unknown = sorted(predicted - classes)
-    if unknown and (protocol == "activitynet" or not predicted & classes):
-        raise InputError(
-            f"{truth.path} has no class {unknown[0]!r}{nearest(unknown[0], classes)}, "
-            "which is predicted; use the same labels in both"
-        )
+    _check_classes(classes, predicted, protocol)
     by_class = average_precisions(instances, predictions, ious)
     means = 100 * np.mean(list(by_class.values()), axis=0)
     return DetectionScores(protocol, len(listed), dict(zip(ious, means.tolist(), strict=True)))
+
+
+def _check_classes(true: set[str], predicted: set[str], protocol: Protocol) -> None:
+    """A class may be absent from the scored videos, but must not merely be spelt another way."""
+    unknown, missed = sorted(predicted - true), {label.casefold() for label in true - predicted}
+    for label in unknown:
+        if protocol == "activitynet" or label.casefold() in missed:
+            raise InputError(
+                f"the truth has no class {label!r}{nearest(label, true)}, which is predicted; "
+                "use the same labels in both"
+            )
+    if unknown:
+        say(f"Not scored, as the truth has no spans of them: {', '.join(unknown)}")
 
 
 def tag_map(

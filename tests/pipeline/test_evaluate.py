@@ -125,3 +125,13 @@ def test_bad_options(command, options, message):
     status, _, messages = command(f"evaluate --truth truth.csv --results results.json {options}")
     assert status == 2
     assert message in messages
+
+
+@pytest.mark.usefixtures("files")
+def test_a_class_spelt_another_way_is_not_scored_as_missed():
+    Path("truth.csv").write_text("video,label,start,end\nv,A,0,10\n")
+    with pytest.raises(pipeline.InputError, match="no class 'a'"):
+        pipeline.evaluate("truth.csv", "results.json")
+    Path("truth.csv").write_text("video,label,start,end\nv,caf\u00e9,0,10\n", encoding="utf-8")
+    Path("results.json").write_text(results_json({"v": [Segment("v", "cafe\u0301 ", 0, 10)]}))
+    assert pipeline.evaluate("truth.csv", "results.json").average_map == 100
