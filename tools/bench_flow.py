@@ -17,12 +17,15 @@ import typer
 from joblib import cpu_count
 
 from extractors.flow.kernel import Floats
+from extractors.flow.settings import TVL1Settings
 from extractors.flow.tvl1 import Grey, tvl1
 from extractors.video.decoder import Video
 from extractors.video.picture import to_grey
 from tools.reference import opencv_flow
 
 _SIZE_PX = (340, 256)
+# How far this moves OpenCV's own field is the noise that any reordering of its sums brings.
+_NUDGED = TVL1Settings(lambda_=TVL1Settings().lambda_ * (1 + 1e-6))
 
 
 def grey_frames(path: Path, pairs: int) -> Grey:
@@ -37,8 +40,8 @@ def endpoint_error_px(flow: Floats, truth: Floats) -> float:
     return float(np.nanmean(np.linalg.norm(flow - truth.astype(np.float32), axis=-1)))
 
 
-def _race(frames: Grey, rounds: int) -> tuple[list[float], float]:
-    """Best seconds a pair for OpenCV, ours, and ours on all cores; and the fields' distance."""
+def _race(frames: Grey, rounds: int) -> tuple[list[float], list[Floats]]:
+    """The best seconds a pair, and the fields: of OpenCV, ours, and ours on all cores."""
     solvers: list[Callable[[Grey], Floats]] = [opencv_flow, partial(tvl1, threads=1), tvl1]
     seconds = np.empty((rounds, len(solvers)))
     for turn in range(rounds):  # in turns, so that a busy spell slows all alike
@@ -47,7 +50,7 @@ def _race(frames: Grey, rounds: int) -> tuple[list[float], float]:
             started = time.perf_counter()
             fields.append(solve(frames))
             seconds[turn, index] = (time.perf_counter() - started) / (len(frames) - 1)
-    return seconds.min(axis=0).tolist(), endpoint_error_px(fields[1], fields[0])
+    return seconds.min(axis=0).tolist(), fields
 
 
 def main(
@@ -61,13 +64,15 @@ def main(
     cv2.setNumThreads(1)
     tvl1(np.zeros((2, 32, 32), np.uint8))  # compile, or load the compiled kernel
     print(f"OpenCV {cv2.__version__}, {cpu_count()} cores, {pairs} pairs, best of {rounds}\n")
-    print("| Footage | OpenCV, ms | Ours, ms | Ratio | Distance, px | Pairs a second, all cores |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Footage | OpenCV, ms | Ours, ms | Ratio | All cores, ms | Distance, px | Noise, px |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for path in videos:
-        (theirs, ours, threaded), distance_px = _race(grey_frames(path, pairs), rounds)
+        frames = grey_frames(path, pairs)
+        (theirs, ours, threaded), (reference, field, _) = _race(frames, rounds)
         print(
             f"| {path.name} | {1000 * theirs:.0f} | {1000 * ours:.1f} | {theirs / ours:.1f} "
-            f"| {distance_px:.4f} | {1 / threaded:.0f} |",
+            f"| {1000 * threaded:.1f} | {endpoint_error_px(field, reference):.4f} "
+            f"| {endpoint_error_px(opencv_flow(frames, _NUDGED), reference):.4f} |",
             flush=True,
         )
     if middlebury is None:

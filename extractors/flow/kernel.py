@@ -42,9 +42,9 @@ PLANES = 9
 TEXEL = 4
 BORDER = 4
 
-# Scratch space for one vector of samples: a 16 x 16 tile, their vertical weights and top-left taps.
-_WEIGHTS, _TAP_X, _TAP_Y = 16 * LANES, 20 * LANES, 21 * LANES
-SCRATCH = 22 * LANES
+# Scratch space for one vector of samples: a 16 x 16 tile, then these. SCRATCH is floats a pixel.
+_WEIGHTS_Y, _FRACTION_X, _TAP_X, _TAP_Y = 16 * LANES, 20 * LANES, 21 * LANES, 22 * LANES
+SCRATCH = 23
 
 _KEYS_A = -0.75  # OpenCV's bicubic kernel
 _GRADIENT_FLOOR = float(np.finfo(np.float32).eps)
@@ -57,14 +57,19 @@ _inline = njit(forceinline=True, error_model="numpy", _nrt=False)
 def _fill_texture(image: Floats, texture: Floats) -> None:
     """Interleave the image with its central differences, replicating edges."""
     height, width = image.shape
-    half = np.float32(0.5)
+    half, last = np.float32(0.5), width - 1
     for y in range(height):
-        above, below = max(y - 1, 0), min(y + 1, height - 1)
-        for x in range(width):
-            at = ((y + BORDER) * (width + 2 * BORDER) + x + BORDER) * TEXEL
-            texture[at] = image[y, x]
-            texture[at + 1] = half * (image[y, min(x + 1, width - 1)] - image[y, max(x - 1, 0)])
-            texture[at + 2] = half * (image[below, x] - image[above, x])
+        above, here, below = image[max(y - 1, 0)], image[y], image[min(y + 1, height - 1)]
+        texels = texture[((y + BORDER) * (width + 2 * BORDER) + BORDER) * TEXEL :]
+        for x in range(last - 1):  # the inner columns, in a loop that vectorises
+            texels[TEXEL * (x + 1)] = here[x + 1]
+            texels[TEXEL * (x + 1) + 1] = half * (here[x + 2] - here[x])
+            texels[TEXEL * (x + 1) + 2] = half * (below[x + 1] - above[x + 1])
+            texels[TEXEL * (x + 1) + 3] = 0
+        for x in (0, last):
+            texels[TEXEL * x] = here[x]
+            texels[TEXEL * x + 1] = half * (here[min(x + 1, last)] - here[max(x - 1, 0)])
+            texels[TEXEL * x + 2] = half * (below[x] - above[x])
 
 
 @_inline
@@ -80,37 +85,43 @@ def _cubic_weights(t: Vector) -> tuple[Vector, Vector, Vector, Vector]:
 
 
 @_inline
-def _sample(
-    texture: Floats, scratch: Floats, height: int, width: int, x: Vector, y: Vector
-) -> tuple[Vector, Vector, Vector]:
-    """I1 and its gradient at 16 positions, bicubically, without a gather instruction."""
+def _locate(scratch: Floats, at: int, height: int, width: int, x: Vector, y: Vector) -> None:
+    """Note the top-left taps and the weights of bicubic samples at 16 positions."""
     x = minimum(maximum(x, 1 - BORDER), width + BORDER - 3)
     y = minimum(maximum(y, 1 - BORDER), height + BORDER - 3)
     left, top = floor(x), floor(y)
-    store(scratch, _TAP_X, left + (BORDER - 1))
-    store(scratch, _TAP_Y, top + (BORDER - 1))
+    store(scratch, at + _TAP_X, left + (BORDER - 1))
+    store(scratch, at + _TAP_Y, top + (BORDER - 1))
+    store(scratch, at + _FRACTION_X, x - left)
     vertical = _cubic_weights(y - top)
     for tap in range(4):
-        store(scratch, _WEIGHTS + tap * LANES, vertical[tap])
+        store(scratch, at + _WEIGHTS_Y + tap * LANES, vertical[tap])
 
-    # Down the columns, a pixel at a time: its vector is (4 horizontal taps) x (4 channels).
+
+@_inline
+def _blend_down(scratch: Floats, at: int, texture: Floats, width: int) -> None:
+    """A pixel at a time, with no gather: its vector is (4 horizontal taps) x (4 channels)."""
     row = (width + 2 * BORDER) * TEXEL
+    own = scratch[at:]  # indices that are plainly positive spare Numba's test for negative ones
     for lane in range(LANES):
-        at = int(scratch[_TAP_Y + lane]) * row + int(scratch[_TAP_X + lane]) * TEXEL
-        blend = scratch[_WEIGHTS + lane] * load(texture, at)
+        corner = int(own[_TAP_Y + lane]) * row + int(own[_TAP_X + lane]) * TEXEL
+        blend = own[_WEIGHTS_Y + lane] * load(texture, corner)
         for tap in range(1, 4):
-            blend = blend + scratch[_WEIGHTS + tap * LANES + lane] * load(texture, at + tap * row)
-        store(scratch, lane * LANES, blend)
+            blend = blend + own[_WEIGHTS_Y + tap * LANES + lane] * load(texture, corner + tap * row)
+        store(own, lane * LANES, blend)
 
-    # Along the rows, all pixels at once: each vector is now one channel of one tap.
-    transpose(scratch, 0)
-    horizontal = _cubic_weights(x - left)
+
+@_inline
+def _blend_across(scratch: Floats, at: int) -> tuple[Vector, Vector, Vector]:
+    """All 16 pixels at once: transposed, each vector is one channel of one tap."""
+    transpose(scratch, at)
+    horizontal = _cubic_weights(load(scratch, at + _FRACTION_X))
     value = gx = gy = splat(0)
     for tap in range(4):
-        at = tap * TEXEL * LANES
-        value = value + horizontal[tap] * load(scratch, at)
-        gx = gx + horizontal[tap] * load(scratch, at + LANES)
-        gy = gy + horizontal[tap] * load(scratch, at + 2 * LANES)
+        texel = at + tap * TEXEL * LANES
+        value = value + horizontal[tap] * load(scratch, texel)
+        gx = gx + horizontal[tap] * load(scratch, texel + LANES)
+        gy = gy + horizontal[tap] * load(scratch, texel + 2 * LANES)
     return value, gx, gy
 
 
@@ -130,15 +141,24 @@ def _warp(
     height: int,
     width: int,
 ) -> None:
-    """Linearise the second image around the present flow."""
+    """Linearise the second image around the present flow.
+
+    Each of a row's three passes is a short loop, so the processor overlaps many of its turns. As
+    one loop, it would wait on a long chain from a position to its sample.
+    """
     pitch = columns.size
     for y in range(height):
+        row = (y + 1) * PLANES * pitch
         for x in range(0, width, LANES):
-            at = (y + 1) * PLANES * pitch + x
+            u, v = load(state, row + x + U * pitch), load(state, row + x + V * pitch)
+            _locate(scratch, x * SCRATCH, height, width, load(columns, x) + u, y + v)
+        for x in range(0, width, LANES):
+            _blend_down(scratch, x * SCRATCH, texture, width)
+        for x in range(0, width, LANES):
+            at = row + x
             u, v = load(state, at + U * pitch), load(state, at + V * pitch)
-            column = load(columns, x)
-            value, gx, gy = _sample(texture, scratch, height, width, column + u, y + v)
-            inside = _before(width, column)  # a zero gradient keeps the padding's flow at zero
+            value, gx, gy = _blend_across(scratch, x * SCRATCH)
+            inside = _before(width, load(columns, x))  # no gradient, so no flow, in the padding
             store(state, at + GX * pitch, gx * inside)
             store(state, at + GY * pitch, gy * inside)
             store(state, at + OFFSET * pitch, value - gx * u - gy * v - load(first, y * pitch + x))

@@ -42,7 +42,7 @@ class _Level:
         self.texture = _aligned_zeros((height + border) * (width + border) * kernel.TEXEL)
         self.columns = np.arange(pitch, dtype=np.float32)
         self.rates_x = _aligned_zeros(pitch)
-        self.scratch = _aligned_zeros(kernel.SCRATCH)
+        self.scratch = _aligned_zeros(pitch * kernel.SCRATCH)
         # Views without the padding.
         self.images = (self.first[:, :width], self.second)
         self.flow = self.state[1:-1, kernel.U : kernel.V + 1, :width].swapaxes(0, 1)  # (2, H, W)
