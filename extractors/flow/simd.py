@@ -154,14 +154,13 @@ def transpose(typing: Any, array: Any, offset: Any) -> Any:
         tile = _address(context, builder, signature, arguments)
         places = [builder.gep(tile, [ir.IntType(32)(row)]) for row in range(LANES)]
         rows = [builder.load(place, align=4) for place in places]
-        # Parting even from odd elements rotates an element's 8-bit index by one bit.
-        # Four rotations swap its row and column.
-        for _ in range(4):
-            rows = [
-                _shuffle(builder, rows[row], rows[row + 1], list(range(parity, 2 * LANES, 2)))
-                for parity in (0, 1)
-                for row in range(0, LANES, 2)
-            ]
+        # Swap the off-diagonal halves of the tile, then of its quarters, and so on down.
+        for size in (8, 4, 2, 1):
+            firsts = [lane - size + LANES if lane & size else lane for lane in range(LANES)]
+            for upper in (row for row in range(LANES) if not row & size):
+                pair = rows[upper], rows[upper + size]
+                rows[upper] = _shuffle(builder, *pair, firsts)
+                rows[upper + size] = _shuffle(builder, *pair, [lane + size for lane in firsts])
         for row, place in zip(rows, places, strict=True):
             builder.store(row, place, align=4)
 
