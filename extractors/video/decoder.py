@@ -21,6 +21,7 @@ _MAX_REORDER_FRAMES = 16
 # These state their length. For the others FFmpeg estimates it from what is there.
 _STATE_THEIR_LENGTH = {"mov", "matroska", "avi", "asf", "flv", "mxf"}
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)
+_AVI_UNKNOWN_FRAMES = 2**30  # what a writer that cannot seek back leaves in the header
 _ASSUMED_FPS = Fraction(25)
 
 
@@ -46,7 +47,7 @@ class Video:
             raise
         self.duration_seconds = 0.0
         self.damage: str | None = None
-        self._read_to_seconds = Fraction(0)  # of any stream, on the file's own clock
+        self._read_to_seconds = Fraction(0)  # of picture or sound, on the file's own clock
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +59,8 @@ class Video:
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be missing or wrong."""
         if self._format == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
-            return float(self._stream.frames * (self._stream.time_base or 0)) or None
+            frames = self._stream.frames % _AVI_UNKNOWN_FRAMES
+            return float(frames * (self._stream.time_base or 0)) or None
         return self._container.duration / av.time_base if self._container.duration else None
 
     def pictures(self, fps: Fraction, short_side_px: int) -> Iterator[Picture]:
@@ -80,6 +82,8 @@ class Video:
         slack = _LENGTH_SLACK_SECONDS + last.length_seconds
         if stated and self._read_to_seconds + slack < stated:
             self.damage = f"cut short at {self.duration_seconds:.1f} s of {stated:.1f} s"
+        if self.damage and self._format == "avi":  # whose only clock is the count of its frames
+            self.damage += "; if frames were lost midway, later times are early"
 
     def _main_stream(self) -> av.VideoStream:
         """The stream that a player takes, which is never the cover art."""
@@ -133,7 +137,12 @@ class Video:
         try:
             for packet in self._container.demux():
                 stamp = packet.dts if packet.pts is None else packet.pts
-                if stamp is not None and packet.time_base:
+                # A timecode track or a subtitle can span the whole file in one packet.
+                if (
+                    stamp is not None
+                    and packet.time_base
+                    and packet.stream.type in ("audio", "video")
+                ):
                     end_seconds = (stamp + (packet.duration or 0)) * packet.time_base
                     self._read_to_seconds = max(self._read_to_seconds, end_seconds)
                 if packet.size and packet.stream.index == self._stream.index:

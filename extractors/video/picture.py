@@ -7,7 +7,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from av import VideoFrame
+from av import FFmpegError, VideoFrame
 from av.video.reformatter import (
     ColorPrimaries,
     Colorspace,
@@ -108,15 +108,18 @@ class Screen:
 
     def draw(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
         assert self._shape is not None
-        scaled = self._scaler.reformat(
-            frame,
-            geometry.width_px,
-            geometry.height_px,
-            "rgb24",
-            interpolation=_SCALING,
-            threads=1,
-            **_colour_options(frame),
-        )
+        try:
+            scaled = self._scaler.reformat(
+                frame,
+                geometry.width_px,
+                geometry.height_px,
+                "rgb24",
+                interpolation=_SCALING,
+                threads=1,
+                **_colour_options(frame),
+            )
+        except FFmpegError as error:
+            raise VideoError("its colour format is not supported; export it as BT.709") from error
         pixels = geometry.orient(scaled.to_ndarray().view(np.uint8))
         if geometry.shown_shape == self._shape:
             return np.ascontiguousarray(pixels)

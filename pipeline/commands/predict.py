@@ -11,7 +11,7 @@ from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import Plan, check_plan
 from pipeline.extraction.weights import WeightsOption, offer_weights
 from pipeline.scoring.detection import Segment
-from pipeline.scoring.results import predictions_csv, results_json
+from pipeline.scoring.results import predictions_csv, read_results, results_json
 from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem, Workspace
@@ -45,10 +45,8 @@ def predict(
     `out` gets the short list as CSV or, if it ends in .json, every ranked segment.
     """
     space = Workspace(workspace)
-    if out is not None and Path(out).suffix.lower() not in (".csv", ".json"):
-        raise InputError(f"--out {out} should end in .csv (the short list) or .json (all ranked)")
-    if out is not None and Path(out).name == "labels.csv" and Path(out).exists():
-        raise InputError(f"--out would overwrite the labels in {out}; choose another name")
+    if out is not None:
+        _check_out(Path(out))
     detector = Detector.load(_find_run(run, space).checkpoint)
     plan = Plan(detector.card.feature_set, detector.card.recipes)
     folder = Folder.choose(space, videos)
@@ -74,6 +72,19 @@ def predict(
         as_json = Path(out).suffix.lower() == ".json"
         write_text(Path(out), results_json(ranked) if as_json else predictions_csv(shortlist))
     return Predictions(shortlist, ranked, extraction.problems)
+
+
+def _check_out(out: Path) -> None:
+    """Only earlier predictions are overwritten: never someone's labels."""
+    if out.suffix.lower() not in (".csv", ".json"):
+        raise InputError(f"--out {out} should end in .csv (the short list) or .json (all ranked)")
+    if out.exists() and out.stat().st_size:
+        try:
+            read_results(out)
+        except InputError as error:
+            raise InputError(
+                f"{out} holds something other than predictions; choose another --out"
+            ) from error
 
 
 def _find_run(run: Path | str, workspace: Workspace) -> RunFolder:

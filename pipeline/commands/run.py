@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,6 +84,9 @@ def run(
     plan = choose_plan(space, features, None, None, weights or {}, device)
     extraction = folder.extract(plan, device)
     ready = extraction.sha256_by_name
+    if spans is not None:
+        entries = {video: space.entry(ready[video], plan.recipes[0]) for video in ready}
+        spans.of_videos(ready).report_beyond(lambda video: entries[video].end_seconds())
     examples = [
         Example(ready[v], tuple(sorted(tags))) for v, tags in training.items() if v in ready
     ]
@@ -96,13 +100,17 @@ def run(
         for video, sha256 in ready.items()
         if video not in training
     }
-    write_text(files.results, results_json({video: f.ranked for video, f in found.items()}))
+    results = results_json({video: f.ranked for video, f in found.items()})
+    earlier = _earlier_metrics(files, results)
+    write_text(files.results, results)
     write_text(files.predictions, predictions_csv({v: f.shortlist for v, f in found.items()}))
     if not found:
         say(f"Every video was trained on. For others: pipeline predict {name} --videos DIR")
-    # A copy of a training video is no test.
+
+    # A copy of a training video is no test. A failed video is one, in which nothing was found.
     trained = {example.video_sha256 for example in examples}
-    unseen = {video: f for video, f in found.items() if ready[video] not in trained}
+    unseen = {video: Found([], [], {}) for video in extraction.problems if video not in training}
+    unseen = {v: f for v, f in (unseen | found).items() if ready.get(v) not in trained}
     held_out = _to_score(tagged, unseen).tags()
     outcome = Run(
         path=files.path,
@@ -111,8 +119,18 @@ def run(
         tagged_videos=len(held_out),
         problems=extraction.problems,
     )
-    write_text(files.metrics, json.dumps(outcome.as_json(), indent=1) + "\n")
+    metrics = outcome.as_json()
+    if outcome.detection is None:  # scores of these very results stand without a new --truth
+        metrics = (earlier or metrics) | {"tags": metrics["tags"]}
+    write_text(files.metrics, json.dumps(metrics, indent=1) + "\n")
     return outcome
+
+
+def _earlier_metrics(files: RunFolder, results: str) -> dict[str, object]:
+    with suppress(FileNotFoundError, ValueError):
+        if files.results.read_bytes() == results.encode():
+            return dict(json.loads(files.metrics.read_bytes()))
+    return {}
 
 
 def _read_labels(labels: Path | str | None, folder: Folder) -> Labels:

@@ -59,6 +59,8 @@ class Batch:
         for source in sources:
             if source.sha256 is None or workspace.has(source.sha256, recipes):
                 self._report(source)
+            elif not source.path.exists():  # no fault of the video's, so not recorded
+                self._report(source, Problem(state="failed", reason="not there; give --videos DIR"))
             else:
                 self._probe(source)
         if self._pending:
@@ -89,7 +91,7 @@ class Batch:
 
         try:
             with Video(source.path) as video:
-                next(video.shown(self._recipes[0].short_side_px))
+                next(video.shown(self._recipes[0].short_side_px)).frame.rgb  # noqa: B018
                 self._pending.append((source, video.stated_seconds))
         except VideoError as error:
             self._fail(source, error)
@@ -138,7 +140,7 @@ class Batch:
         self._workspace.set_problem(source.sha256, Problem(state="failed", reason=str(error)))
         self._report(source)
 
-    def _report(self, source: Source) -> None:
-        if problem := problem_of(self._workspace, source, self._recipes):
+    def _report(self, source: Source, otherwise: Problem | None = None) -> None:
+        if problem := problem_of(self._workspace, source, self._recipes) or otherwise:
             self._problems[source.name] = problem
             say(f"{source.name}: {problem.state}: {problem.reason}")

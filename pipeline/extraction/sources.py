@@ -37,10 +37,17 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     """Follows links, since collections are often made of them, but not round in a circle."""
     if folder.resolve() in ancestors:
         return
-    for path in folder.iterdir():
+    try:
+        entries = [(path, path.is_dir()) for path in folder.iterdir()]
+    except PermissionError:
+        if not ancestors:
+            raise
+        yield folder  # to be reported like a bad video, since it may hold some
+        return
+    for path, is_folder in entries:
         if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
             continue
-        if path.is_dir():
+        if is_folder:
             yield from _walk(path, ancestors | {folder.resolve()})
         elif path.suffix.lower() in VIDEO_EXTENSIONS:
             yield path
@@ -59,6 +66,10 @@ def find_videos(folder: Path) -> dict[str, Path]:
 def identify(name: str, path: Path, digests: Digests) -> Source:
     try:
         before = signature(path)
+        if path.is_dir():
+            return Source(
+                name, path, unreadable="this folder cannot be read; check its permissions"
+            )
         if not path.is_file():
             return Source(name, path, unreadable="not a regular file; move it out of the folder")
         return Source(name, path, digests.sha256(path), before)

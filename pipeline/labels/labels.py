@@ -1,8 +1,8 @@
 """A label file, checked. Its columns tell its kind."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -54,6 +54,17 @@ class Labels:
     def of_videos(self, videos: Collection[str]) -> "Labels":
         return replace(self, rows=[row for row in self.rows if row.video in videos])
 
+    def report_beyond(self, end_seconds: Callable[[str], float]) -> None:
+        """Name spans that start after their video, as ones written in frames or milliseconds do."""
+        ends = {video: end_seconds(video) for video in self.tags()}
+        late = [r for r in self.rows if r.span_seconds and r.span_seconds[0] >= ends[r.video]]
+        if late:
+            more = f", as do {len(late) - 1} more" if len(late) > 1 else ""
+            say(
+                f"{late[0].place}: the span starts after the video's end at "
+                f"{ends[late[0].video]:.1f} s{more}; times are in seconds"
+            )
+
     def matched(self, videos: Collection[str], *, needed: Collection[str | None]) -> "Labels":
         """With the videos' full names. A name that fits none is an error in the `needed` splits."""
         names = VideoNames(videos)
@@ -78,8 +89,10 @@ def read_labels(path: Path) -> Labels:
     columns, rows = read_table(path)
     # Extra columns are welcome, but a misspelt `split` would put the test videos into training.
     for column in (name for name in columns if name not in _COLUMNS):
-        cells = {row.cells[column].lower() for row in rows} - {""}
-        if "split" not in columns and len(cells) > 1 and cells <= SPLIT_SPELLINGS.keys():
+        splits = {SPLIT_SPELLINGS.get(row.cells[column].lower()) for row in rows} - {None}
+        if re.fullmatch(r"label[ _.]?\d+", column):
+            raise InputError(f"{path} has a column {column!r}; give each label a row of its own")
+        if "split" not in columns and len(splits) > 1:
             raise InputError(f"{path}: column {column!r} looks like a split; name it split")
     if "label" not in columns:
         raise InputError(f"{path} has no label column; its header should start video,label")
@@ -131,7 +144,15 @@ def _check_classes(rows: Sequence[Label]) -> None:
         first = spellings.setdefault(row.label.casefold(), row.label)
         if first != row.label:
             raise InputError(f"{row.place}: {row.label!r} is {first!r} elsewhere; use one spelling")
+    # A comma may belong to a class's name, unless what it sets apart also occurs in another label.
+    parts = {
+        label: {part.strip() for part in re.split(r"[,|]", label)} - {""} for label in spellings
+    }
+    uses = Counter(part for own in parts.values() for part in own)
     for row in rows:
-        parts = [part.strip().casefold() for part in re.split(r"[,;|]", row.label)]
-        if len(parts) > 1 and (";" in row.label or any(p and p in spellings for p in parts)):
-            raise InputError(f"{row.place}: {row.label!r} is several labels; give each a row")
+        own = parts[row.label.casefold()]
+        if ";" in row.label or (len(own) > 1 and any(uses[part] > 1 for part in own)):
+            raise InputError(
+                f"{row.place}: {row.label!r} looks like several labels; "
+                "give each a row, or name the class without that mark"
+            )

@@ -1,16 +1,19 @@
 """The cache of one video's rows from one stream."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
 from pipeline.grid import Seconds
-from pipeline.storage.files import reading_h5, replacing, writing_h5
+from pipeline.storage.files import replacing
+from pipeline.storage.hdf5 import reading_h5, writing_h5
 from pipeline.storage.recipes import StreamRecipe
 
 _ROWS_PER_H5_CHUNK = 16
@@ -69,9 +72,18 @@ class FeatureEntry:
         shutil.rmtree(self._parts, ignore_errors=True)
 
     def read(self) -> Features:
+        with self._reading() as h5:
+            return Features(h5["values"][:], h5["times"][:], (h5["values"].shape[1],))
+
+    def end_seconds(self) -> float:
+        with self._reading() as h5:
+            return float(h5["times"][-1, 1])
+
+    @contextmanager
+    def _reading(self) -> Iterator[h5py.File]:
         try:
             with reading_h5(self.path) as h5:
-                return Features(h5["values"][:], h5["times"][:], (h5["values"].shape[1],))
+                yield h5
         except (OSError, KeyError, ValueError) as error:
             raise InputError(f"{self.path} is damaged; delete it and run again") from error
 

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, carry a version, and need no locks."""
+"""Files that appear whole or not at all, and carry a version."""
 
 import os
 import uuid
@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
-import h5py
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipeline.errors import InputError, first_fault
@@ -38,21 +37,6 @@ def write_text(path: Path, text: str) -> None:
 def check_version(version: object, path: Path) -> None:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}; upgrade untrimmed to read it")
-
-
-# HDF5 gets Python file objects, and so never asks for the locks that network file systems refuse.
-@contextmanager
-def writing_h5(path: Path, **attributes: object) -> Iterator[h5py.File]:
-    with replacing(path) as file, h5py.File(file, "w") as h5:
-        h5.attrs.update(format_version=FORMAT_VERSION, **attributes)
-        yield h5
-
-
-@contextmanager
-def reading_h5(path: Path) -> Iterator[h5py.File]:
-    with path.open("rb") as file, h5py.File(file, "r") as h5:
-        check_version(int(h5.attrs["format_version"]), path)
-        yield h5
 
 
 def size_bytes(folder: Path) -> int:

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.grid import Grid
-from pipeline.storage.files import reading_h5, size_bytes, writing_h5
+from pipeline.storage.files import size_bytes
+from pipeline.storage.hdf5 import reading_h5, writing_h5
 from pipeline.storage.recipes import FlowRecipe
 
 Field = NDArray[np.uint8]  # (2, H, W)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -65,7 +66,8 @@ def fit(
 
     say(
         f"Training {method} on {counted(len(examples), 'video')} and "
-        f"{counted(len(classes), 'class')}, on {device}"
+        f"{counted(len(classes), 'class')}, on {device}: "
+        f"{textwrap.shorten(', '.join(classes), 200)}"
     )
     detector = Detector(card)
     detector.projection.fit(torch.cat(sample))

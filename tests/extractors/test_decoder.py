@@ -1,5 +1,6 @@
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -214,3 +215,26 @@ def test_what_is_no_video_is_refused(content):
 def test_a_sliver_is_refused():
     with pytest.raises(VideoError, match="16 to 1"):
         watch(write_video(Path("a.mp4"), flat(RED, 1, 2, 1000)))
+
+
+def test_a_timecode_track_does_not_hide_a_cut():
+    path = write_video(
+        Path("a.mov"),
+        panning(100),
+        codec="mjpeg",
+        pix_fmt="yuvj420p",
+        container_options=FAST_START,
+        configure=lambda stream: stream.metadata.update(timecode="01:00:00:00"),
+    )
+    assert "cut short" in watch(cut_in_half(path))[1].damage
+
+
+def test_an_avi_that_was_written_to_a_pipe_is_whole():
+    with Path("a.avi").open("wb") as file:
+        pipe = SimpleNamespace(write=file.write)
+        with av.open(pipe, "w", format="avi") as container:
+            stream = container.add_stream("mpeg4", 25, width=160, height=96)
+            for pixels in numbered(30):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+            container.mux(stream.encode())
+    assert numbers(Path("a.avi")) == list(range(30))

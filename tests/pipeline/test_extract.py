@@ -339,3 +339,27 @@ def test_a_damaged_entry_and_a_newer_format_are_named():
     cut_in_half(path)
     with pytest.raises(pipeline.InputError, match="is damaged; delete it"):
         rows()
+
+
+def test_a_moved_folder_leaves_its_videos_pending():
+    clip("a.mp4")
+    extract(features="tiny-rgb")
+    Path("clips").rename("moved")
+    assert "give --videos" in pipeline.extract(fps=10).problems["a.mp4"].reason
+    assert pipeline.status().pending == ["a.mp4"]
+
+
+def test_an_odd_colour_format_and_a_closed_folder_stop_nothing(monkeypatch):
+    clip("good.mp4")
+    clip("ycgco.mp4", configure=lambda stream: setattr(stream.codec_context, "colorspace", 8))
+    clip("closed/a.mp4", seed=1)
+    real = Path.iterdir
+
+    def iterdir(path):
+        if path.name == "closed":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path)
+
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    assert list(extract(features="tiny-rgb").problems) == ["closed", "ycgco.mp4"]
+    assert pipeline.Workspace().videos() == ["good.mp4"]

@@ -184,7 +184,7 @@ def test_labels_are_checked_before_any_long_work(command, labels, message):
         ("run delu --truth clips/labels.csv", "holds tags"),
         ("run wtalc --set learning_rate=1e30", "lower learning_rate"),
         ("predict delu", "there is no run 'delu'"),
-        ("predict delu --out clips/labels.csv", "would overwrite the labels"),
+        ("predict delu --out clips/labels.csv", "other than predictions"),
         ("extract --videos nowhere", "not a folder"),
         ("extract --videos workspace", "no videos"),
         ("extract --fps 0", "--fps"),
@@ -204,3 +204,28 @@ def test_bad_input_is_named_and_changes_no_choice(command, line, message):
     assert (status, output) == (2, "")
     assert message in messages.splitlines()[-1]
     assert Path("workspace/workspace.json").read_text() == choices
+
+
+def test_a_failed_test_video_counts_as_missed():
+    Path("clips/v9.mp4").write_text("broken")
+    run = pipeline.run("wtalc", truth="spans.csv", settings={"iterations": 50})
+    assert run.detection == pipeline.evaluate("spans.csv", run_file("results.json", "wtalc"))
+    assert run.detection.videos == 3
+
+
+def test_scores_outlast_a_run_without_the_truth(command):
+    command(f"run wtalc {QUICK} --truth spans.csv")
+    scored = run_file("metrics.json", "wtalc").read_text()
+    command(f"run wtalc {QUICK}")
+    assert run_file("metrics.json", "wtalc").read_text() == scored
+    event(Path("clips/v9.mp4"), "blue", 77)
+    command(f"run wtalc {QUICK}")
+    assert "mAP" not in json.loads(run_file("metrics.json", "wtalc").read_text())
+
+
+def test_a_span_beyond_its_video_is_named(command):
+    Path("late.csv").write_text("video,label,start,end\nv9,blue,2,4\nv9,blue,20,25\n")
+    assert (
+        "late.csv, line 3: the span starts after"
+        in command(f"run wtalc {QUICK} --truth late.csv")[2]
+    )

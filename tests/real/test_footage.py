@@ -7,6 +7,7 @@ import shutil
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -53,10 +54,11 @@ def test_odd_videos_show_what_a_player_shows(data, name):
     assert all(frame.length_seconds > Fraction(1, 40) for frame in frames)
 
 
-def test_the_rotated_copy_turns_clockwise(data):
-    flat, turned = (watch(data / f"odd-videos/video_{d}.mov")[0][0].astype(int) for d in (0, 90))
-    errors = [np.abs(np.rot90(flat, turns) - turned).mean() for turns in (-1, 1)]
-    assert errors[0] < errors[1] / 3
+def test_phone_footage_is_turned_clockwise(data):
+    path = data / "odd-videos/video_90.mov"
+    with av.open(str(path)) as container:
+        stored = next(container.decode(video=0)).to_ndarray(format="rgb24")
+    np.testing.assert_array_equal(watch(path, short_side_px=320)[0][0], np.rot90(stored, -1))
 
 
 def test_every_odd_video_is_extracted_to_its_end(data):
