@@ -47,7 +47,7 @@ class Sampling(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    fps: Fraction = Field(Fraction(25), ge=Fraction(1, 100), le=240)
+    fps: Fraction = Field(Fraction(25), gt=0, le=240)
     stride: int = Field(16, ge=1, le=10_000)
 
 
