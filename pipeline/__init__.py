@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pipeline.commands.demo import demo as demo
     from pipeline.commands.evaluate import evaluate as evaluate
     from pipeline.commands.extract import extract as extract
+    from pipeline.commands.flow import flow as flow
     from pipeline.commands.predict import predict as predict
     from pipeline.commands.run import run as run
     from pipeline.commands.status import status as status
@@ -26,6 +27,7 @@ _MODULES = {
     "demo": "pipeline.commands.demo",
     "evaluate": "pipeline.commands.evaluate",
     "extract": "pipeline.commands.extract",
+    "flow": "pipeline.commands.flow",
     "predict": "pipeline.commands.predict",
     "run": "pipeline.commands.run",
     "status": "pipeline.commands.status",

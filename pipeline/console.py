@@ -1,8 +1,9 @@
 """Messages and progress, on standard error. Results go to standard output, from the CLI."""
 
 import re
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Self
 
@@ -11,6 +12,7 @@ from rich.console import Console
 
 _CONSOLE = Console(stderr=True, markup=False, emoji=False, highlight=False)
 _LOG_INTERVAL_SECONDS = 20
+_GUESSED_SECONDS = 60.0  # of a video, when no header states a length
 
 
 def printable(text: str) -> str:
@@ -76,3 +78,33 @@ class Progress:
         if not _CONSOLE.is_terminal and time.monotonic() - self._logged > _LOG_INTERVAL_SECONDS:
             self._logged = time.monotonic()
             say(f"{self._title}: {state}")
+
+
+class VideoProgress(Progress):
+    """In seconds of video. Each counts at its stated length until its real one is known."""
+
+    def __init__(self, title: str, stated_seconds: Mapping[str, float | None]) -> None:
+        typical = statistics.median([*filter(None, stated_seconds.values())] or [_GUESSED_SECONDS])
+        self._left_seconds = {name: seconds or typical for name, seconds in stated_seconds.items()}
+        self._count = len(stated_seconds)
+        super().__init__(title, sum(self._left_seconds.values()), self._state)
+
+    @property
+    def summary(self) -> str:
+        took = self.elapsed_seconds
+        return (
+            f"{clock(self.worked)} of video in {clock(took)}, {self.worked / took:.1f}x real time"
+        )
+
+    def advance_video(self, name: str, worked: float, skipped: float = 0) -> None:
+        self._left_seconds[name] -= worked + skipped
+        self.advance(worked, skipped)
+
+    def finish(self, name: str) -> None:
+        self.total -= self._left_seconds.pop(name)
+        self.advance()
+
+    def _state(self, speed: float) -> str:
+        return (
+            f"{self._count - len(self._left_seconds)}/{self._count} videos, {speed:.1f}x real time"
+        )

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from pipeline.errors import InputError, look_up
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
 
 
 def resolve_device(device: Device) -> str:
@@ -13,6 +13,10 @@ def resolve_device(device: Device) -> str:
         return "cpu"
     import torch
 
+    if device == "mps":  # only on request: nothing has been run on an Apple GPU
+        if not torch.backends.mps.is_available():
+            raise InputError("PyTorch sees no Apple GPU here; use --device cpu")
+        return "mps"
     if torch.cuda.is_available():
         return "cuda"
     if device == "cuda":

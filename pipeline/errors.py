@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from pydantic import ValidationError
+    from pydantic import BaseModel, ValidationError
 
 T = TypeVar("T")
+Options = TypeVar("Options", bound="BaseModel")
 
 
 class InputError(Exception):
@@ -32,3 +33,16 @@ def first_fault(error: "ValidationError") -> str:
     fault = error.errors()[0]
     place = ".".join(map(str, fault["loc"]))
     return f"{place}: {fault['msg']}" if place else fault["msg"]
+
+
+def validated(model: type[Options], **options: object) -> Options:
+    """A fault is named by its command-line option."""
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(options)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from error
+    except ZeroDivisionError as error:  # from parsing a fraction, which only a rate is
+        raise InputError("--fps: divides by zero") from error

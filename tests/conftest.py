@@ -10,6 +10,10 @@ from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream
 from extractors.backbones.weights import HubFile, Published, Url
 from pipeline.cli.main import main
 
+# With no GPU, the Triton kernel runs under Triton's interpreter. It reads this as it is imported.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():

@@ -12,7 +12,7 @@ class Means(nn.Module):
         self.register_buffer("gain", gain)
 
     def forward(self, clips):
-        means = clips.double().mean(dim=(3, 4)).float()[..., [0, 1, -1]]
+        means = clips.double().mean(dim=(3, 4)).to(clips.dtype)[..., [0, 1, -1]]
         return self.gain * torch.cat([means[:, 0], means[:, -1]], dim=1)
 
 

@@ -2,11 +2,9 @@
 
 from fractions import Fraction
 
-import av
 import cv2
 import numpy as np
-
-from extractors.video.decoder import Video
+import pytest
 
 
 def texture(height, width, seed=0, channels=()):
@@ -16,6 +14,13 @@ def texture(height, width, seed=0, channels=()):
     return (
         cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC).clip(0, 255).astype("u1")
     )
+
+
+def moved(image, dx, dy, degrees=0):
+    height, width = image.shape
+    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
+    matrix[:, 2] += dx, dy
+    return cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
 
 
 def panning(count, height=48, width=64, seed=0):
@@ -53,6 +58,7 @@ def write_video(
     convert=None,
 ):
     """`ticks` are the frames' times, in frame periods. `convert` goes to the colour conversion."""
+    av = pytest.importorskip("av")
     path.parent.mkdir(parents=True, exist_ok=True)
     quiet = {
         "libx265": {"x265-params": "log-level=none:keyint=3"},
@@ -73,6 +79,7 @@ def write_video(
 
 
 def remux(source, path, shift_seconds=0):
+    av = pytest.importorskip("av")
     with av.open(str(source)) as old, av.open(str(path), "w") as new:
         stream = new.add_stream_from_template(old.streams.video[0])
         for packet in old.demux(video=0):
@@ -95,5 +102,7 @@ def cut_in_half(path):
 
 def watch(path, fps=25, short_side_px=96):
     """The pictures, and the closed video."""
+    from extractors.video.decoder import Video
+
     with Video(path) as video:
         return [picture.rgb for picture in video.pictures(Fraction(fps), short_side_px)], video

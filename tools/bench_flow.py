@@ -16,11 +16,12 @@ import numpy as np
 import typer
 from joblib import cpu_count
 
-from extractors.flow.kernel import Floats
+from extractors.flow.cpu.simd import Floats
+from extractors.flow.cpu.solver import Grey
 from extractors.flow.settings import TVL1Settings
-from extractors.flow.tvl1 import Grey, tvl1
+from extractors.flow.tvl1 import tvl1
 from extractors.video.decoder import Video
-from extractors.video.picture import to_grey
+from extractors.video.pixels import to_grey
 from tools.reference import opencv_flow
 
 _SIZE_PX = (340, 256)

@@ -2,13 +2,14 @@
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from extractors.flow.kernel import Floats
 from extractors.flow.settings import TVL1Settings
-from extractors.flow.tvl1 import Grey
 
 
-def opencv_flow(frames: Grey, settings: TVL1Settings | None = None) -> Floats:
+def opencv_flow(
+    frames: NDArray[np.uint8], settings: TVL1Settings | None = None
+) -> NDArray[np.float32]:
     """uint8 (N, H, W) -> float32 (N - 1, H, W, 2)."""
     settings = settings or TVL1Settings()
     solver = cv2.optflow.DualTVL1OpticalFlow.create(

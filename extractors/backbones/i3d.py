@@ -3,7 +3,6 @@
 Modules carry the names of the public PyTorch checkpoints, so those load as they are.
 """
 
-import functools
 import math
 import re
 from collections import OrderedDict
@@ -13,19 +12,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from extractors.backbones.folding import fold_batch_norms
+
 Triple = tuple[int, int, int]  # time, height, width
 
 
-def _pad_same(x: Tensor, kernel: Triple, stride: Triple) -> Tensor:
-    """TensorFlow's SAME padding, whose odd element goes behind.
+def _same_padding(length: int, size: int, step: int) -> tuple[int, int]:
+    """TensorFlow's SAME padding, in front and behind. The odd element goes behind.
 
     Symmetric padding would give the same shapes and load the same weights, but other features.
     """
-    pads: list[int] = []
-    for length, size, step in zip(x.shape[2:], kernel, stride, strict=True):
-        needed = max((math.ceil(length / step) - 1) * step + size - length, 0)
-        pads = [needed // 2, needed - needed // 2, *pads]
-    return functional.pad(x, pads)
+    needed = max((math.ceil(length / step) - 1) * step + size - length, 0)
+    return needed // 2, needed - needed // 2
+
+
+def _max_along(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    """Max pooling along one axis. Padding would never win, so none is made."""
+
+    def every_step(start: int) -> Tensor:
+        return x[(*[slice(None)] * axis, slice(start, None, step))]
+
+    front, _ = _same_padding(x.shape[axis], size, step)
+    pooled = every_step(0).clone(memory_format=torch.channels_last_3d)
+    for shift in filter(None, range(-front, size - front)):
+        skipped = max(-(shift // step), 0)  # windows whose tap lies before the start
+        taps = every_step(shift + skipped * step)
+        count = min(taps.shape[axis], pooled.shape[axis] - skipped)
+        pooled.narrow(axis, skipped, count).clamp_(min=taps.narrow(axis, 0, count))
+    return pooled
 
 
 class _Unit(nn.Module):
@@ -33,29 +47,28 @@ class _Unit(nn.Module):
 
     def __init__(self, channels_in: int, channels_out: int, size: int = 1, step: int = 1) -> None:
         super().__init__()
-        self.kernel, self.stride = (size, size, size), (step, step, step)
+        self.size, self.step = size, step
         padding = size // 2 if step == 1 else 0  # SAME is symmetric at stride 1
         self.conv3d = nn.Conv3d(channels_in, channels_out, size, step, padding, bias=False)
         self.bn = nn.BatchNorm3d(channels_out, eps=1e-3)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.stride != (1, 1, 1):
-            x = _pad_same(x, self.kernel, self.stride)
+        if self.step != 1:
+            sides = [_same_padding(length, self.size, self.step) for length in x.shape[:1:-1]]
+            x = functional.pad(x, [pad for side in sides for pad in side])
         return functional.relu(self.bn(self.conv3d(x)), inplace=True)
 
 
 class _MaxPool(nn.Module):
-    """Pads with zeros, which never win: every pool follows a ReLU."""
+    """An axis at a time: the same values as max_pool3d, several times as fast on a CPU."""
 
     def __init__(self, kernel: Triple, stride: Triple) -> None:
         super().__init__()
         self.kernel, self.stride = kernel, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _pad_same(x, self.kernel, self.stride)
-        # An axis at a time: the same values as max_pool3d, several times as fast on a CPU.
         for axis, (size, step) in enumerate(zip(self.kernel, self.stride, strict=True), start=2):
-            x = functools.reduce(torch.maximum, x.unfold(axis, size, step).unbind(-1))
+            x = _max_along(x, axis, size, step) if size > 1 else x
         return x
 
 
@@ -104,11 +117,11 @@ class InceptionI3D(nn.Sequential):
 
 
 class _Prepare(nn.Module):
-    """uint8 (B, T, C, H, W) -> (B, C, T, H, W), from -1 to 1. Stored flow scales like colour."""
+    """(B, T, C, H, W), 0 to 255 -> (B, C, T, H, W), -1 to 1. Stored flow scales like colour."""
 
     def forward(self, clips: Tensor) -> Tensor:
         clips = clips.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
-        return clips.float() * (2 / 255) - 1
+        return (clips - 127.5) / 127.5  # exact near still flow, in half precision too
 
 
 # From the names of hassony2's port of the same weights to those of piergiaj's.
@@ -133,4 +146,5 @@ def load(tensors: Mapping[str, Tensor], modality: str) -> nn.Module:
     named = {_renamed(name): tensor for name, tensor in tensors.items()}
     network = InceptionI3D(channels=3 if modality == "rgb" else 2)
     network.load_state_dict({k: v for k, v in named.items() if not k.startswith("logits.")})
-    return nn.Sequential(_Prepare(), network)
+    trunk = fold_batch_norms(network).to(memory_format=torch.channels_last_3d)
+    return nn.Sequential(_Prepare(), trunk)

@@ -1,20 +1,24 @@
 """A stream's network, loaded from a weights file and ready on a device."""
 
+import copy
 import importlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from extractors.backbones.streams import STREAMS
+from extractors.backbones.streams import STREAMS, Stream
 from extractors.backbones.weights import WeightsError
+from extractors.device.batching import Batcher
+from extractors.scene import moving_scene
 
-Clip = Sequence[NDArray[np.uint8]]  # what one row sees: frames or fields, each (C, H, W)
+_MOST_GPU_ROWS = 64
+_BYTES_PER_PX = 256  # of activations, for each pixel that a row sees
+_TRIAL_PX = 224
+_TRIAL_COSINE = 0.9999  # a tenth of the 0.001 that real rows may be off by
 
 
 def _read_tensors(path: Path) -> Mapping[str, Tensor]:
@@ -29,11 +33,18 @@ def _read_tensors(path: Path) -> Mapping[str, Tensor]:
         ) from error
 
 
+def _trial_clips(spec: Stream) -> Tensor:
+    """Two rows' input: one of full contrast, and one as faint as the flow of a quiet scene."""
+    scene = torch.from_numpy(moving_scene(spec.inputs, _TRIAL_PX, _TRIAL_PX)).permute(0, 3, 1, 2)
+    scene = scene[:, : 3 if spec.modality == "rgb" else 2]
+    return torch.stack([scene, 124 + scene // 32])
+
+
 class Network:
-    def __init__(self, stream: str, weights: Path, device: str) -> None:
+    """On a GPU it runs in half precision, if these weights give the same rows that way."""
+
+    def __init__(self, stream: str, weights: Path, device: str, half: bool | None = None) -> None:
         spec = STREAMS[stream]
-        self._device = device
-        self._batch_rows = spec.cpu_batch_rows * (1 if device == "cpu" else 8)
         tensors = _read_tensors(weights)
         backbone = importlib.import_module(spec.module)
         try:
@@ -44,13 +55,35 @@ class Network:
             ) from error
         if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
             raise WeightsError(f"{weights} holds NaN or infinite values; give another file")
-        self._module = module.eval().to(device)
+        self._device = device
+        self._batcher = Batcher(device, spec.cpu_batch_rows if device == "cpu" else _MOST_GPU_ROWS)
+        self._full = module.eval().to(device)
+        self._half: nn.Module | None = None
+        if device != "cpu" if half is None else half:
+            self._half = self._in_half_if_faithful(_trial_clips(spec).to(device))
+
+    @property
+    def precision(self) -> str:
+        return "float32" if self._half is None else "float16"
 
     @torch.inference_mode()
-    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
-        """One feature row for each clip: (len(clips), width)."""
-        rows = []
-        for start in range(0, len(clips), self._batch_rows):
-            batch = np.array(clips[start : start + self._batch_rows])  # (B, T, C, H, W)
-            rows.append(self._module(torch.from_numpy(batch).to(self._device)))
-        return torch.cat(rows).cpu().numpy()
+    def __call__(self, inputs: Tensor, seen: Tensor) -> Tensor:
+        """uint8 frames or fields (N, C, H, W), and which each row sees (R, T) -> (R, width)."""
+        inputs, seen = inputs.to(self._device), seen.to(self._device)
+        row_bytes = _BYTES_PER_PX * seen.shape[1] * inputs.shape[2:].numel()
+        return self._batcher.map(lambda rows: self._rows(inputs[seen[rows]]), len(seen), row_bytes)
+
+    def _rows(self, clips: Tensor) -> Tensor:
+        if self._half is None:
+            rows: Tensor = self._full(clips.float())
+        else:
+            rows = self._half(clips.half()).float()
+            if (overflowed := ~rows.isfinite().all(dim=1)).any():
+                rows[overflowed] = self._full(clips[overflowed].float())
+        return rows
+
+    @torch.no_grad()
+    def _in_half_if_faithful(self, clips: Tensor) -> nn.Module | None:
+        half = copy.deepcopy(self._full).half()
+        cosines = torch.cosine_similarity(half(clips.half()).float(), self._full(clips.float()))
+        return half if (cosines >= _TRIAL_COSINE).all() else None

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import resnet50
 
+from extractors.backbones.folding import fold_batch_norms
+
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
 _FLOW_CHANNELS = 10  # five fields, as x1, y1, ..., x5, y5
 
 
 class _Prepare(nn.Module):
-    """uint8 (B, T, C, H, W) -> normalised (B, T * C, H, W)."""
+    """(B, T, C, H, W), 0 to 255 -> normalised (B, T * C, H, W)."""
 
     mean: Tensor
     std: Tensor
@@ -40,4 +42,5 @@ def load(tensors: Mapping[str, Tensor], modality: str) -> nn.Module:
         if stem.shape[1] == 3:
             trunk["conv1.weight"] = stem.mean(dim=1, keepdim=True).repeat(1, _FLOW_CHANNELS, 1, 1)
     network.load_state_dict(trunk)
+    network = fold_batch_norms(network).to(memory_format=torch.channels_last)
     return nn.Sequential(prepare, network)

@@ -10,13 +10,14 @@ from extractors.backbones.weights import HubFile, Published, Url
 class Stream:
     """One network on one modality."""
 
-    # Has `load(tensors, modality)`, giving a network from uint8 (B, inputs, C, H, W) to (B, width).
+    # Has `load(tensors, modality)`, giving a network from (B, inputs, C, H, W) to (B, width).
+    # Its input is floats from 0 to 255, in the network's own precision.
     module: str
     modality: Literal["rgb", "flow"]
     inputs: int  # consecutive frames or flow fields that a row sees, around its middle
     window_frames: int | None  # a row's length; None for one stride
     width: int
-    cpu_batch_rows: int  # small, to stay in cache; a GPU takes eight times as many
+    cpu_batch_rows: int  # small, to stay in cache
     weights: Published
 
     def offsets(self, window_frames: int) -> range:

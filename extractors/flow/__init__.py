@@ -1,1 +1,1 @@
-"""TV-L1 optical flow: `tvl1` holds the pyramid, `kernel` the solver, `simd` its vectors."""
+"""TV-L1 optical flow: `settings` defines it, `cpu` and `gpu` compute it, `solvers` chooses."""

@@ -2,6 +2,10 @@
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+KEYS_A = -0.75  # OpenCV's bicubic kernel
+GRADIENT_FLOOR = 2.0**-23  # the least squared gradient that is divided by
+_SMALLEST_SIDE_PX = 16
+
 
 class TVL1Settings(BaseModel):
     """The defaults are those of OpenCV's DualTVL1OpticalFlow, without its median filter."""
@@ -16,3 +20,13 @@ class TVL1Settings(BaseModel):
     scale_step: float = Field(0.8, gt=0, lt=1)
     warps: PositiveInt = 5
     max_iterations: PositiveInt = 300  # for each warp
+
+    def level_shapes(self, height: int, width: int) -> list[tuple[int, int]]:
+        """The pyramid's heights and widths, finest first."""
+        shapes = [(height, width)]
+        for _ in range(self.levels - 1):
+            height, width = round(height * self.scale_step), round(width * self.scale_step)
+            if min(height, width) < _SMALLEST_SIDE_PX:
+                break
+            shapes.append((height, width))
+        return shapes

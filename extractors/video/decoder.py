@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Self
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.stream import Disposition
 
 from extractors.video import timeline
 from extractors.video.errors import VideoError
+from extractors.video.footage import Size
 from extractors.video.picture import Picture, Screen
 from extractors.video.timeline import Timed
 
@@ -28,12 +30,15 @@ _ASSUMED_FPS = Fraction(25)
 class Video:
     """An open video. `duration_seconds` and `damage` are final once `pictures` has run out."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, engine: HWAccel | None = None) -> None:
+        if not path.is_file():  # a pipe would be waited on for ever
+            raise VideoError("not a regular file; move it out of the folder")
         try:
             self._container = av.open(
                 str(path.absolute()),  # so that no name is read as a protocol, like "http:"
                 container_options={"format_whitelist": _READERS, "protocol_whitelist": "file"},
                 metadata_errors="replace",
+                hwaccel=engine,
             )
         except av.FFmpegError as error:
             raise VideoError(
@@ -63,13 +68,13 @@ class Video:
             return float(frames * (self._stream.time_base or 0)) or None
         return self._container.duration / av.time_base if self._container.duration else None
 
-    def pictures(self, fps: Fraction, short_side_px: int) -> Iterator[Picture]:
+    def pictures(self, fps: Fraction, size: Size) -> Iterator[Picture]:
         """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""
-        return timeline.resample(self.shown(short_side_px), fps)
+        return timeline.resample(self.shown(size), fps)
 
-    def shown(self, short_side_px: int) -> Iterator[Timed[Picture]]:
+    def shown(self, size: Size) -> Iterator[Timed[Picture]]:
         """Every frame once, with its time on screen."""
-        frames = self._timed(Screen(short_side_px))
+        frames = self._timed(Screen(size))
         if self._format in _DECODING_ORDER_ONLY:
             frames = timeline.sort_times(frames, _MAX_REORDER_FRAMES)
         last = None

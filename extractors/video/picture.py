@@ -5,7 +5,6 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 from av import FFmpegError, VideoFrame
 from av.video.reformatter import (
@@ -15,11 +14,10 @@ from av.video.reformatter import (
     Interpolation,
     VideoReformatter,
 )
-from numpy.typing import NDArray
 
 from extractors.video.errors import VideoError
-
-Pixels = NDArray[np.uint8]
+from extractors.video.footage import Size
+from extractors.video.pixels import Pixels, centre_crop
 
 MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded size
 _SQUARE_TOLERANCE = Fraction(1, 100)
@@ -40,18 +38,21 @@ class _Geometry:
     step_x: int
 
     @classmethod
-    def of(cls, frame: VideoFrame, pixel_aspect: Fraction, short_side_px: int) -> "_Geometry":
+    def of(cls, frame: VideoFrame, pixel_aspect: Fraction, size: Size) -> "_Geometry":
         if abs(pixel_aspect - 1) <= _SQUARE_TOLERANCE:
             pixel_aspect = Fraction(1)
         sides = (Fraction(frame.height), frame.width * pixel_aspect)
         if max(sides) > MAX_ASPECT * min(sides):
             raise VideoError(f"its picture is longer than {MAX_ASPECT} to 1; crop it")
-        height_px, width_px = (round(side * short_side_px / min(sides)) for side in sides)
         # The display matrix shows the stored point (x, y) at (a x + c y, b x + d y).
         matrix = frame.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
         transposed = bool(abs(b) > abs(a))
         down, right = (b, c) if transposed else (d, a)
+        if isinstance(size, int):
+            height_px, width_px = (round(side * size / min(sides)) for side in sides)
+        else:
+            height_px, width_px = size(sides[1], sides[0])[::-1] if transposed else size(*sides)
         return cls(height_px, width_px, transposed, -1 if down < 0 else 1, -1 if right < 0 else 1)
 
     @property
@@ -75,17 +76,6 @@ def _colour_options(frame: VideoFrame) -> dict[str, Any]:
     return {}
 
 
-def to_grey(rgb: Pixels) -> Pixels:
-    """(H, W, 3) -> (H, W), by the BT.601 weights."""
-    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)
-
-
-def centre_crop(pixels: Pixels, height_px: int, width_px: int) -> Pixels:
-    """(H, W, ...) -> (height, width, ...), as a view."""
-    top, left = (pixels.shape[0] - height_px) // 2, (pixels.shape[1] - width_px) // 2
-    return pixels[top : top + height_px, left : left + width_px]
-
-
 class Screen:
     """Draws one video's frames, all at the shape of the first.
 
@@ -93,8 +83,8 @@ class Screen:
     centred, so the networks' central crop is what it would be in a video of its own.
     """
 
-    def __init__(self, short_side_px: int) -> None:
-        self._short_side_px = short_side_px
+    def __init__(self, size: Size) -> None:
+        self._size = size
         self._scaler = VideoReformatter()
         self._shape: tuple[int, int] | None = None
         self._geometries: dict[tuple[object, ...], _Geometry] = {}
@@ -102,7 +92,7 @@ class Screen:
     def picture(self, frame: VideoFrame, pixel_aspect: Fraction) -> "Picture":
         key = (frame.width, frame.height, frame.rotation, pixel_aspect)
         if key not in self._geometries:
-            self._geometries[key] = _Geometry.of(frame, pixel_aspect, self._short_side_px)
+            self._geometries[key] = _Geometry.of(frame, pixel_aspect, self._size)
         self._shape = self._shape or self._geometries[key].shown_shape
         return Picture(self, frame, self._geometries[key])
 

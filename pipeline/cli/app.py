@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import pipeline
+from pipeline.console import printable
 from pipeline.devices import Device
 from pipeline.errors import InputError
 
@@ -23,7 +24,7 @@ app = typer.Typer(
 _WORKSPACE = Path("workspace")
 
 Workspace = Annotated[Path, Option(metavar="DIR", help="Where caches and runs are kept.")]
-OnDevice = Annotated[Device, Option(help="Where the networks run.")]
+OnDevice = Annotated[Device, Option(help="Where flow and the networks run.")]
 Videos = Annotated[
     Path | None,
     Option(metavar="DIR", help="A folder of videos.", show_default="the workspace's"),
@@ -198,6 +199,72 @@ def evaluate(
         raise InputError(f"write --iou like 0.3,0.5, not {iou!r}") from error
     scores = pipeline.evaluate(truth, results, split=split, protocol=protocol, iou=thresholds)
     print(json.dumps(scores.as_json()) if as_json else scores)
+
+
+@app.command()
+def flow(
+    video: Annotated[Path, Argument(help="A video, or a folder of them.")],
+    out: Annotated[
+        Path | None,
+        Option(
+            "--out",
+            "-o",
+            metavar="PATH",
+            help="A .mp4 to look at, a .h5, or a folder for denseflow's JPEGs.",
+            show_default="NAME.flow.mp4",
+        ),
+    ] = None,
+    kind: Annotated[
+        Literal["video", "hdf5", "jpeg"] | None,
+        Option("--format", help="What to write.", show_default="by --out"),
+    ] = None,
+    bound: Annotated[
+        float | None,
+        Option(
+            "--bound",
+            "-b",
+            metavar="PX",
+            help="The motion at which 8 bits, or the colours, saturate.",
+            show_default="20; for HDF5 none, and so float32",
+        ),
+    ] = None,
+    new_short: Annotated[
+        int, Option("--new-short", "--ns", metavar="PX", help="Shrink to this short side.")
+    ] = 0,
+    new_width: Annotated[
+        int, Option("--new-width", "--nw", metavar="PX", help="Resize to this width.")
+    ] = 0,
+    new_height: Annotated[
+        int, Option("--new-height", "--nh", metavar="PX", help="Resize to this height.")
+    ] = 0,
+    fps: Annotated[
+        str | None, Option(metavar="N", help="Frames a second.", show_default="every frame")
+    ] = None,
+    frames: Annotated[bool, Option("--frames", help="Write img_ JPEGs beside the flow.")] = False,
+    first_number: Annotated[
+        int, Option(metavar="0|1", help="Of the JPEGs: denseflow starts at 0, TSN's tool at 1.")
+    ] = 0,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier output.")] = False,
+    device: OnDevice = "auto",
+) -> None:
+    """Compute TV-L1 flow alone: as a colour-wheel video, HDF5, or denseflow's JPEGs."""
+    files = pipeline.flow(
+        video,
+        out,
+        format=kind,
+        bound=bound,
+        new_short=new_short,
+        new_width=new_width,
+        new_height=new_height,
+        fps=fps,
+        frames=frames,
+        first_number=first_number,
+        overwrite=overwrite,
+        device=device,
+    )
+    for path in files.written.values():
+        print(printable(str(path)))
+    raise _exit(files.problems)
 
 
 @app.command()

@@ -39,3 +39,8 @@ def main() -> None:
         remedy = "free some space" if full else "correct that"
         say(f"Error: {error}; {remedy} and run again: finished work is kept")
         sys.exit(2)
+    except RuntimeError as error:
+        if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+            raise
+        say("Error: the GPU is out of memory; free some and run again, or use --device cpu")
+        sys.exit(2)

@@ -1,12 +1,13 @@
 """Brings a list of videos up to date. A bad one is reported, and the others finish."""
 
-import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extractors.video.errors import VideoError
-from pipeline.console import Progress, clock, counted, say
+from pipeline.console import VideoProgress, counted, say
 from pipeline.devices import Device, resolve_device
 from pipeline.extraction.sources import Source
 from pipeline.extraction.weights import weights_file
@@ -15,9 +16,8 @@ from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Problem, Workspace
 
 if TYPE_CHECKING:
+    from extractors.video.footage import Footage
     from pipeline.extraction.engine import Engine
-
-_GUESSED_SECONDS = 60.0  # for the progress bar, when no header states a length
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,6 @@ class Batch:
         self._workspace, self._sources, self._recipes = workspace, sources, recipes
         self._problems: dict[str, Problem] = {}
         self._pending: list[tuple[Source, float | None]] = []  # with the stated length in seconds
-        self._finished = 0
         if device != "auto":
             resolve_device(device)
         for source in sources:
@@ -96,44 +95,48 @@ class Batch:
         except VideoError as error:
             self._fail(source, error)
 
-    def _work(self) -> None:
-        from extractors.flow.tvl1 import TVL1
+    def _engine(self, budget: FlowBudget, open_video: "Callable[[Path], Footage]") -> "Engine":
+        from extractors.flow.solvers import choose_solver
         from pipeline.extraction.engine import Engine
 
-        workspace = self._workspace
+        precisions = " and ".join(sorted({net.precision for net in self._networks.values()}))
+        say(f"Extracting {counted(len(self._pending), 'video')} on {self._device}, in {precisions}")
+        solver = None
+        if any(recipe.flow for recipe in self._recipes):
+            solver = choose_solver(self._device)
+            say(f"Flow: {solver.path}")
+        workspace, recipes, networks = self._workspace, self._recipes, self._networks
+        return Engine(workspace, recipes, networks, self._device, solver, budget, open_video)
+
+    def _work(self) -> None:
+        from pipeline.extraction.decoders import Decoders
+
+        workspace, decoders = self._workspace, Decoders(self._device)
         budget = FlowBudget.of(workspace.flow_folder, workspace.choices.flow_cache_bytes)
-        stated = [seconds for _, seconds in self._pending if seconds]
-        typical_seconds = statistics.median(stated or [_GUESSED_SECONDS])
-        jobs = [(source, seconds or typical_seconds) for source, seconds in self._pending]
-        say(f"Extracting {counted(len(jobs), 'video')} on {self._device}")
+        engine = self._engine(budget, decoders.open)
+        copies = defaultdict(list)  # by content, which has one set of entries and so one writer
+        for source, _ in self._pending:
+            copies[source.sha256].append(source)
+        stated = {s.name: seconds for s, seconds in self._pending if copies[s.sha256][0] is s}
+        with VideoProgress("Extracting", stated) as bar:
 
-        def describe(speed: float) -> str:
-            return f"{self._finished}/{len(jobs)} videos, {speed:.1f}x real time"
+            def finished(source: Source, error: VideoError | None) -> None:
+                for copy in copies[source.sha256]:
+                    if error:
+                        self._fail(copy, error)
+                    else:
+                        self._report(copy)
+                bar.finish(source.name)
 
-        with TVL1() as solver, Progress("Extracting", sum(s for _, s in jobs), describe) as bar:
-            engine = Engine(workspace, self._recipes, self._networks, solver, budget)
-            for source, expected_seconds in jobs:
-                self._extract(engine, source, expected_seconds, bar)
-        say(
-            f"Extracted {clock(bar.worked)} of video in {clock(bar.elapsed_seconds)}, "
-            f"{bar.worked / bar.elapsed_seconds:.1f}x real time"
-        )
+            engine.extract(
+                [same[0] for same in copies.values()],
+                decoders.lanes,
+                lambda source, *seconds: bar.advance_video(source.name, *seconds),
+                finished,
+            )
+        say(f"Extracted {bar.summary}")
         if budget.exceeded and workspace.choices.flow_cache_bytes != 0:
             say("The flow cache is full (--flow-cache), so some flow was used but not kept")
-
-    def _extract(
-        self, engine: "Engine", source: Source, expected_seconds: float, bar: Progress
-    ) -> None:
-        before = bar.worked + bar.skipped
-        try:
-            engine.extract(source, bar.advance)
-        except VideoError as error:
-            self._fail(source, error)
-        else:
-            self._report(source)
-        self._finished += 1
-        bar.total += bar.worked + bar.skipped - before - expected_seconds
-        bar.advance()
 
     def _fail(self, source: Source, error: VideoError) -> None:
         assert source.sha256 is not None

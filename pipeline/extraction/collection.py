@@ -9,7 +9,7 @@ from pipeline.devices import Device
 from pipeline.errors import InputError
 from pipeline.extraction.batch import Batch, Extraction
 from pipeline.extraction.planning import Plan
-from pipeline.extraction.sources import Source, find_videos, identify_all, remembered_sources
+from pipeline.extraction.sources import Source, identify_all, remembered_sources, require_videos
 from pipeline.storage.workspace import Workspace
 
 
@@ -31,11 +31,7 @@ class Folder:
             return cls(workspace, path, None)
         if not path.is_dir():
             raise InputError(f"{path} is not a folder; give --videos the folder with the videos")
-        if not (found := find_videos(path)):
-            raise InputError(
-                f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {path}"
-            )
-        return cls(workspace, path, found)
+        return cls(workspace, path, require_videos(path))
 
     @property
     def names(self) -> list[str]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from extractors.backbones.streams import FEATURE_SETS, STREAMS
 from extractors.flow.settings import TVL1Settings
 from pipeline.devices import Device, resolve_device
-from pipeline.errors import InputError, first_fault, look_up
+from pipeline.errors import InputError, look_up, validated
 from pipeline.extraction.weights import WeightsOption, choose_weights
 from pipeline.storage.recipes import FlowRecipe, StreamRecipe
 from pipeline.storage.workspace import Workspace
@@ -127,9 +127,4 @@ def _choose_sampling(
         values["fps"] = str(fps)  # so that 29.97 is exactly that
     if stride is not None:
         values["stride"] = stride
-    try:
-        return Sampling.model_validate(values)
-    except ValidationError as error:
-        raise InputError(f"--{first_fault(error)}") from error
-    except ZeroDivisionError as error:
-        raise InputError("--fps: divides by zero") from error
+    return validated(Sampling, **values)

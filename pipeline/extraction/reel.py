@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator
 
-from extractors.video.picture import Picture, Pixels
+from extractors.video.footage import Drawable
+from extractors.video.pixels import Pixels
 
 
 class Reel:
     """Draws and keeps only the frames that are wanted. Past the end, the last picture is held."""
 
-    def __init__(self, pictures: Iterator[Picture], wanted: Callable[[int], bool]) -> None:
+    def __init__(self, pictures: Iterator[Drawable], wanted: Callable[[int], bool]) -> None:
         self._pictures = pictures
         self._wanted = wanted
         self._kept: dict[int, Pixels] = {}
-        self._last: Picture | None = None
+        self._last: Drawable | None = None
         self.frames_seen = 0
 
     def wind(self, frames: range) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.console import Progress
+from pipeline.errors import InputError
 from pipeline.storage.digests import Digests, signature
 from pipeline.storage.workspace import Workspace
 
@@ -61,6 +62,12 @@ def find_videos(folder: Path) -> dict[str, Path]:
         for path in _walk(folder, frozenset())
     }
     return dict(sorted(paths.items()))
+
+
+def require_videos(folder: Path) -> dict[str, Path]:
+    if not (paths := find_videos(folder)):
+        raise InputError(f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {folder}")
+    return paths
 
 
 def identify(name: str, path: Path, digests: Digests) -> Source:

@@ -1,9 +1,10 @@
 """The cache of one video's flow: whichever frame pairs have been computed, within a budget."""
 
 import shutil
+import threading
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -14,13 +15,12 @@ from numpy.typing import NDArray
 
 from pipeline.grid import Grid
 from pipeline.storage.files import size_bytes
-from pipeline.storage.hdf5 import reading_h5, writing_h5
+from pipeline.storage.hdf5 import pack, read_packed, reading_h5, writing_h5
 from pipeline.storage.recipes import FlowRecipe
 
 Field = NDArray[np.uint8]  # (2, H, W)
 Pairs = NDArray[np.int64]  # rising; pair k runs from frame k to frame k + 1
 
-_GZIP_LEVEL = 1
 _HEADER_BYTES = 16_384  # generous room for HDF5's own structures in a part
 _BYTES_PER_PAIR = 128  # and for a pair's index and times
 
@@ -31,6 +31,7 @@ class FlowBudget:
     def __init__(self, free_bytes: int) -> None:
         self.free_bytes = free_bytes
         self.exceeded = False
+        self._lock = threading.Lock()
 
     @classmethod
     def of(cls, folder: Path, limit_bytes: int | None) -> Self:
@@ -42,17 +43,19 @@ class FlowBudget:
         return cls(limit_bytes - used_bytes)
 
     def take(self, wanted_bytes: int) -> bool:
-        self.exceeded = self.exceeded or wanted_bytes > self.free_bytes
-        if not self.exceeded:
-            self.free_bytes -= wanted_bytes
-        return not self.exceeded
+        with self._lock:
+            self.exceeded = self.exceeded or wanted_bytes > self.free_bytes
+            if not self.exceeded:
+                self.free_bytes -= wanted_bytes
+            return not self.exceeded
 
 
 class FlowEntry:
     """One HDF5 file and, while a video is under way, parts of the same layout beside it.
 
     Each field is one gzip chunk, so parts are merged without being decompressed. Flow can always
-    be computed again, so a file that cannot be read is dropped.
+    be computed again, so a file that cannot be read is dropped. One thread may read while another
+    adds: `read` looks only in the files that were there at the start.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class FlowEntry:
         self._recipe = recipe
         self._budget = budget
         self._files: dict[Path, Pairs] = {}
+        self._added: dict[Path, Pairs] = {}
         for path in (self.path, *self._parts.glob("*.h5")):
             with self._dropping_if_damaged(path), reading_h5(path) as h5:
                 self._files[path] = h5["pairs"][:]
@@ -76,26 +80,25 @@ class FlowEntry:
                 continue
             places = np.searchsorted(held, pairs).clip(max=len(held) - 1)
             with self._dropping_if_damaged(path), reading_h5(path) as h5:
+                values = h5["values"]
                 for pair, place in zip(pairs, places, strict=True):
                     if held[place] == pair:
-                        fields[pair] = h5["values"][place]
+                        fields[pair] = read_packed(values, place)
         return fields
 
-    def add(self, fields: Mapping[int, Field]) -> None:
-        """Keep the fields, if the budget has room."""
-        if not fields or self._budget.exceeded:
-            return
-        pairs = np.array(sorted(fields))
-        packed = [zlib.compress(fields[pair].tobytes(), _GZIP_LEVEL) for pair in pairs]
+    def add(self, pairs: Pairs, fields: Field) -> None:
+        """Keep the pairs' fields, (N, 2, H, W), if the budget has room."""
+        packed = pack(fields)
         if self._budget.take(_HEADER_BYTES + sum(len(c) + _BYTES_PER_PAIR for c in packed)):
             path = self._parts / f"{uuid.uuid4().hex}.h5"
-            with self._writing(path, pairs, fields[pairs[0]].shape) as values:
+            with self._writing(path, pairs, fields.shape[1:]) as values:
                 for place, chunk in enumerate(packed):
                     values.id.write_direct_chunk((place, 0, 0, 0), chunk)
-            self._files[path] = pairs
+            self._added[path] = pairs
 
     def finish(self) -> None:
         """Merge the parts into the one file."""
+        self._files |= self._added
         parts = [path for path in self._files if path != self.path]
         if not parts:
             return
@@ -128,6 +131,6 @@ class FlowEntry:
     def _dropping_if_damaged(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except (OSError, KeyError):
+        except (OSError, KeyError, RuntimeError, ValueError, zlib.error):
             self._files.pop(path, None)
             path.unlink(missing_ok=True)

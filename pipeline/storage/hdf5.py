@@ -2,14 +2,21 @@
 
 import signal
 import threading
+import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import h5py
+import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.storage.files import FORMAT_VERSION, check_version, replacing
+
+_GZIP_LEVEL = 1
+_GZIP_THREADS = 8  # keep up with some thousands of fields a second
 
 
 class _Unfailing:
@@ -67,3 +74,16 @@ def reading_h5(path: Path) -> Iterator[h5py.File]:
     with _holding_ctrl_c(), path.open("rb") as file, h5py.File(file, "r") as h5:
         check_version(int(h5.attrs["format_version"]), path)
         yield h5
+
+
+# HDF5 would compress on one core, under a lock that all threads share. These go round it, for
+# gzip datasets that have a chunk for each index of their first axis.
+def pack(arrays: NDArray[Any]) -> list[bytes]:
+    """A chunk for each, to give to `write_direct_chunk`."""
+    with ThreadPoolExecutor(_GZIP_THREADS, thread_name_prefix="gzip") as pool:
+        return list(pool.map(lambda array: zlib.compress(array.tobytes(), _GZIP_LEVEL), arrays))
+
+
+def read_packed(dataset: h5py.Dataset, index: int) -> NDArray[Any]:
+    _, chunk = dataset.id.read_direct_chunk((index,) + (0,) * (dataset.ndim - 1))
+    return np.frombuffer(zlib.decompress(chunk), dataset.dtype).reshape(dataset.shape[1:])

@@ -10,6 +10,7 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
+from extractors.backbones import i3d, resnet
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.network import Network
 from extractors.backbones.streams import STREAMS
@@ -34,6 +35,11 @@ def clips(stream, count):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
+def rows_of(network, clips):
+    seen = torch.arange(clips.shape[0] * clips.shape[1]).view(clips.shape[:2])
+    return network(torch.as_tensor(clips).flatten(0, 1), seen).cpu().numpy()
+
+
 def saved(tensors, name="weights.pt", **options):
     torch.save(tensors, name, **options)
     return Path(name)
@@ -56,9 +62,9 @@ def test_i3d_matches_the_reference_definition(channels, norm, elements):
 @pytest.mark.parametrize("stream", STREAMS)
 def test_a_row_does_not_depend_on_its_batch(stream):
     network, inputs = Network(stream, saved(checkpoint(stream)), "cpu"), clips(stream, 2)
-    rows = network(inputs)
+    rows = rows_of(network, inputs)
     assert (rows.shape, rows.dtype) == ((2, STREAMS[stream].width), np.float32)
-    np.testing.assert_allclose(network(inputs[1:])[0], rows[1], atol=1e-4 * rows.max())
+    np.testing.assert_allclose(rows_of(network, inputs[1:])[0], rows[1], atol=1e-4 * rows.max())
     assert not np.allclose(rows[0], rows[1], atol=1e-4 * rows.max())
 
 
@@ -66,8 +72,46 @@ def test_a_row_does_not_depend_on_its_batch(stream):
 @pytest.mark.parametrize("stream", STREAMS)
 def test_a_gpu_gives_the_rows_of_the_cpu(stream):
     path, inputs = saved(checkpoint(stream)), clips(stream, 2)
-    cpu, cuda = (torch.from_numpy(Network(stream, path, d)(inputs)) for d in ("cpu", "cuda"))
+    networks = [Network(stream, path, device) for device in ("cpu", "cuda")]
+    cpu, cuda = (torch.from_numpy(rows_of(network, inputs)) for network in networks)
     assert torch.cosine_similarity(cpu, cuda).min() > 0.999
+
+
+def test_folding_leaves_no_batch_norm_and_the_same_rows():
+    tensors, inputs = checkpoint("i3d-flow"), clips("i3d-flow", 1)
+    plain = InceptionI3D(2).eval()
+    plain.load_state_dict(tensors, strict=False)
+    with torch.no_grad():
+        expected = plain(torch.from_numpy(inputs).transpose(1, 2) / 127.5 - 1).numpy()
+    rows = rows_of(Network("i3d-flow", saved(tensors), "cpu"), inputs)
+    np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
+    for folded in (i3d.load(tensors, "flow"), resnet.load(checkpoint("resnet50-rgb"), "rgb")):
+        assert not any("BatchNorm" in type(module).__name__ for module in folded.modules())
+
+
+@pytest.mark.parametrize(("size", "step"), [(3, 1), (3, 2), (2, 2)])
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 8])
+def test_pooling_is_tensorflows_at_any_length(size, step, length):
+    x = torch.rand(1, 2, 3, length, 3, generator=torch.Generator().manual_seed(length))
+    padded = torch.nn.functional.pad(x, (0, 0, *i3d._same_padding(length, size, step)))
+    expected = torch.nn.functional.max_pool3d(padded, (1, size, 1), (1, step, 1))
+    assert torch.equal(i3d._max_along(x, 3, size, step), expected)
+
+
+@pytest.mark.usefixtures("tiny")
+def test_half_precision_is_used_only_where_it_is_faithful():
+    def network(*gains):
+        return Network("tiny-rgb", saved({"gain": torch.tensor(gains)}), "cpu", half=True)
+
+    assert network(1.0).precision == "float16"
+    assert network(1e4).precision == "float32"  # overflows
+    assert network(1e-9).precision == "float32"  # underflows
+
+    # These weights pass the trial, but a white picture overflows them.
+    risky, pictures = network(300.0), np.full((2, 1, 3, 224, 224), 255, np.uint8)
+    pictures[0] = 100
+    assert risky.precision == "float16"
+    assert rows_of(risky, pictures)[:, 0].tolist() == [30_000, 76_500]
 
 
 def test_i3d_loads_each_public_layout():
@@ -81,9 +125,8 @@ def test_i3d_loads_each_public_layout():
     save_file(tensors, "a.safetensors")
     old_format = saved(tensors, "b.pt", _use_new_zipfile_serialization=False)
     renamed = saved({other_port(name): tensor for name, tensor in tensors.items()}, "c.pth")
-    rows = [
-        Network("i3d-rgb", p, "cpu")(inputs) for p in (Path("a.safetensors"), old_format, renamed)
-    ]
+    paths = (Path("a.safetensors"), old_format, renamed)
+    rows = [rows_of(Network("i3d-rgb", path, "cpu"), inputs) for path in paths]
     np.testing.assert_array_equal(rows[1:], rows[:-1])
 
 
@@ -95,7 +138,7 @@ def test_the_flow_stem_is_the_colour_average():
     summed = torch.from_numpy((stack / 255 - 0.5) / 0.226).float().sum(dim=(1, 2))
     with torch.no_grad():
         expected = reference(summed.expand(1, 3, 224, 224) / 3).numpy()
-    rows = Network("resnet50-flow", saved(tensors), "cpu")(stack)
+    rows = rows_of(Network("resnet50-flow", saved(tensors), "cpu"), stack)
     np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
 
 

@@ -1,21 +1,14 @@
-import cv2
 import numpy as np
 import pytest
+import torch
 from numba import njit
 
 import pipeline
-from extractors.flow import simd
+from extractors.flow.cpu import simd
 from extractors.flow.quantise import STILL, quantise
 from extractors.flow.settings import TVL1Settings
-from tests.videos import texture
+from tests.videos import moved, texture
 from tools.reference import opencv_flow
-
-
-def moved(image, dx, dy, degrees=0):
-    height, width = image.shape
-    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
-    matrix[:, 2] += dx, dy
-    return cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
 
 
 def test_flow_points_the_way_things_move():
@@ -89,12 +82,49 @@ def test_quantising_follows_denseflow():
     assert quantise(flow, 20).tolist() == [0, 0, 127, STILL, 134, 255, 255]
 
 
-def test_vectors_transpose_and_sum():
+def test_vectors_slide_gather_and_fold():
     @njit
-    def first_column_total(tile):
-        simd.transpose(tile, 0)
-        return simd.total(simd.load(tile, 0))
+    def work(row, out):
+        first, second = simd.load(row, 0), simd.load(row, 16)
+        simd.store(out, 0, simd.one_left(first, second))
+        simd.store(out, 16, simd.one_right(first, second))
+        simd.store(out, 32, simd.gather(row, 2 * simd.lane_numbers()))
+        return simd.total(first), simd.least(first), simd.greatest(first)
 
-    tile = np.arange(256, dtype=np.float32)
-    assert first_column_total(tile) == sum(range(0, 256, 16))
-    np.testing.assert_array_equal(tile.reshape(16, 16).T.ravel(), np.arange(256))
+    row, out = np.random.default_rng(0).permutation(32).astype("f4"), np.zeros(48, "f4")
+    assert work(row, out) == (row[:16].sum(), row[:16].min(), row[:16].max())
+    assert out.tolist() == [*row[15:31], *row[1:17], *row[::2]]
+
+
+def test_wild_motion_is_sampled_as_in_opencv():
+    """Unrelated frames tear the flow apart, so that vectors need wide windows of taps."""
+    frames = np.stack([texture(70, 100, seed) for seed in (1, 2)])
+    settings = TVL1Settings(lambda_=3, levels=1, warps=2, max_iterations=12)
+    ours = pipeline.tvl1(frames, settings=settings)
+    assert np.ptp(ours[0, :, :16, 0], axis=1).mean() > 6
+    assert np.abs(ours - opencv_flow(frames, settings)).mean() < 1e-3
+
+
+def test_a_still_part_of_a_picture_has_exactly_no_flow():
+    """The least error would store it as 127 instead of 128."""
+    first = texture(40, 200)
+    second = first.copy()
+    second[0, 0] ^= 1
+    assert not pipeline.tvl1(np.stack([first, second]))[0, :, 150:].any()
+
+
+def test_tensors_views_and_long_stacks_give_what_arrays_do(monkeypatch):
+    frames = np.stack([moved(texture(24, 30), k / 3, 0) for k in range(40)])
+    expected = pipeline.tvl1(frames)
+    monkeypatch.setattr("extractors.flow.tvl1._SLAB_PX", 1)
+    tensor = pipeline.tvl1(torch.from_numpy(frames))
+    assert (type(tensor), tensor.dtype) == (torch.Tensor, torch.float32)
+    np.testing.assert_array_equal(tensor, expected)
+    np.testing.assert_array_equal(pipeline.tvl1(np.asfortranarray(frames)), expected)
+    assert np.abs(pipeline.tvl1(frames, "auto") - expected).mean() < 0.02
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99", "meta"])
+def test_an_absent_device_is_named(device):
+    with pytest.raises(ValueError, match=f"no device '{device}'"):
+        pipeline.tvl1(np.zeros((2, 20, 20), "u1"), device)

@@ -1,7 +1,7 @@
 """A vector of 16 floats for Numba, with arithmetic operators.
 
 The auto-vectoriser gives up on a stencil that reads and writes one buffer, and cannot see that a
-bicubic sample is four vector loads. With this type the kernel states its vectors outright. LLVM
+bicubic sample is a small convolution. With this type the kernel states its vectors outright. LLVM
 maps one to an AVX-512 register, two AVX2 registers or four NEON ones, so one source serves all.
 
 Loads and stores take a flat float32 array and an element offset, and check no bounds.
@@ -11,10 +11,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
 LANES = 16
 
@@ -22,6 +24,12 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 # Multiply-adds may fuse. Nothing is reordered, so equal input gives equal output, bit for bit.
 _FLAGS = ("contract",)
+
+Floats = NDArray[np.float32]
+Vector = Any  # 16 floats, which exist only in compiled code
+
+# Helpers take no reference counts (_nrt), which would cost an atomic operation for each call.
+inline = njit(forceinline=True, error_model="numpy", _nrt=False)
 
 
 class _VectorType(types.Type):
@@ -83,10 +91,25 @@ def _llvm_function(name: str) -> Any:
     return _unary(emit)
 
 
-def _choose(comparison: str) -> Any:
-    return _binary(
-        lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
-    )
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _across_lanes(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    """Folds a vector into one number, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        folded = arguments[0]
+        for distance in (8, 4, 2, 1):
+            partners = [lane ^ distance for lane in range(LANES)]
+            folded = emit(builder, folded, _shuffle(builder, folded, folded, partners))
+        return builder.extract_element(folded, ir.IntType(32)(0))
+
+    return intrinsic(lambda typing, vector: (types.float32(vector), generate))
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:
@@ -103,8 +126,17 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
 splat = _unary(lambda builder, a: a)
 sqrt = _llvm_function("sqrt")
 floor = _llvm_function("floor")
-minimum = _choose("<")
-maximum = _choose(">")
+absolute = _llvm_function("fabs")
+minimum = _binary(_lesser)
+maximum = _binary(_greater)
+# The 16 floats that start one lane before `b`, or one lane into `a`, where b follows a in a row.
+one_left = _binary(
+    lambda builder, a, b: _shuffle(builder, a, b, [*range(LANES - 1, 2 * LANES - 1)])
+)
+one_right = _binary(lambda builder, a, b: _shuffle(builder, a, b, [*range(1, LANES + 1)]))
+least = _across_lanes(_lesser)
+greatest = _across_lanes(_greater)
+total = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
@@ -133,35 +165,27 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    """The sum of the lanes."""
+def gather(typing: Any, array: Any, offsets: Any) -> Any:
+    """array[offsets], for a vector of whole numbers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = arguments[0]
-        for distance in (8, 4, 2, 1):
-            partners = [lane ^ distance for lane in range(LANES)]
-            sums = builder.fadd(sums, _shuffle(builder, sums, sums, partners))
-        return builder.extract_element(sums, ir.IntType(32)(0))
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        indices, vector = builder.fptosi(arguments[1], _INDICES), ir.Constant(_FLOATS, None)
+        for lane in map(ir.IntType(32), range(LANES)):
+            place = builder.gep(data, [builder.extract_element(indices, lane)])
+            vector = builder.insert_element(vector, builder.load(place), lane)
+        return vector
 
-    return types.float32(vector), generate
+    return _VECTOR(array, offsets), generate
 
 
 @intrinsic
-def transpose(typing: Any, array: Any, offset: Any) -> Any:
-    """Transpose, in place, the 16 x 16 tile that starts at array[offset]."""
+def lane_numbers(typing: Any) -> Any:
+    """0, 1, ..., 15."""
+    return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)])
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        tile = _address(context, builder, signature, arguments)
-        places = [builder.gep(tile, [ir.IntType(32)(row)]) for row in range(LANES)]
-        rows = [builder.load(place, align=4) for place in places]
-        # Swap the off-diagonal halves of the tile, then of its quarters, and so on down.
-        for size in (8, 4, 2, 1):
-            firsts = [lane - size + LANES if lane & size else lane for lane in range(LANES)]
-            for upper in (row for row in range(LANES) if not row & size):
-                pair = rows[upper], rows[upper + size]
-                rows[upper] = _shuffle(builder, *pair, firsts)
-                rows[upper + size] = _shuffle(builder, *pair, [lane + size for lane in firsts])
-        for row, place in zip(rows, places, strict=True):
-            builder.store(row, place, align=4)
 
-    return types.void(array, types.intp), generate
+@inline
+def before(limit: int, start: int) -> Vector:
+    """1 in the lanes whose column, counted from `start`, is less than the limit; else 0."""
+    return minimum(maximum((limit - start) - lane_numbers(), 0), 1)

@@ -1,0 +1,35 @@
+"""Flow as a picture: hue is direction, and saturation is speed. Still is white."""
+
+import functools
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from extractors.video.pixels import Pixels
+
+
+def colour_wheel(flow_px: NDArray[np.float32], bound_px: float) -> Pixels:
+    """(2, H, W) -> RGB (H, W, 3). Right is red, down yellow-green, left cyan and up violet.
+
+    The scale is fixed, so that a video does not flicker, and a square root, so that slow motion
+    shows beside fast.
+    """
+    speed_px, degrees = cv2.cartToPolar(flow_px[0], flow_px[1], angleInDegrees=True)
+    saturation = np.sqrt(np.minimum(speed_px / np.float32(bound_px), 1))
+    rgb = cv2.cvtColor(cv2.merge([degrees, saturation, np.ones_like(degrees)]), cv2.COLOR_HSV2RGB)
+    return np.asarray(cv2.convertScaleAbs(rgb, alpha=255), np.uint8)
+
+
+@functools.cache
+def _key(size_px: int) -> tuple[Pixels, NDArray[np.bool_]]:
+    axis = np.linspace(-1, 1, size_px, dtype=np.float32)
+    flow = np.stack(np.meshgrid(axis, axis))
+    return colour_wheel(flow, 1), np.hypot(*flow) <= 1
+
+
+def draw_key(rgb: Pixels) -> None:
+    """Draw the wheel itself in the bottom right corner. Its rim is the bound."""
+    if size_px := min(rgb.shape[:2]) // 8:
+        wheel, inside = _key(size_px)
+        rgb[-size_px:, -size_px:][inside] = wheel[inside]

@@ -1,0 +1,33 @@
+"""What extraction needs of a video, whoever decodes it."""
+
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Protocol, Self
+
+from extractors.video.pixels import Pixels
+
+# A short side in pixels, or a function from the height and width shown to those wanted.
+Size = int | Callable[[Fraction, Fraction], tuple[int, int]]
+
+
+class Drawable(Protocol):
+    @property
+    def rgb(self) -> Pixels:
+        """(H, W, 3)."""
+
+
+class Footage(Protocol):
+    """`duration_seconds` and `damage` are final once `pictures` has run out."""
+
+    @property
+    def duration_seconds(self) -> float: ...
+
+    @property
+    def damage(self) -> str | None: ...
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def pictures(self, fps: Fraction, size: Size) -> Iterator[Drawable]:
+        """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""

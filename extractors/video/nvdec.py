@@ -1,0 +1,87 @@
+"""Decoding on an NVIDIA GPU's video engine, for as long as it gives the software's pictures."""
+
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+from av.codec.hwaccel import HWAccel
+
+from extractors.video.decoder import Video
+from extractors.video.errors import VideoError
+from extractors.video.footage import Size
+from extractors.video.picture import Picture
+from extractors.video.timeline import Timed
+
+# These standards define every decoded bit. Older ones leave the rounding to the decoder.
+_EXACT_CODECS = {"h264", "hevc", "vp9"}
+# Below these, software is as quick as setting the engine up and copying its frames back.
+_LEAST_PX, _LEAST_SECONDS = 1280 * 720, 20
+_COMPARED_FRAMES = 32
+
+
+def _same(ours: Timed[Picture], theirs: Timed[Picture]) -> bool:
+    same_time = (ours.start_seconds, ours.end_seconds) == (theirs.start_seconds, theirs.end_seconds)
+    return same_time and np.array_equal(ours.frame.rgb, theirs.frame.rgb)
+
+
+class NvdecVideo(Video):
+    """Both decode the first frames. At any difference, error or damage, software takes over.
+
+    A video is offered to the engine only if one of `seats` is free: a card may have one engine,
+    and the processor's cores should not idle behind it.
+    """
+
+    def __init__(self, path: Path, seats: threading.Semaphore) -> None:
+        super().__init__(path)
+        self._path, self._seats = path, seats
+        self._engine = ExitStack()
+        self._engine_finished = False
+        self.frames_from_engine = 0
+
+    def __exit__(self, *exception: object) -> None:
+        self._engine.close()
+        super().__exit__(*exception)
+
+    def shown(self, size: Size) -> Iterator[Timed[Picture]]:
+        software = super().shown(size)
+        with self._engine:
+            hardware = self._open_engine()
+            frames = self._while_sound(hardware, size) if hardware else iter(())
+            agreed = 0
+            for theirs, ours in zip(
+                itertools.islice(frames, _COMPARED_FRAMES), software, strict=False
+            ):
+                yield ours
+                if not _same(ours, theirs):
+                    break
+                agreed += 1
+            if hardware and agreed == _COMPARED_FRAMES:
+                for frame in frames:
+                    self.frames_from_engine += 1
+                    yield frame
+                if self._engine_finished:
+                    self.duration_seconds = hardware.duration_seconds
+                    return
+        yield from itertools.islice(software, self.frames_from_engine, None)
+
+    def _open_engine(self) -> Video | None:
+        codec = self._stream.codec_context
+        worthwhile = codec.width * codec.height >= _LEAST_PX and (
+            (self.stated_seconds or _LEAST_SECONDS) >= _LEAST_SECONDS
+        )
+        if not (codec.name in _EXACT_CODECS and worthwhile and self._seats.acquire(blocking=False)):
+            return None
+        self._engine.callback(self._seats.release)
+        try:
+            engine = HWAccel("cuda", allow_software_fallback=False)
+            return self._engine.enter_context(Video(self._path, engine))
+        except (VideoError, RuntimeError, ValueError):  # no driver, engine or such FFmpeg build
+            return None
+
+    def _while_sound(self, hardware: Video, size: Size) -> Iterator[Timed[Picture]]:
+        with suppress(VideoError):
+            yield from itertools.takewhile(lambda _: not hardware.damage, hardware.shown(size))
+            self._engine_finished = not hardware.damage

@@ -1,0 +1,58 @@
+"""`pipeline flow`."""
+
+from fractions import Fraction
+from pathlib import Path
+
+from pipeline.console import counted, say
+from pipeline.devices import Device, resolve_device
+from pipeline.errors import InputError, validated
+from pipeline.extraction.sources import require_videos
+from pipeline.flow_files.job import FlowFiles, FlowJob
+from pipeline.flow_files.options import FlowOptions, Format, choose_format, choose_targets
+from pipeline.flow_files.outputs import is_taken
+
+
+def flow(
+    video: Path | str,
+    out: Path | str | None = None,
+    *,
+    format: Format | None = None,  # noqa: A002
+    bound: float | None = None,
+    new_short: int = 0,
+    new_width: int = 0,
+    new_height: int = 0,
+    fps: float | str | Fraction | None = None,
+    frames: bool = False,
+    first_number: int = 0,
+    overwrite: bool = False,
+    device: Device = "auto",
+) -> FlowFiles:
+    """Write the flow of a video, or of each one below a folder: as colours, HDF5 or JPEGs."""
+    source, out = Path(video), None if out is None else Path(out)
+    options = validated(
+        FlowOptions,
+        format=choose_format(format, out),
+        bound=bound,
+        new_short=new_short,
+        new_width=new_width,
+        new_height=new_height,
+        fps=None if fps is None else str(fps),
+        frames=frames,
+        first_number=first_number,
+    )
+    if not source.exists():
+        raise InputError(f"there is no video or folder {source}")
+    paths = {source.name: source}
+    if source.is_dir():
+        if out is None or out.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"give --out a folder outside {source}, for the flow of its videos")
+        paths = require_videos(source)
+    targets = choose_targets(paths, out, options.format)
+    taken = [] if overwrite else [name for name in paths if is_taken(targets[name], options)]
+    if taken and not source.is_dir():
+        raise InputError(f"{targets[source.name]} is already there; add --overwrite to replace it")
+    if taken:
+        say(f"Left {counted(len(taken), 'video')} whose output is there; --overwrite replaces it")
+    for name in taken:
+        del paths[name]
+    return FlowJob(paths, targets, options, resolve_device(device)).run()

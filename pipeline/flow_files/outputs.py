@@ -1,0 +1,153 @@
+"""The three kinds of output. Each is written a chunk at a time, and appears once it is whole."""
+
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace
+from numpy.typing import NDArray
+
+from extractors.flow.colour import colour_wheel, draw_key
+from extractors.flow.settings import TVL1Settings
+from extractors.video.pixels import Pixels
+from pipeline.flow_files.options import DEFAULT_BOUND_PX, FlowOptions
+from pipeline.grid import Seconds
+from pipeline.storage.files import replacing
+from pipeline.storage.hdf5 import pack, writing_h5
+
+_CLOCK_SECONDS = Fraction(1, 90_000)
+_TIMES_PER_H5_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Piece:
+    """N successive fields, and the N + 1 frames that they run between."""
+
+    start: int  # the number of the first of each
+    fields: NDArray[Any]  # (N, 2, H, W): quantised by the options' stored bound, or in pixels
+    times: Seconds  # (N + 1,)
+    frames: list[Pixels]  # RGB; empty unless they were asked for
+
+
+Write = Callable[[Piece], None]
+
+
+@contextmanager
+def _video(path: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterator[Write]:
+    """H.264 that any player takes, on the source's clock."""
+    with replacing(path) as file, av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", options={"crf": "18", "preset": "veryfast"})
+        stream.height, stream.width = (side + side % 2 for side in shape)  # as 4:2:0 requires
+        codec = stream.codec_context
+        codec.pix_fmt, codec.time_base, codec.max_b_frames = "yuv420p", _CLOCK_SECONDS, 0
+        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+        ticks_by_start: dict[int | None, int] = {}  # the encoder does not pass lengths on
+
+        def mux(frame: av.VideoFrame | None) -> None:
+            for packet in stream.encode(frame):
+                packet.duration = ticks_by_start.pop(packet.pts)
+                container.mux(packet)
+
+        def write(piece: Piece) -> None:
+            ticks = [round(seconds / _CLOCK_SECONDS) for seconds in piece.times.tolist()]
+            for field, start, end in zip(piece.fields, ticks, ticks[1:], strict=False):
+                if end == start:  # never on screen
+                    continue
+                rgb = colour_wheel(field, options.bound or DEFAULT_BOUND_PX)
+                draw_key(rgb)
+                even = np.pad(rgb, [(0, shape[0] % 2), (0, shape[1] % 2), (0, 0)], mode="edge")
+                frame = av.VideoFrame.from_ndarray(even, format="rgb24").reformat(
+                    format="yuv420p", dst_colorspace=Colorspace.ITU709
+                )
+                frame.pts, frame.time_base = start, _CLOCK_SECONDS
+                ticks_by_start[start] = end - start
+                mux(frame)
+
+        yield write
+        mux(None)
+
+
+@contextmanager
+def _hdf5(path: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterator[Write]:
+    bound_px, field = options.stored_bound_px, (2, *shape)
+    attributes = {"tvl1": TVL1Settings().model_dump_json(), "bound_px": bound_px}
+    with writing_h5(path, **{name: value for name, value in attributes.items() if value}) as h5:
+        values = h5.create_dataset(
+            "values",
+            (0, *field),
+            "u1" if bound_px else "f4",
+            maxshape=(None, *field),
+            chunks=(1, *field),
+            compression="gzip" if bound_px else None,  # floats hardly shrink
+        )
+        times = h5.create_dataset(
+            "times", (0, 2), "f8", maxshape=(None, 2), chunks=(_TIMES_PER_H5_CHUNK, 2)
+        )
+
+        def write(piece: Piece) -> None:
+            for dataset in (values, times):
+                dataset.resize(piece.start + len(piece.fields), axis=0)
+            times[piece.start :] = np.stack([piece.times[:-1], piece.times[1:]], axis=1)
+            chunks = pack(piece.fields) if bound_px else map(np.ndarray.tobytes, piece.fields)
+            for index, chunk in enumerate(chunks, piece.start):
+                values.id.write_direct_chunk((index, 0, 0, 0), chunk)
+
+        yield write
+
+
+@contextmanager
+def _jpegs(folder: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterator[Write]:
+    """denseflow's names and quality. Whatever else the folder holds stays."""
+    scratch = folder.with_name(f".{uuid.uuid4().hex}.tmp")
+    scratch.mkdir(parents=True)
+
+    def save(kind: str, index: int, image: NDArray[Any]) -> None:
+        name = f"{kind}_{index + options.first_number:05d}.jpg"
+        (scratch / name).write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
+
+    def write(piece: Piece) -> None:
+        for index, (x, y) in enumerate(piece.fields, piece.start):
+            save("flow_x", index, x)
+            save("flow_y", index, y)
+        for index, rgb in enumerate(piece.frames, piece.start):
+            save("img", index, rgb[..., ::-1])
+
+    try:
+        yield write
+        if not folder.exists():
+            scratch.rename(folder)
+            return
+        for old in _jpegs_in(folder, options):
+            old.unlink()
+        for new in _jpegs_in(scratch, options):
+            new.replace(folder / new.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _jpegs_in(folder: Path, options: FlowOptions) -> list[Path]:
+    """Those of the kinds that these options write."""
+    pattern = re.compile(rf"(flow_x|flow_y{'|img' * options.frames})_\d+\.jpg")
+    return sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name))
+
+
+def is_taken(target: Path, options: FlowOptions) -> bool:
+    """Whether writing there would replace anything."""
+    if options.format == "jpeg" and target.is_dir():
+        return bool(_jpegs_in(target, options))
+    return target.exists()
+
+
+def writing(
+    target: Path, options: FlowOptions, shape: tuple[int, ...]
+) -> AbstractContextManager[Write]:
+    return {"video": _video, "hdf5": _hdf5, "jpeg": _jpegs}[options.format](target, options, shape)
