@@ -38,7 +38,7 @@ class Detector(nn.Module):
         self.projection = Projection(
             card.stream_widths, settings.projection_width, settings.projection_rms
         )
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(devices=[]):
             torch.manual_seed(card.seed)
             self.method: Method[Any] = METHODS[card.method](
                 settings, self.projection.widths, len(card.classes)

@@ -40,7 +40,12 @@ class Trainer:
     def train(self, data: TrainingSet) -> None:
         self._resume()
         next_save = time.monotonic() + SAVE_INTERVAL_SECONDS
-        with Progress("Training", self._iterations, self._describe) as bar, torch.random.fork_rng():
+        # By default this would wake every GPU, even to train on the CPU.
+        gpus = [torch.cuda.current_device()] if self._device == "cuda" else []
+        with (
+            Progress("Training", self._iterations, self._describe) as bar,
+            torch.random.fork_rng(gpus),
+        ):
             bar.advance(skipped=self._done)
             while self._done < self._iterations:
                 self._step(data)

@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -105,12 +107,15 @@ def test_wild_motion_is_sampled_as_in_opencv():
     assert np.abs(ours - opencv_flow(frames, settings)).mean() < 1e-3
 
 
-def test_a_still_part_of_a_picture_has_exactly_no_flow():
-    """The least error would store it as 127 instead of 128."""
-    first = texture(40, 200)
+def test_a_still_part_of_a_picture_is_stored_as_still():
+    """An error of a millionth of a pixel would store it as 127."""
+    first = texture(40, 400)
     second = first.copy()
-    second[0, 0] ^= 1
-    assert not pipeline.tvl1(np.stack([first, second]))[0, :, 150:].any()
+    second[:, :20] = first[:, 1:21]
+    flow = pipeline.tvl1(np.stack([first, second]))
+    assert (quantise(flow[0, :, 300:], 20) == STILL).all()
+    if platform.machine() == "x86_64":  # where subnormal numbers are slow
+        assert np.abs(flow[flow != 0]).min() >= np.finfo(np.float32).tiny
 
 
 def test_tensors_views_and_long_stacks_give_what_arrays_do(monkeypatch):

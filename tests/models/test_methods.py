@@ -113,6 +113,19 @@ def test_a_preset_leaves_nothing_to_the_defaults(name):
         assert preset.keys() == METHODS[name].settings_type.model_fields.keys()
 
 
+@pytest.mark.parametrize("preset", [None, "thumos14"])
+def test_nothing_is_made_on_the_default_device(name, preset):
+    """A tensor made without naming its device would fail on a GPU, as it does here."""
+    method, data = build(name, (8, 8), 2, preset), collection(8, 2, 16, 1)[0]
+    batch = method.draw_batch(data, np.random.default_rng(0))
+    with torch.device("meta"):
+        loss = method.total_loss(method.losses(batch, 0.5))
+        loss.backward()
+        with torch.no_grad():
+            scores = method.eval().predict(data.videos[0]).class_scores
+    assert np.isfinite([loss.item(), *scores]).all()
+
+
 @pytest.mark.gpu
 def test_it_trains_and_predicts_on_a_gpu(name):
     method, data = build(name, (8, 8), 2, iterations=20), collection(8, 2, 16, 1)[0]

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -20,7 +21,7 @@ from extractors.flow.quantise import quantise
 from extractors.flow.settings import TVL1Settings
 from extractors.video.picture import Screen
 from extractors.video.pixels import centre_crop, to_grey
-from pipeline.extraction import chunks, decoders
+from pipeline.extraction import chunks, decoders, engine
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.files import size_bytes
 from tests.videos import cut_in_half, flat, panning, watch, write_video
@@ -292,24 +293,26 @@ def test_bad_files_get_a_line_each_and_the_rest_finish(command):
 
 @pytest.mark.usefixtures("short_chunks")
 @pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx265"), ("a.webm", "libvpx")])
-@pytest.mark.parametrize("stop_at", [1, 2, 5, 8])
+@pytest.mark.parametrize("stop_at", [1, 2, 3, 4])
 def test_an_interrupted_run_goes_on_where_it_stopped(name, codec, stop_at, monkeypatch, solved):
     clip(name, 60, codec=codec)
     extract(workspace="straight")
     pairs, written, real = len(solved), [], FeatureEntry.add_rows
 
-    def add_rows(*arguments):
-        written.append(real(*arguments))
-        if len(written) == stop_at:
-            signal.raise_signal(signal.SIGINT)
+    turns, real_compute = itertools.count(1), engine._Work.compute
 
-    monkeypatch.setattr(FeatureEntry, "add_rows", add_rows)
+    def compute(*arguments):
+        if next(turns) == stop_at:
+            signal.raise_signal(signal.SIGINT)
+        return real_compute(*arguments)
+
+    monkeypatch.setattr(engine._Work, "compute", compute)
+    monkeypatch.setattr(FeatureEntry, "add_rows", lambda *a: written.append(real(*a)))
     with pytest.raises(KeyboardInterrupt):
         extract()
     assert pipeline.status().pending == [name]
     extract()
-    assert len(written) == 8  # four chunks of two streams, each once
-    assert 2 * pairs <= len(solved) <= 2 * pairs + 5  # the chunk that was being computed
+    assert (len(written), len(solved)) == (8, 2 * pairs)  # four chunks of two streams, each once
     np.testing.assert_array_equal(rows(name).values, rows(name, workspace="straight").values)
     np.testing.assert_array_equal(rows(name).times, rows(name, workspace="straight").times)
     assert not list(Path("workspace").rglob("*.parts"))

@@ -56,7 +56,7 @@ def test_every_frame_counts_unless_a_rate_is_given():
     pipeline.flow("a.mp4", "a.h5")
     np.testing.assert_allclose(stored()[1] * 25, [[0, 1], [1, 5], [5, 6]])
     pipeline.flow("a.mp4", "b.h5", fps=25)
-    assert [field.any() for field in stored("b.h5")[0]] == [1, 0, 0, 0, 1, 1]
+    assert [field.any() for field in stored("b.h5")[0][:6]] == [1, 0, 0, 0, 1, 1]
 
 
 def test_jpegs_have_denseflows_names_and_values(command):

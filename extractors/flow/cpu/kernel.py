@@ -21,6 +21,7 @@ from extractors.flow.cpu.simd import (
     Floats,
     Vector,
     before,
+    flush_subnormals,
     inline,
     load,
     maximum,
@@ -114,6 +115,7 @@ def solve(
     max_iterations: int,
 ) -> None:
     """Leave the flow between two (H, W) frames in the finest level's state, allocating nothing."""
+    flush_subnormals()  # so it is for threads of our own to call
     reach, growth = np.float32(lambda_ * theta), 1 / scale_step
     first, second = pyramid.first_image(memory, table[0]), pyramid.second_image(memory, table[0])
     pyramid.fill(first, first_frame)

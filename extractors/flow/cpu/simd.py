@@ -8,6 +8,7 @@ Loads and stores take a flat float32 array and an element offset, and check no b
 """
 
 import operator
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 # Multiply-adds may fuse. Nothing is reordered, so equal input gives equal output, bit for bit.
 _FLAGS = ("contract",)
+_MXCSR_FLUSHING = 0x9FC0  # the usual mode, with flush-to-zero and denormals-are-zero
 
 Floats = NDArray[np.float32]
 Vector = Any  # 16 floats, which exist only in compiled code
@@ -183,6 +185,22 @@ def gather(typing: Any, array: Any, offsets: Any) -> Any:
 def lane_numbers(typing: Any) -> Any:
     """0, 1, ..., 15."""
     return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)])
+
+
+@intrinsic
+def flush_subnormals(typing: Any) -> Any:
+    """Have this thread treat them as zero, for good. Flow fades through them in the still parts
+    of a picture, and many x86 processors take a hundred cycles over each.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if platform.machine().lower() in ("x86_64", "amd64"):
+            mode = cgutils.alloca_once_value(builder, ir.IntType(32)(_MXCSR_FLUSHING))
+            shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+            function = cgutils.get_or_insert_function(builder.module, shape, "llvm.x86.sse.ldmxcsr")
+            builder.call(function, [builder.bitcast(mode, cgutils.voidptr_t)])
+
+    return types.void(), generate
 
 
 @inline
