@@ -4,8 +4,6 @@ python -m tools.bench_flow VIDEO... [--middlebury DIR]
 """
 
 import itertools
-import time
-from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -23,6 +21,7 @@ from extractors.flow.tvl1 import tvl1
 from extractors.video.decoder import Video
 from extractors.video.pixels import to_grey
 from tools.reference import opencv_flow
+from tools.timing import best_seconds
 
 _SIZE_PX = (340, 256)
 # How far this moves OpenCV's own field is the noise that any reordering of its sums brings.
@@ -41,19 +40,6 @@ def endpoint_error_px(flow: Floats, truth: Floats) -> float:
     return float(np.nanmean(np.linalg.norm(flow - truth.astype(np.float32), axis=-1)))
 
 
-def _race(frames: Grey, rounds: int) -> tuple[list[float], list[Floats]]:
-    """The best seconds a pair, and the fields: of OpenCV, ours, and ours on all cores."""
-    solvers: list[Callable[[Grey], Floats]] = [opencv_flow, partial(tvl1, threads=1), tvl1]
-    seconds = np.empty((rounds, len(solvers)))
-    for turn in range(rounds):  # in turns, so that a busy spell slows all alike
-        fields = []
-        for index, solve in enumerate(solvers):
-            started = time.perf_counter()
-            fields.append(solve(frames))
-            seconds[turn, index] = (time.perf_counter() - started) / (len(frames) - 1)
-    return seconds.min(axis=0).tolist(), fields
-
-
 def main(
     videos: list[Path],
     middlebury: Annotated[
@@ -65,14 +51,19 @@ def main(
     cv2.setNumThreads(1)
     tvl1(np.zeros((2, 32, 32), np.uint8))  # compile, or load the compiled kernel
     print(f"OpenCV {cv2.__version__}, {cpu_count()} cores, {pairs} pairs, best of {rounds}\n")
-    print("| Footage | OpenCV, ms | Ours, ms | Ratio | All cores, ms | Distance, px | Noise, px |")
+    print("| Footage | OpenCV, ms | Ours, ms | Ratio | Scaling | Distance, px | Noise, px |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for path in videos:
         frames = grey_frames(path, pairs)
-        (theirs, ours, threaded), (reference, field, _) = _race(frames, rounds)
+        reference, field = opencv_flow(frames), tvl1(frames)
+        works = [
+            partial(opencv_flow, frames),
+            *(partial(tvl1, frames, threads=n) for n in (1, None)),
+        ]
+        theirs, ours, threaded = (s / pairs for s in best_seconds(*works, rounds=rounds))
         print(
             f"| {path.name} | {1000 * theirs:.0f} | {1000 * ours:.1f} | {theirs / ours:.1f} "
-            f"| {1000 * threaded:.1f} | {endpoint_error_px(field, reference):.4f} "
+            f"| {ours / threaded:.2f} | {endpoint_error_px(field, reference):.4f} "
             f"| {endpoint_error_px(opencv_flow(frames, _NUDGED), reference):.4f} |",
             flush=True,
         )

@@ -110,7 +110,7 @@ class InceptionI3D(nn.Sequential):
             MaxPool3d_5a=_MaxPool((2, 2, 2), (2, 2, 2)),
             Mixed_5b=_Mixed(832, 256, 160, 320, 32, 128, 128),
             Mixed_5c=_Mixed(832, 384, 192, 384, 48, 128, 128),  # (1024, 2, 7, 7)
-            AvgPool=nn.AvgPool3d((2, 7, 7), stride=1),
+            AvgPool=nn.AdaptiveAvgPool3d(1),
             Flatten=nn.Flatten(),
         )
         super().__init__(layers)

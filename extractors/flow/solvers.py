@@ -21,7 +21,7 @@ Solve = Callable[[Tensor, Tensor, TVL1Settings], Tensor]
 AGREEMENT_PX = 0.02  # the most that a path's field may lie from the CPU kernel's, on average
 _MOST_PAIRS = 256
 _BYTES_PER_PX = 256  # of a pair in either solver: state, textures and temporaries
-_RACE_PAIRS = 32
+_CHECKED_PAIRS, _RACE_PAIRS = 4, 32
 
 
 class Solver(Protocol):
@@ -94,12 +94,13 @@ def _trial_frames(pairs: int) -> Tensor:
 
 def _fault(make: Callable[[TVL1Settings, str], Solver], device: str) -> str | None:
     """Why a path cannot be used here. It must run, and give the CPU kernel's field."""
-    frames, settings = _trial_frames(2), TVL1Settings()
+    frames, settings = _trial_frames(_CHECKED_PAIRS), TVL1Settings()
+    firsts = range(_CHECKED_PAIRS)
     try:
-        fields = make(settings, device)(frames, [0, 1]).cpu()
+        fields = make(settings, device)(frames, firsts).cpu()
     except Exception as error:  # no Triton, no C compiler, an old GPU or driver: each has its own
         return (str(error).strip() or type(error).__name__).splitlines()[0]
-    apart_px = distance_px(fields, OnCpu(settings)(frames, [0, 1]))
+    apart_px = distance_px(fields, OnCpu(settings)(frames, firsts))
     return None if apart_px <= AGREEMENT_PX else f"its field is {apart_px:.2f} px from the CPU's"
 
 

@@ -27,22 +27,32 @@ def _same(ours: Timed[Picture], theirs: Timed[Picture]) -> bool:
     return same_time and np.array_equal(ours.frame.rgb, theirs.frame.rgb)
 
 
-class NvdecVideo(Video):
-    """Both decode the first frames. At any difference, error or damage, software takes over.
-
-    A video is offered to the engine only if one of `seats` is free: a card may have one engine,
-    and the processor's cores should not idle behind it.
+class Decoder:
+    """Opens videos. Only `seats` of them use the engine at once: a card may have just one, and
+    the processor's cores should not idle behind it.
     """
 
-    def __init__(self, path: Path, seats: threading.Semaphore) -> None:
+    def __init__(self, seats: int) -> None:
+        self.seats = threading.Semaphore(seats)
+        self.frames_from_engine: list[int] = []  # of each video that has been closed
+
+    def open(self, path: Path) -> Video:
+        return _CheckedVideo(path, self)
+
+
+class _CheckedVideo(Video):
+    """Both decode the first frames. At any difference, error or damage, software takes over."""
+
+    def __init__(self, path: Path, decoder: Decoder) -> None:
         super().__init__(path)
-        self._path, self._seats = path, seats
+        self._path, self._decoder, self._seats = path, decoder, decoder.seats
         self._engine = ExitStack()
         self._engine_finished = False
-        self.frames_from_engine = 0
+        self._from_engine = 0
 
     def __exit__(self, *exception: object) -> None:
         self._engine.close()
+        self._decoder.frames_from_engine.append(self._from_engine)
         super().__exit__(*exception)
 
     def shown(self, size: Size) -> Iterator[Timed[Picture]]:
@@ -60,12 +70,12 @@ class NvdecVideo(Video):
                 agreed += 1
             if hardware and agreed == _COMPARED_FRAMES:
                 for frame in frames:
-                    self.frames_from_engine += 1
+                    self._from_engine += 1
                     yield frame
                 if self._engine_finished:
                     self.duration_seconds = hardware.duration_seconds
                     return
-        yield from itertools.islice(software, self.frames_from_engine, None)
+        yield from itertools.islice(software, self._from_engine, None)
 
     def _open_engine(self) -> Video | None:
         codec = self._stream.codec_context

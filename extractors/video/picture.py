@@ -98,6 +98,11 @@ class Screen:
 
     def draw(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
         assert self._shape is not None
+        colour_options = _colour_options(frame)
+        if frame.height >= 2 * geometry.height_px:
+            from extractors.video.shrink import to_height  # loads Numba
+
+            frame = to_height(frame, geometry.height_px)
         try:
             scaled = self._scaler.reformat(
                 frame,
@@ -106,7 +111,7 @@ class Screen:
                 "rgb24",
                 interpolation=_SCALING,
                 threads=1,
-                **_colour_options(frame),
+                **colour_options,
             )
         except FFmpegError as error:
             raise VideoError("its colour format is not supported; export it as BT.709") from error

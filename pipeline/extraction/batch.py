@@ -109,11 +109,12 @@ class Batch:
         return Engine(workspace, recipes, networks, self._device, solver, budget, open_video)
 
     def _work(self) -> None:
-        from pipeline.extraction.decoders import Decoders
+        from extractors.video.nvdec import Decoder
+        from pipeline.extraction.decoders import lane_count, nvdec_seats
 
-        workspace, decoders = self._workspace, Decoders(self._device)
+        workspace, decoder = self._workspace, Decoder(nvdec_seats(self._device))
         budget = FlowBudget.of(workspace.flow_folder, workspace.choices.flow_cache_bytes)
-        engine = self._engine(budget, decoders.open)
+        engine = self._engine(budget, decoder.open)
         copies = defaultdict(list)  # by content, which has one set of entries and so one writer
         for source, _ in self._pending:
             copies[source.sha256].append(source)
@@ -130,11 +131,13 @@ class Batch:
 
             engine.extract(
                 [same[0] for same in copies.values()],
-                decoders.lanes,
+                lane_count(self._device),
                 lambda source, *seconds: bar.advance_video(source.name, *seconds),
                 finished,
             )
         say(f"Extracted {bar.summary}")
+        if on_engine := sum(map(bool, decoder.frames_from_engine)):
+            say(f"NVDEC decoded {counted(on_engine, 'video')}")
         if budget.exceeded and workspace.choices.flow_cache_bytes != 0:
             say("The flow cache is full (--flow-cache), so some flow was used but not kept")
 

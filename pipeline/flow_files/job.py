@@ -14,11 +14,12 @@ from extractors.device.transfer import fetch, hand_over, send_ahead
 from extractors.flow.solvers import Solver, choose_solver
 from extractors.video.decoder import Video
 from extractors.video.errors import VideoError
+from extractors.video.nvdec import Decoder
 from extractors.video.picture import Picture
 from extractors.video.pixels import Pixels, to_grey
 from pipeline.console import VideoProgress, say
 from pipeline.conveyor import Belt, convey
-from pipeline.extraction.decoders import Decoders
+from pipeline.extraction.decoders import lane_count, nvdec_seats
 from pipeline.flow_files.options import FlowOptions
 from pipeline.flow_files.outputs import Piece, Write, writing
 from pipeline.grid import Grid, Seconds
@@ -41,7 +42,7 @@ class FlowJob:
         self, paths: dict[str, Path], targets: dict[str, Path], options: FlowOptions, device: str
     ) -> None:
         self._paths, self._targets, self._options, self._device = paths, targets, options, device
-        self._decoders = Decoders(device)
+        self._decoder = Decoder(nvdec_seats(device))
         self._outcome = FlowFiles({}, {})
 
     def run(self) -> FlowFiles:
@@ -58,7 +59,7 @@ class FlowJob:
         say(f"Flow: {solver.path}" + (f"; 8 bits at bound {bound_px:g}" if bound_px else ""))
         with VideoProgress("Computing flow", stated_seconds) as bar:
             read, finished = partial(self._read, solver, bar), partial(self._finished, bar)
-            convey(list(stated_seconds), read, finished, self._decoders.lanes)
+            convey(list(stated_seconds), read, finished, lane_count(self._device))
         if self._outcome.written:
             say(f"Computed the flow of {bar.summary}")
         return self._outcome
@@ -84,7 +85,7 @@ class FlowJob:
         ) -> None:
             write(Piece(start, fetch(fields), times, rgb))
 
-        with self._decoders.open(self._paths[name]) as video:
+        with self._decoder.open(self._paths[name]) as video:
             drawn = ((time, p.rgb) for time, p in belt.until_stopped(self._timed(video)))
             chunk, start = list(itertools.islice(drawn, 1)), 0
             height, width, _ = chunk[0][1].shape

@@ -15,7 +15,7 @@ from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.network import Network
 from extractors.backbones.streams import STREAMS
 from extractors.backbones.weights import Published, Url, WeightsError
-from tests.seeded import seeded_tensors
+from tools.seeded import seeded_tensors
 
 
 def checkpoint(stream):

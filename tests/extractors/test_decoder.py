@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 
+from extractors.video import shrink
 from extractors.video.errors import VideoError
+from extractors.video.picture import Screen
 from tests.videos import (
     cut_in_half,
     flat,
@@ -238,3 +240,18 @@ def test_an_avi_that_was_written_to_a_pipe_is_whole():
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
             container.mux(stream.encode())
     assert numbers(Path("a.avi")) == list(range(30))
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p", "nv12"])
+@pytest.mark.parametrize(("shape", "side"), [((720, 1280), 256), ((202, 150), 75), ((90, 62), 9)])
+def test_shrinking_the_height_first_gives_the_scalers_own_picture(
+    monkeypatch, pix_fmt, shape, side
+):
+    pixels = texture(*shape, channels=(3,))
+    frame = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(format=pix_fmt)
+    assert shrink.to_height(frame, side).height == side
+    ours = Screen(side).picture(frame, Fraction(1)).rgb
+    monkeypatch.setattr(shrink, "to_height", lambda frame, height_px: frame)
+    differences = ours.astype(int) - Screen(side).picture(frame, Fraction(1)).rgb
+    assert abs(differences.mean()) < 0.2
+    assert np.abs(differences).mean() < 1

@@ -1,6 +1,5 @@
 """The hand-overs between the video engine and software, with a stand-in for the engine."""
 
-import threading
 from fractions import Fraction
 from pathlib import Path
 
@@ -38,13 +37,13 @@ def with_engine(monkeypatch, alter):
 def frames_from_engine(path, seats=1):
     """Having checked that the outcome is the software's."""
     expected, software = watch(path, short_side_px=32)
-    semaphore = threading.Semaphore(seats)
-    with nvdec.NvdecVideo(path, semaphore) as video:
+    decoder = nvdec.Decoder(seats)
+    with decoder.open(path) as video:
         pictures = [picture.rgb for picture in video.pictures(Fraction(25), 32)]
     np.testing.assert_array_equal(pictures, expected)
     assert (video.duration_seconds, video.damage) == (software.duration_seconds, software.damage)
-    assert semaphore.acquire(blocking=False) == bool(seats)
-    return video.frames_from_engine
+    assert decoder.seats.acquire(blocking=False) == bool(seats)
+    return sum(decoder.frames_from_engine)
 
 
 def sound(video, index, frame):

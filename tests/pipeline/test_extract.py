@@ -19,6 +19,7 @@ from extractors.flow import solvers
 from extractors.flow.cpu.solver import _Pyramid
 from extractors.flow.quantise import quantise
 from extractors.flow.settings import TVL1Settings
+from extractors.video.nvdec import Decoder
 from extractors.video.picture import Screen
 from extractors.video.pixels import centre_crop, to_grey
 from pipeline.extraction import chunks, decoders, engine
@@ -197,8 +198,8 @@ def test_a_change_that_keeps_size_and_date_is_noticed():
 
 
 def test_a_video_that_changes_while_it_is_read_is_not_cached(monkeypatch):
-    path, real = clip("a.mp4"), decoders.Decoders.open
-    monkeypatch.setattr(decoders.Decoders, "open", lambda own, _: real(own, clip("a.mp4", seed=1)))
+    path, real = clip("a.mp4"), Decoder.open
+    monkeypatch.setattr(Decoder, "open", lambda own, _: real(own, clip("a.mp4", seed=1)))
     assert "changed" in extract().problems[path.name].reason
     assert not list(Path("workspace").rglob("*.h5"))
 

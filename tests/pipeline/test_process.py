@@ -12,8 +12,8 @@ import torch
 import torchvision
 
 import pipeline
-from tests.seeded import seeded_tensors
 from tests.videos import panning, write_video
+from tools.seeded import seeded_tensors
 
 PIPELINE = [sys.executable, "-m", "pipeline"]
 HEAVY = {"av", "cv2", "numba", "torch"}

@@ -10,7 +10,8 @@ import pipeline
 from models.contract import Batch
 from models.methods import METHODS
 from pipeline.training.settings import choose_settings
-from tests.seeded import seeded_tensors, seeded_video
+from tests.seeded import seeded_video
+from tools.seeded import seeded_tensors
 
 pytestmark = pytest.mark.real_data
 

@@ -5,16 +5,21 @@ import json
 import os
 import shutil
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 import pipeline
 from extractors.backbones.i3d import InceptionI3D
+from extractors.flow import solvers
+from extractors.flow.settings import TVL1Settings
 from extractors.video.decoder import Video
+from pipeline.extraction import engine
 from tests.videos import watch
 from tools.bench_flow import endpoint_error_px, grey_frames
 from tools.reference import opencv_flow
@@ -80,6 +85,36 @@ def test_features_from_the_file_are_the_known_ones(data, stream, request):
     ours = pipeline.Workspace().features("a.mp4").values[:4]
     known = np.load(data / "known-answers/abseiling-features.npz")[stream]
     assert torch.cosine_similarity(torch.from_numpy(ours), torch.from_numpy(known)).min() > 0.999
+
+
+@pytest.mark.parametrize("stream", ["resnet50-rgb", "resnet50-flow", "i3d-rgb"])
+def test_half_precision_keeps_the_features_of_real_footage(data, stream, request, monkeypatch):
+    weights = {stream: request.getfixturevalue("i3d_rgb_weights")} if stream == "i3d-rgb" else {}
+    Path("clips").mkdir()
+    shutil.copy(data / "odd-videos/v_Basketball_g01_c01.avi", "clips/a.avi")
+    options = {"features": stream, "weights": weights, "device": "cpu"}
+    pipeline.extract("clips", **options, workspace="full")
+
+    # As on tensor cores: half operands and results, and float32 sums. A CPU's own way is slow.
+    def widened(convolve, x, weight, bias, *rest):
+        return convolve(x.float(), weight.float(), bias.float(), *rest).to(x.dtype)
+
+    for name in ("conv2d", "conv3d"):
+        monkeypatch.setattr(functional, name, partial(widened, getattr(functional, name)))
+    monkeypatch.setattr(engine, "Network", partial(engine.Network, half=True))
+    pipeline.extract("clips", **options, workspace="half")
+    full, half = (pipeline.Workspace(w).features("a.avi").values for w in ("full", "half"))
+    cosine = torch.cosine_similarity(torch.tensor(full).double(), torch.tensor(half).double()).min()
+    print(f"{stream}: least cosine {cosine:.7f}")
+    assert cosine > 0.999
+    assert not np.allclose(full, half, rtol=1e-4, atol=1e-5)  # half precision was really used
+
+
+@pytest.mark.parametrize("name", ["abseiling_k400.mp4", "v_Basketball_g01_c01.avi"])
+def test_pytorchs_flow_on_footage_is_the_kernels(data, name):
+    frames = torch.from_numpy(grey_frames(data / "odd-videos" / name, pairs=4))
+    paths = solvers.with_pytorch(TVL1Settings(), "cpu"), solvers.OnCpu(TVL1Settings())
+    assert solvers.distance_px(*(path(frames, range(4)) for path in paths)) < 0.02
 
 
 @pytest.mark.parametrize("name", ["Grove2", "RubberWhale", "Urban2", "Venus"])

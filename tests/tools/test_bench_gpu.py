@@ -1,0 +1,34 @@
+"""The GPU benchmark's own code, at a toy size, on whichever device there is."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from extractors.flow.settings import TVL1Settings
+from tools import bench_gpu
+
+
+@pytest.mark.usefixtures("tiny")
+def test_every_section_runs_and_every_check_passes(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("triton")
+    pytest.importorskip("av")
+    streams = ("tiny3d-rgb", "tiny3d-flow")
+    files = dict.fromkeys(streams, tmp_path / ".published.pt")
+    monkeypatch.setattr(bench_gpu, "_I3D", streams)
+    monkeypatch.setattr(bench_gpu, "save_seeded_weights", lambda folder: files)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    brief = TVL1Settings(warps=1, max_iterations=2)
+    bench = bench_gpu.Bench(tmp_path, device, (16, 16), 2, 2, 0.4, 1, brief)
+    for section in (bench.check, bench.time_flow, bench.time_networks, bench.time_extraction):
+        section()
+    output = capsys.readouterr().out
+    assert (bench.failed, output.count("| passed |")) == ([], 7)
+    assert "| 1080p H.264, NVDEC allowed |" in output
+
+
+def test_it_loads_without_pyav():
+    script = "import sys; sys.modules['av'] = None; import tools.bench_gpu"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

@@ -1,0 +1,124 @@
+"""The CPU path against its limits, as ratios from one run, on seeded weights.
+
+python -m tools.bench_cpu VIDEO...
+"""
+
+import itertools
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import cv2
+import numpy as np
+import torch
+import typer
+from joblib import cpu_count
+from torch.utils.flop_counter import FlopCounterMode
+
+from extractors.backbones.network import Network
+from extractors.backbones.streams import STREAMS
+from extractors.video.decoder import Video
+from extractors.video.pixels import to_grey
+from tools.generated import repeat
+from tools.reference import opencv_flow
+from tools.seeded import save_seeded_weights
+from tools.timing import best_seconds, row, table
+
+_MATRIX_SIDE = 2048
+_ROWS = 8
+
+
+def backbones(weights: dict[str, Path]) -> None:
+    """PyTorch has two libraries for a matrix product, and which is faster depends on the chip."""
+    matrix = torch.randn(_MATRIX_SIDE, _MATRIX_SIDE)
+    products = [partial(torch.nn.functional.linear, m, m) for m in (matrix, matrix.to_mkldnn())]
+    table("Stream", "ms a row", "GFLOP/s", "Matrix product, GFLOP/s", "Share")
+    for stream, spec in STREAMS.items():
+        shape = (_ROWS * spec.inputs, 3 if spec.modality == "rgb" else 2, 224, 224)
+        inputs = torch.randint(256, shape, dtype=torch.uint8)
+        seen = torch.arange(len(inputs)).view(_ROWS, -1)
+        work = partial(Network(stream, weights[stream], "cpu"), inputs, seen)
+        with FlopCounterMode(display=False) as counter:
+            work()
+        seconds, *product_seconds = best_seconds(work, *products, rounds=5)
+        rate = counter.get_total_flops() / seconds / 1e9
+        limit = 2 * _MATRIX_SIDE**3 / min(product_seconds) / 1e9
+        row(
+            stream,
+            f"{1000 * seconds / _ROWS:.0f}",
+            f"{rate:.0f}",
+            f"{limit:.0f}",
+            f"{rate / limit:.0%}",
+        )
+
+
+def _extract(video: Path, features: str, weights: dict[str, Path]) -> None:
+    """The command, in a process and a workspace of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copyfile(video, Path(folder, video.name))
+        options = [f"--weights={s}={path}" for s, path in weights.items() if s.startswith(features)]
+        command = ["extract", "--videos", folder, "--workspace", f"{folder}/.workspace"]
+        command += ["--features", features, "--device", "cpu", *options]
+        subprocess.run(
+            [sys.executable, "-m", "pipeline", *command], check=True, capture_output=True
+        )
+
+
+def against_opencv(videos: list[Path], weights: dict[str, Path], every: int) -> None:
+    """OpenCV gets the same frames, ready decoded, and a pair for each core: its best way."""
+    cv2.setNumThreads(1)
+    table("Footage", "Seconds long", "Our extraction, s", "OpenCV's flow alone, s", "Ratio")
+    for path in videos:
+        with Video(path) as video:
+            greys = [to_grey(picture.rgb) for picture in video.pictures(Fraction(25), 256)]
+        pairs = [np.stack(pair) for pair in itertools.pairwise(greys)][::every]
+
+        def opencv(pairs: list[np.typing.NDArray[np.uint8]] = pairs) -> None:
+            with ThreadPoolExecutor(cpu_count()) as pool:
+                list(pool.map(opencv_flow, pairs))
+
+        ours, theirs = best_seconds(partial(_extract, path, "i3d", weights), opencv, rounds=2)
+        theirs *= (len(greys) - 1) / len(pairs)
+        row(
+            path.name,
+            f"{len(greys) / 25:.0f}",
+            f"{ours:.1f}",
+            f"{theirs:.0f}",
+            f"{theirs / ours:.1f}",
+        )
+
+
+def growth(video: Path, weights: dict[str, Path], folder: Path) -> None:
+    table("Features", "Times through the video", "Seconds", "Ratio")
+    for features, counts in {"i3d": (1, 10), "resnet50": (4, 40)}.items():
+        paths = [repeat(video, count, folder / f"{count}.mp4") for count in counts]
+        works = [partial(_extract, path, features, weights) for path in paths]
+        short, long = best_seconds(*works, rounds=1)
+        row(
+            features,
+            " and ".join(map(str, counts)),
+            f"{short:.0f} and {long:.0f}",
+            f"{long / short:.1f}",
+        )
+
+
+def main(
+    videos: Annotated[list[Path], typer.Argument(help="Short ones. The first is an MP4.")],
+    every: Annotated[int, typer.Option(help="OpenCV is timed on every nth pair.")] = 5,
+) -> None:
+    print(f"PyTorch {torch.__version__}, OpenCV {cv2.__version__}, {cpu_count()} cores")
+    with tempfile.TemporaryDirectory() as folder:
+        weights = save_seeded_weights(Path(folder))
+        backbones(weights)
+        against_opencv(videos, weights, every)
+        growth(videos[0], weights, Path(folder))
+
+
+if __name__ == "__main__":
+    typer.run(main)
