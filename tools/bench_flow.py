@@ -4,6 +4,7 @@ python -m tools.bench_flow VIDEO... [--middlebury DIR]
 """
 
 import itertools
+import time
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from extractors.flow.tvl1 import tvl1
 from extractors.video.decoder import Video
 from extractors.video.pixels import to_grey
 from tools.reference import opencv_flow
-from tools.timing import best_seconds
+from tools.timing import best_seconds, row, table
 
 _SIZE_PX = (340, 256)
 # How far this moves OpenCV's own field is the noise that any reordering of its sums brings.
@@ -40,42 +41,66 @@ def endpoint_error_px(flow: Floats, truth: Floats) -> float:
     return float(np.nanmean(np.linalg.norm(flow - truth.astype(np.float32), axis=-1)))
 
 
+def _race(frames: Grey) -> tuple[Floats, list[float]]:
+    """OpenCV's fields, and the mean seconds a pair: OpenCV's, ours, ours on all cores, and the
+    processor time of that.
+
+    A shared machine changes speed from second to second. So after every other pair of OpenCV's,
+    ours goes through them all.
+    """
+    fields, seconds = [], []
+
+    def two_pairs(start: int) -> None:
+        fields.append(opencv_flow(frames[start : start + 3]))
+
+    for start in range(0, len(frames) - 1, 2):
+        alone = best_seconds(partial(two_pairs, start), partial(tvl1, frames, threads=1), rounds=1)
+        before = time.process_time()
+        together = best_seconds(partial(tvl1, frames), rounds=1)
+        seconds.append([*alone, *together, time.process_time() - before])
+    totals = np.sum(seconds, axis=0) / (1, *[len(seconds)] * 3)
+    return np.concatenate(fields), (totals / (len(frames) - 1)).tolist()
+
+
 def main(
     videos: list[Path],
     middlebury: Annotated[
         Path | None, typer.Option(help="A folder of .npz files with `frames` and true `flow`.")
     ] = None,
-    pairs: int = 24,
-    rounds: int = 3,
+    pairs: int = 48,
 ) -> None:
     cv2.setNumThreads(1)
-    tvl1(np.zeros((2, 32, 32), np.uint8))  # compile, or load the compiled kernel
-    print(f"OpenCV {cv2.__version__}, {cpu_count()} cores, {pairs} pairs, best of {rounds}\n")
-    print("| Footage | OpenCV, ms | Ours, ms | Ratio | Scaling | Distance, px | Noise, px |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    tvl1(np.arange(2, dtype=np.uint8).reshape(2, 1, 1))  # compile, or load the compiled kernel
+    print(f"OpenCV {cv2.__version__}, {cpu_count()} cores, {pairs} pairs")
+    table(
+        "Footage",
+        "OpenCV, ms",
+        "Ours, ms",
+        "Ratio",
+        "Scaling",
+        "Cores busy",
+        "Distance, px",
+        "Noise, px",
+    )
     for path in videos:
         frames = grey_frames(path, pairs)
-        reference, field = opencv_flow(frames), tvl1(frames)
-        works = [
-            partial(opencv_flow, frames),
-            *(partial(tvl1, frames, threads=n) for n in (1, None)),
-        ]
-        theirs, ours, threaded = (s / pairs for s in best_seconds(*works, rounds=rounds))
-        print(
-            f"| {path.name} | {1000 * theirs:.0f} | {1000 * ours:.1f} | {theirs / ours:.1f} "
-            f"| {ours / threaded:.2f} | {endpoint_error_px(field, reference):.4f} "
-            f"| {endpoint_error_px(opencv_flow(frames, _NUDGED), reference):.4f} |",
-            flush=True,
+        reference, (theirs, ours, threaded, busy) = _race(frames)
+        others = (tvl1(frames), opencv_flow(frames, _NUDGED))
+        row(
+            path.name,
+            *(f"{figure:.1f}" for figure in (1000 * theirs, 1000 * ours, theirs / ours)),
+            *(f"{seconds / threaded:.2f}" for seconds in (ours, busy)),
+            *(f"{endpoint_error_px(other, reference):.4f}" for other in others),
         )
     if middlebury is None:
         return
-    print("\n| Pair | OpenCV's error, px | Ours, px | Difference |\n|---|--:|--:|--:|")
+    table("Pair", "OpenCV's error, px", "Ours, px", "Difference")
     for path in sorted(middlebury.glob("*.npz")):
         pair = np.load(path)
         theirs, ours = (
             endpoint_error_px(f(pair["frames"])[0], pair["flow"]) for f in (opencv_flow, tvl1)
         )
-        print(f"| {path.stem} | {theirs:.4f} | {ours:.4f} | {ours / theirs - 1:+.2%} |")
+        row(path.stem, f"{theirs:.4f}", f"{ours:.4f}", f"{ours / theirs - 1:+.2%}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,7 +49,9 @@ class OnCpu:
     def __call__(
         self, frames: Tensor, firsts: Sequence[int], bound_px: float | None = None
     ) -> Tensor:
-        return torch.from_numpy(self._solver(frames.cpu().numpy(), firsts, bound_px))
+        fields = np.empty((len(firsts), 2, *frames.shape[1:]), "u1" if bound_px else "f4")
+        self._solver.fill(fields, frames.cpu().numpy(), firsts, bound_px)
+        return torch.from_numpy(fields)
 
 
 class OnDevice:

@@ -49,27 +49,20 @@ def tvl1(
         shape = tuple(frames.shape)
         raise ValueError(f"frames must be grey uint8 (N, H, W), not {frames.dtype} {shape}")
     settings, device = settings or TVL1Settings(), str(device or frames.device)
-    count, height, width = frames.shape
-    flow: Any
     if is_tensor:
-        flow = frames.new_empty((count - 1, height, width, 2), dtype=sys.modules["torch"].float32)
-    else:
-        flow = np.empty((count - 1, height, width, 2), np.float32)
-    solve: Any = (
-        CpuSolver(settings, threads)
-        if device == "cpu" and not is_tensor
-        else _through_pytorch(device, settings, threads)
-    )
-    pairs = max(_SLAB_PX // (height * width), 16)
-    for start in range(0, count - 1, pairs):
-        slab = frames[start : start + pairs + 1]
-        fields = solve(slab, range(len(slab) - 1))
-        for component in (0, 1):
-            flow[start : start + pairs, ..., component] = fields[:, component]
+        return _through_pytorch(frames, device, settings, threads)
+    if device != "cpu":
+        import torch
+
+        return _through_pytorch(torch.from_numpy(frames.copy()), device, settings, threads).numpy()
+    flow = np.empty((len(frames) - 1, *frames.shape[1:], 2), np.float32)
+    CpuSolver(settings, threads).fill(flow.transpose(0, 3, 1, 2), frames, range(len(flow)))
     return flow
 
 
-def _through_pytorch(device: str, settings: TVL1Settings, threads: int | None) -> Any:
+def _through_pytorch(
+    frames: "Tensor", device: str, settings: TVL1Settings, threads: int | None
+) -> "Tensor":
     import torch
 
     from extractors.flow.solvers import choose_solver
@@ -81,10 +74,9 @@ def _through_pytorch(device: str, settings: TVL1Settings, threads: int | None) -
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(f"PyTorch has no device {device!r} here; pass device='cpu'") from error
     solver = choose_solver(device, settings, threads)
-
-    def solve(frames: Any, firsts: range) -> Any:
-        if torch.is_tensor(frames):
-            return solver(frames, firsts)
-        return solver(torch.from_numpy(frames.copy()), firsts).cpu().numpy()
-
-    return solve
+    flow = frames.new_empty((len(frames) - 1, *frames.shape[1:], 2), dtype=torch.float32)
+    pairs = max(_SLAB_PX // frames[0].numel(), 16)
+    for start in range(0, len(flow), pairs):
+        slab = frames[start : start + pairs + 1]
+        flow[start : start + pairs] = solver(slab, range(len(slab) - 1)).permute(0, 2, 3, 1)
+    return flow

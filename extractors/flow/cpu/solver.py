@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from joblib import cpu_count
@@ -57,22 +58,25 @@ class CpuSolver:
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="tvl1")
         self._local = threading.local()
 
-    def __call__(
-        self, frames: Grey, firsts: Sequence[int], bound_px: float | None = None
-    ) -> Floats | Grey:
-        """(N, H, W) -> (len(firsts), 2, H, W), from each of `firsts` to the next frame.
+    def fill(
+        self,
+        fields: NDArray[Any],
+        frames: Grey,
+        firsts: Sequence[int],
+        bound_px: float | None = None,
+    ) -> None:
+        """Set each (2, H, W) field to the flow from its one of `firsts` to the next frame.
 
-        The fields are in pixels or, given a bound, quantised.
+        It is in pixels or, given a bound, quantised.
         """
-        frames = np.require(frames, requirements=["C", "W"])  # any other type is another build
-        fields = np.empty((len(firsts), 2, *frames.shape[1:]), "u1" if bound_px else "f4")
 
-        def solve(first: int, field: Floats | Grey) -> None:
-            flow = self._pyramid(*frames.shape[1:]).flow(frames[first], frames[first + 1])
-            field[:] = quantise(flow, bound_px) if bound_px else flow
+        def solve(first: int, field: NDArray[Any]) -> None:
+            # Any other kind of array would be another build of the kernel.
+            pair = np.require(frames[first : first + 2], requirements=["C", "W"])
+            flow = self._pyramid(*frames.shape[1:]).flow(*pair)
+            field[0], field[1] = quantise(flow, bound_px) if bound_px else flow
 
         list(self._pool.map(solve, firsts, fields))  # Ctrl-C here cancels the pairs not begun
-        return fields
 
     def _pyramid(self, height: int, width: int) -> _Pyramid:
         own: _Pyramid | None = getattr(self._local, "pyramid", None)
