@@ -25,7 +25,7 @@ from extractors.backbones.network import Network
 from extractors.backbones.streams import STREAMS
 from extractors.video.decoder import Video
 from extractors.video.pixels import to_grey
-from tools.generated import repeat
+from tools.generated import FPS, repeat, write_h264
 from tools.reference import opencv_flow
 from tools.seeded import save_seeded_weights
 from tools.timing import best_seconds, row, table
@@ -56,6 +56,23 @@ def backbones(weights: dict[str, Path]) -> None:
             f"{limit:.0f}",
             f"{rate / limit:.0%}",
         )
+
+
+def decoding(folder: Path) -> None:
+    path = folder / "1080p.mp4"
+    write_h264([path], seconds=10)
+
+    def read(drawn: bool) -> int:
+        with Video(path) as video:
+            return len(
+                [picture.rgb.size if drawn else 0 for picture in video.pictures(Fraction(FPS), 256)]
+            )
+
+    frames = read(drawn=True)
+    table("1080p H.264, one video", "ms a frame", "Times real time")
+    times = best_seconds(partial(read, False), partial(read, True), rounds=5)
+    for name, seconds in zip(("Decoded", "Decoded, scaled and converted"), times, strict=True):
+        row(name, f"{1000 * seconds / frames:.1f}", f"{frames / FPS / seconds:.1f}")
 
 
 def _extract(video: Path, features: str, weights: dict[str, Path]) -> None:
@@ -116,6 +133,7 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         weights = save_seeded_weights(Path(folder))
         backbones(weights)
+        decoding(Path(folder))
         against_opencv(videos, weights, every)
         growth(videos[0], weights, Path(folder))
 
