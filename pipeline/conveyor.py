@@ -49,10 +49,13 @@ class Belt:
         if len(self._writes) > _CHUNKS_UNDER_WAY:
             self._writes.popleft().result()
 
+    def check(self) -> None:
+        if self._stop.done():
+            raise CancelledError
+
     def until_stopped(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:
-            if self._stop.done():
-                raise CancelledError
+            self.check()
             yield item
 
 

@@ -24,6 +24,8 @@ def pytest_runtest_setup(item):
 def own_folder(request, tmp_path, monkeypatch):
     """Each test works in an empty folder. Only those on real data see the real weights."""
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("gpu"):  # so that `auto` is the CPU on any machine
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     if not request.node.get_closest_marker("real_data"):
         monkeypatch.setenv("UNTRIMMED_WEIGHTS", str(tmp_path / ".weights"))
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")

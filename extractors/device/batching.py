@@ -15,6 +15,11 @@ def free_bytes(device: str) -> int:
     return torch.cuda.mem_get_info(device)[0] + cached_bytes
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only PyTorch's CUDA allocator has a class for it; the driver and Apple's GPUs have words."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 class Batcher:
     """A batch may take a third of what was free at first: frames and results wait there too."""
 
@@ -30,8 +35,8 @@ class Batcher:
             try:
                 results.append(work(slice(done, done + size)))
                 done += size
-            except torch.OutOfMemoryError:
-                if size == 1:
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
                     raise
                 self._budget_bytes = size // 2 * item_bytes
         return torch.cat(results) if len(results) > 1 else results[0]

@@ -48,7 +48,8 @@ def tvl1(
     if not str(frames.dtype).endswith("uint8") or frames.ndim != 3 or 0 in frames.shape:
         shape = tuple(frames.shape)
         raise ValueError(f"frames must be grey uint8 (N, H, W), not {frames.dtype} {shape}")
-    settings, device = settings or TVL1Settings(), str(device or frames.device)
+    device = f"cuda:{device}" if isinstance(device, int) else str(device or frames.device)
+    settings = settings or TVL1Settings()
     if is_tensor:
         return _through_pytorch(frames, device, settings, threads)
     if device != "cpu":

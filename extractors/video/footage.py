@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import Protocol, Self
 
 from extractors.video.pixels import Pixels
@@ -31,3 +32,7 @@ class Footage(Protocol):
 
     def pictures(self, fps: Fraction, size: Size) -> Iterator[Drawable]:
         """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""
+
+
+# Takes a file, and a function that raises once the reading is to stop.
+Opener = Callable[[Path, Callable[[], None]], Footage]

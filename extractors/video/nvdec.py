@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -36,16 +36,18 @@ class Decoder:
         self.seats = threading.Semaphore(seats)
         self.frames_from_engine: list[int] = []  # of each video that has been closed
 
-    def open(self, path: Path) -> Video:
-        return _CheckedVideo(path, self)
+    def open(self, path: Path, check: Callable[[], None] = lambda: None) -> Video:
+        """`check` may raise, to end a long stretch of decoding that yields no picture."""
+        return _CheckedVideo(path, self, check)
 
 
 class _CheckedVideo(Video):
     """Both decode the first frames. At any difference, error or damage, software takes over."""
 
-    def __init__(self, path: Path, decoder: Decoder) -> None:
+    def __init__(self, path: Path, decoder: Decoder, check: Callable[[], None]) -> None:
         super().__init__(path)
         self._path, self._decoder, self._seats = path, decoder, decoder.seats
+        self._check = check
         self._engine = ExitStack()
         self._engine_finished = False
         self._from_engine = 0
@@ -73,9 +75,11 @@ class _CheckedVideo(Video):
                     self._from_engine += 1
                     yield frame
                 if self._engine_finished:
-                    self.duration_seconds = hardware.duration_seconds
+                    self.duration_seconds, self.damage = hardware.duration_seconds, hardware.damage
                     return
-        yield from itertools.islice(software, self._from_engine, None)
+        for _ in itertools.islice(software, self._from_engine):
+            self._check()
+        yield from software
 
     def _open_engine(self) -> Video | None:
         codec = self._stream.codec_context
@@ -93,5 +97,8 @@ class _CheckedVideo(Video):
 
     def _while_sound(self, hardware: Video, size: Size) -> Iterator[Timed[Picture]]:
         with suppress(VideoError):
-            yield from itertools.takewhile(lambda _: not hardware.damage, hardware.shown(size))
-            self._engine_finished = not hardware.damage
+            for frame in hardware.shown(size):
+                if hardware.damage:
+                    return
+                yield frame
+            self._engine_finished = True  # damage that shows only now is the container's

@@ -23,6 +23,8 @@ MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded siz
 _SQUARE_TOLERANCE = Fraction(1, 100)
 # Without full chroma, the scaler makes every picture two or three levels too dark.
 _SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
+# With nothing to scale it has a short cut that ignores that, and only for some pixel formats.
+_CONVERTING = _SCALING | Interpolation.ACCURATE_RND
 _UNSPECIFIED_MATRIX = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
 _HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
 
@@ -79,7 +81,7 @@ def _colour_options(frame: VideoFrame) -> dict[str, Any]:
 class Screen:
     """Draws one video's frames, all at the shape of the first.
 
-    A later frame of another shape is never stretched. It is scaled by its own short side and
+    A later frame of another shape is never stretched. It is scaled to the same short side and
     centred, so the networks' central crop is what it would be in a video of its own.
     """
 
@@ -92,13 +94,17 @@ class Screen:
     def picture(self, frame: VideoFrame, pixel_aspect: Fraction) -> "Picture":
         key = (frame.width, frame.height, frame.rotation, pixel_aspect)
         if key not in self._geometries:
-            self._geometries[key] = _Geometry.of(frame, pixel_aspect, self._size)
+            geometry = _Geometry.of(frame, pixel_aspect, self._size)
+            if self._shape and self._shape != geometry.shown_shape:
+                geometry = _Geometry.of(frame, pixel_aspect, min(self._shape))
+            self._geometries[key] = geometry
         self._shape = self._shape or self._geometries[key].shown_shape
         return Picture(self, frame, self._geometries[key])
 
     def draw(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
         assert self._shape is not None
         colour_options = _colour_options(frame)
+        unscaled = (frame.height, frame.width) == (geometry.height_px, geometry.width_px)
         if frame.height >= 2 * geometry.height_px:
             from extractors.video.shrink import to_height  # loads Numba
 
@@ -109,7 +115,7 @@ class Screen:
                 geometry.width_px,
                 geometry.height_px,
                 "rgb24",
-                interpolation=_SCALING,
+                interpolation=_CONVERTING if unscaled else _SCALING,
                 threads=1,
                 **colour_options,
             )

@@ -40,7 +40,9 @@ def main() -> None:
         say(f"Error: {error}; {remedy} and run again: finished work is kept")
         sys.exit(2)
     except RuntimeError as error:
-        if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+        from extractors.device.batching import is_out_of_memory
+
+        if not is_out_of_memory(error):
             raise
         say("Error: the GPU is out of memory; free some and run again, or use --device cpu")
         sys.exit(2)

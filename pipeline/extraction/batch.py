@@ -1,9 +1,8 @@
 """Brings a list of videos up to date. A bad one is reported, and the others finish."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from extractors.video.errors import VideoError
@@ -16,7 +15,7 @@ from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Problem, Workspace
 
 if TYPE_CHECKING:
-    from extractors.video.footage import Footage
+    from extractors.video.footage import Opener
     from pipeline.extraction.engine import Engine
 
 
@@ -95,7 +94,7 @@ class Batch:
         except VideoError as error:
             self._fail(source, error)
 
-    def _engine(self, budget: FlowBudget, open_video: "Callable[[Path], Footage]") -> "Engine":
+    def _engine(self, budget: FlowBudget, open_video: "Opener") -> "Engine":
         from extractors.flow.solvers import choose_solver
         from pipeline.extraction.engine import Engine
 

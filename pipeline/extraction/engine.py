@@ -16,7 +16,7 @@ from extractors.backbones.weights import WeightsError
 from extractors.device.transfer import fetch, hand_over
 from extractors.flow.solvers import Solver
 from extractors.video.errors import VideoError
-from extractors.video.footage import Footage
+from extractors.video.footage import Opener
 from pipeline.conveyor import Belt, convey
 from pipeline.errors import InputError
 from pipeline.extraction.chunks import Chunk, Chunks, Motion, crop_fields
@@ -102,7 +102,7 @@ class Engine:
     device: str  # the networks'
     solver: Solver | None  # if a stream sees flow
     budget: FlowBudget
-    open_video: Callable[[Path], Footage]
+    open_video: Opener
 
     def extract(
         self,
@@ -138,7 +138,7 @@ class Engine:
         recipe, work = entries[0].recipe, _Work(self, source.sha256, entries)
         solver_device = self.solver.device if self.solver else self.device
         stored: list[range] = []
-        with belt, self.open_video(source.path) as video:
+        with belt, self.open_video(source.path, belt.check) as video:
             pictures = belt.until_stopped(video.pictures(recipe.fps, recipe.short_side_px))
             chunks = Chunks(pictures, entries, work.cache, self.device, solver_device)
             for chunk in chunks:

@@ -85,7 +85,7 @@ class FlowJob:
         ) -> None:
             write(Piece(start, fetch(fields), times, rgb))
 
-        with self._decoder.open(self._paths[name]) as video:
+        with self._decoder.open(self._paths[name], belt.check) as video:
             drawn = ((time, p.rgb) for time, p in belt.until_stopped(self._timed(video)))
             chunk, start = list(itertools.islice(drawn, 1)), 0
             height, width, _ = chunk[0][1].shape

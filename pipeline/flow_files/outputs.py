@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from extractors.flow.colour import colour_wheel, draw_key
 from extractors.flow.settings import TVL1Settings
 from extractors.video.pixels import Pixels
+from pipeline.console import say
 from pipeline.flow_files.options import DEFAULT_BOUND_PX, FlowOptions
 from pipeline.grid import Seconds
 from pipeline.storage.files import replacing
@@ -26,6 +27,7 @@ from pipeline.storage.hdf5 import pack, writing_h5
 
 _CLOCK_SECONDS = Fraction(1, 90_000)
 _TIMES_PER_H5_CHUNK = 256
+_UNFINISHED = ".flow-unfinished"  # in a folder whose JPEGs are being exchanged
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,8 @@ def _hdf5(path: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterator[
 @contextmanager
 def _jpegs(folder: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterator[Write]:
     """denseflow's names and quality. Whatever else the folder holds stays."""
-    scratch = folder.with_name(f".{uuid.uuid4().hex}.tmp")
+    # A folder that is there may be a link to another disk, and a rename stays on one.
+    scratch = (folder if folder.is_dir() else folder.parent) / f".{uuid.uuid4().hex}.tmp"
     scratch.mkdir(parents=True)
 
     def save(kind: str, index: int, image: NDArray[Any]) -> None:
@@ -126,10 +129,14 @@ def _jpegs(folder: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterat
         if not folder.exists():
             scratch.rename(folder)
             return
-        for old in _jpegs_in(folder, options):
+        (folder / _UNFINISHED).touch()
+        moved = {new.replace(folder / new.name) for new in _jpegs_in(scratch, options)}
+        for old in set(_jpegs_in(folder, options)) - moved:
             old.unlink()
-        for new in _jpegs_in(scratch, options):
-            new.replace(folder / new.name)
+        (folder / _UNFINISHED).unlink()
+        frames = len(list(folder.glob("img_*.jpg")))
+        if not options.frames and frames not in (0, len(moved) // 2, len(moved) // 2 + 1):
+            say(f"The {frames} img_ JPEGs in {folder} do not fit this flow; --frames replaces them")
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -143,7 +150,7 @@ def _jpegs_in(folder: Path, options: FlowOptions) -> list[Path]:
 def is_taken(target: Path, options: FlowOptions) -> bool:
     """Whether writing there would replace anything."""
     if options.format == "jpeg" and target.is_dir():
-        return bool(_jpegs_in(target, options))
+        return bool(_jpegs_in(target, options)) and not (target / _UNFINISHED).exists()
     return target.exists()
 
 

@@ -21,6 +21,7 @@ from extractors.scene import moving_scene
 from tests.videos import moved, texture
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+pytestmark = [pytest.mark.gpu] * (DEVICE == "cuda")
 BRIEF = TVL1Settings(levels=2, warps=2, max_iterations=3)
 
 

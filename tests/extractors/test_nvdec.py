@@ -34,12 +34,12 @@ def with_engine(monkeypatch, alter):
     monkeypatch.setattr(nvdec, "Video", StandIn)
 
 
-def frames_from_engine(path, seats=1):
+def frames_from_engine(path, seats=1, side=32):
     """Having checked that the outcome is the software's."""
-    expected, software = watch(path, short_side_px=32)
+    expected, software = watch(path, short_side_px=side)
     decoder = nvdec.Decoder(seats)
     with decoder.open(path) as video:
-        pictures = [picture.rgb for picture in video.pictures(Fraction(25), 32)]
+        pictures = [picture.rgb for picture in video.pictures(Fraction(25), side)]
     np.testing.assert_array_equal(pictures, expected)
     assert (video.duration_seconds, video.damage) == (software.duration_seconds, software.damage)
     assert decoder.seats.acquire(blocking=False) == bool(seats)
@@ -83,6 +83,21 @@ def test_whatever_the_engine_does_the_pictures_are_the_softwares(monkeypatch, al
 def test_short_videos(monkeypatch, count):
     with_engine(monkeypatch, sound)
     assert frames_from_engine(write_video(Path("a.mp4"), panning(count))) == max(count - 32, 0)
+
+
+def test_unscaled_pictures_are_the_same_too(monkeypatch):
+    with_engine(monkeypatch, sound)
+    assert frames_from_engine(write_video(Path("a.mp4"), panning(40)), side=48) == 8
+
+
+def test_catching_up_can_be_stopped(monkeypatch):
+    def stop():
+        raise InterruptedError
+
+    with_engine(monkeypatch, failing)
+    path = write_video(Path("a.mp4"), panning(80))
+    with nvdec.Decoder(1).open(path, stop) as video, pytest.raises(InterruptedError):
+        list(video.shown(32))
 
 
 def test_a_cut_file_gets_the_softwares_verdict(monkeypatch):

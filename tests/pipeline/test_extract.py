@@ -199,7 +199,7 @@ def test_a_change_that_keeps_size_and_date_is_noticed():
 
 def test_a_video_that_changes_while_it_is_read_is_not_cached(monkeypatch):
     path, real = clip("a.mp4"), Decoder.open
-    monkeypatch.setattr(Decoder, "open", lambda own, _: real(own, clip("a.mp4", seed=1)))
+    monkeypatch.setattr(Decoder, "open", lambda own, *_: real(own, clip("a.mp4", seed=1)))
     assert "changed" in extract().problems[path.name].reason
     assert not list(Path("workspace").rglob("*.h5"))
 

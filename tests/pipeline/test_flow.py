@@ -7,11 +7,13 @@ import cv2
 import h5py
 import numpy as np
 import pytest
+import torch
 
 import pipeline
 from extractors.flow.colour import colour_wheel
 from extractors.flow.quantise import quantise
 from extractors.video.pixels import to_grey
+from pipeline import devices
 from pipeline.flow_files import job
 from tests.videos import cut_in_half, panning, watch, write_video
 
@@ -197,3 +199,35 @@ def test_a_full_disk_midway_leaves_nothing(command, monkeypatch, out):
     monkeypatch.setattr(job, "fetch", fetch)
     status, _, messages = command(f"flow a.mp4 -o {out}")
     assert (status, "free some space" in messages, names("out")) == (2, True, [])
+
+
+def test_a_new_resolution_midway_is_scaled_to_the_first():
+    small = [cv2.resize(frame, (32, 24), interpolation=cv2.INTER_AREA) for frame in panning(4)]
+    parts = [clip("a.ts", 4), write_video(Path("b.ts"), small)]
+    Path("joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    pipeline.flow("joined.ts", "a.h5")
+    assert np.median(stored()[0][[0, -1], 0], axis=(1, 2)) == pytest.approx([-1, -1], abs=0.2)
+
+
+def test_an_exchange_of_jpegs_that_was_cut_short_is_done_again(command, monkeypatch):
+    clip("clips/a.mp4")
+    command("flow clips -o out --frames")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", lambda *_: os.mkdir("clips"))  # noqa: PTH102
+        assert command("flow clips -o out --fps 5 --overwrite")[0] == 2
+    assert len(list(Path("out/a").glob("*.jpg"))) == 31
+    assert "The 11 img_ JPEGs in out/a do not fit" in command("flow clips -o out --fps 5")[2]
+    assert len(names("out/a")) == 11 + 2 * 2
+
+
+def test_a_gpu_that_does_not_work_is_passed_over_unless_asked_for(command, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging...")
+
+    clip()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", fail)
+    monkeypatch.setattr(devices, "_cuda_fault", devices._cuda_fault.__wrapped__)
+    status, _, messages = command("flow a.mp4")
+    assert (status, "no kernel image" in messages, "the CPU kernel" in messages) == (0, True, True)
+    assert command("flow a.mp4 -o a.h5 --device cuda")[0] == 2

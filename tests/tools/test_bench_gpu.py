@@ -10,6 +10,8 @@ import torch
 from extractors.flow.settings import TVL1Settings
 from tools import bench_gpu
 
+pytestmark = [pytest.mark.gpu] * torch.cuda.is_available()
+
 
 @pytest.mark.usefixtures("tiny")
 def test_every_section_runs_and_every_check_passes(tmp_path, monkeypatch, capsys):
