@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pipeline.commands.evaluate import evaluate as evaluate
     from pipeline.commands.extract import extract as extract
     from pipeline.commands.flow import flow as flow
+    from pipeline.commands.import_ import import_ as import_
     from pipeline.commands.predict import predict as predict
     from pipeline.commands.run import run as run
     from pipeline.commands.status import status as status
@@ -28,6 +29,7 @@ _MODULES = {
     "evaluate": "pipeline.commands.evaluate",
     "extract": "pipeline.commands.extract",
     "flow": "pipeline.commands.flow",
+    "import_": "pipeline.commands.import_",
     "predict": "pipeline.commands.predict",
     "run": "pipeline.commands.run",
     "status": "pipeline.commands.status",

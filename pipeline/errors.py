@@ -35,7 +35,7 @@ def first_fault(error: "ValidationError") -> str:
     return f"{place}: {fault['msg']}" if place else fault["msg"]
 
 
-def validated(model: type[Options], **options: object) -> Options:
+def validated(model: type[Options], /, **options: object) -> Options:
     """A fault is named by its command-line option."""
     from pydantic import ValidationError
 
@@ -45,4 +45,4 @@ def validated(model: type[Options], **options: object) -> Options:
         fault = error.errors()[0]
         raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from error
     except ZeroDivisionError as error:  # from parsing a fraction, which only a rate is
-        raise InputError("--fps: divides by zero") from error
+        raise InputError("the rate divides by zero; write it like 25 or 25/16") from error

@@ -9,7 +9,6 @@ import itertools
 import math
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -28,7 +27,7 @@ from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.scene import moving_scene
 from extractors.video.errors import VideoError
-from extractors.video.footage import Footage
+from extractors.video.footage import Footage, Opener
 from extractors.video.pixels import to_grey
 from pipeline.extraction.decoders import lane_count, nvdec_seats
 from pipeline.extraction.engine import Engine
@@ -170,7 +169,7 @@ class Bench:
         lanes = lane_count(self.device)
         table(f"Two-stream I3D, {lanes} videos at once", "Times real time")
 
-        def report(name: str, open_video: Callable[[Path], Footage], paths: list[Path]) -> None:
+        def report(name: str, open_video: Opener, paths: list[Path]) -> None:
             speed = self._extract(self._networks, self.device, open_video, paths, lanes)[0]
             row(name, f"{speed:.1f}")
 
@@ -186,12 +185,14 @@ class Bench:
 
         paths = [self.folder / f"{index}.mp4" for index in range(lanes)]
         write_h264(paths, self.video_seconds)
+        with Decoder(0).open(paths[0]) as video:
+            next(video.shown(256)).frame.rgb  # noqa: B018 (compiles the shrinking)
         report("1080p H.264, software", Decoder(0).open, paths)
         decoder = Decoder(nvdec_seats(self.device))
         report("1080p H.264, NVDEC allowed", decoder.open, paths)
         print(f"\nNVDEC gave {sum(decoder.frames_from_engine):,} frames")
 
-    def _looping(self, seconds: float, path: Path) -> Footage:
+    def _looping(self, seconds: float, path: Path, check: object) -> Footage:
         return Looping(self._loop, seconds)
 
     def _stand_ins(self, count: int) -> list[Path]:
@@ -202,7 +203,7 @@ class Bench:
         self,
         networks: dict[str, Network],
         device: str,
-        open_video: Callable[[Path], Footage],
+        open_video: Opener,
         paths: list[Path],
         lanes: int,
     ) -> tuple[float, Tensor]:
@@ -223,7 +224,7 @@ class Bench:
                 engine.extract, sources, lanes, lambda _, s, __: seconds.append(s), finished
             )
             (took,) = best_seconds(work, rounds=1)
-            return sum(seconds) / took, torch.from_numpy(workspace.read("0" * 64, recipes).values)
+            return sum(seconds) / took, torch.from_numpy(workspace.open("0" * 64, recipes)[:])
 
 
 def main(

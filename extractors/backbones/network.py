@@ -2,15 +2,13 @@
 
 import copy
 import importlib
-import warnings
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from extractors.backbones.streams import STREAMS, Stream
+from extractors.backbones.tensors import read_tensors
 from extractors.backbones.weights import WeightsError
 from extractors.device.batching import Batcher
 from extractors.scene import moving_scene
@@ -19,18 +17,6 @@ _MOST_GPU_ROWS = 64
 _BYTES_PER_PX = 256  # of activations, for each pixel that a row sees
 _TRIAL_PX = 224
 _TRIAL_COSINE = 0.9999  # a tenth of the 0.001 that real rows may be off by
-
-
-def _read_tensors(path: Path) -> Mapping[str, Tensor]:
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        with warnings.catch_warnings(action="ignore"):  # remarks on old pickle protocols
-            return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:  # each format's reader fails in ways of its own
-        raise WeightsError(
-            f"{path} is not a file of plain tensors; give a PyTorch state dict or .safetensors"
-        ) from error
 
 
 def _trial_clips(spec: Stream) -> Tensor:
@@ -45,7 +31,7 @@ class Network:
 
     def __init__(self, stream: str, weights: Path, device: str, half: bool | None = None) -> None:
         spec = STREAMS[stream]
-        tensors = _read_tensors(weights)
+        tensors = read_tensors(weights)
         backbone = importlib.import_module(spec.module)
         try:
             module: nn.Module = backbone.load(tensors, spec.modality)

@@ -1,6 +1,8 @@
-"""Our default way from class logits to segments, and the short list of either way."""
+"""Our default way from class logits to segments, and the merging of either way's duplicates."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from models.contract import Detection
 from models.weak.losses import top_k_mean
-from models.weak.segments import contrast, runs, smooth, soft_nms
+from models.weak.segments import Scores, Spans, contrast, crossings, runs, smooth, soft_nms
 
 _DROPS = (0.4, 0.5, 0.6, 0.7)  # below a class's peak, as shares of its range in the video
 _POOLING_DIVISOR = 8
@@ -18,7 +20,20 @@ _MIN_CANDIDATES = 1000  # a longer video keeps as many as it has rows
 _MAX_EXPONENT = 600  # within float64
 
 
-def peaks(logits: Tensor, smoothing_rows: int) -> list[Detection]:
+def _around_peaks(scores: Scores) -> tuple[Spans, Scores]:
+    """The distinct runs above each level, and their finer bounds: the mean over those levels."""
+    levels = scores.max() - np.multiply(_DROPS, np.ptp(scores))
+    above = [runs(scores >= level) for level in levels]
+    finer = [crossings(scores, own, level) for own, level in zip(above, levels, strict=True)]
+    spans, which, counts = np.unique(
+        np.concatenate(above), axis=0, return_inverse=True, return_counts=True
+    )
+    totals = np.zeros(spans.shape)
+    np.add.at(totals, which.ravel(), np.concatenate(finer))
+    return spans, totals / counts[:, None]
+
+
+def peaks(logits: Tensor, smoothing_rows: int, sub_row_bounds: bool) -> list[Detection]:
     """(T, K + 1) logits, with the background last -> the runs around each class's peaks.
 
     The papers first decide which classes a video holds, and lose every segment of a class that
@@ -30,39 +45,41 @@ def peaks(logits: Tensor, smoothing_rows: int) -> list[Detection]:
     rivals = pooled.logsumexp(dim=0).item()
     candidates = []
     for scores in smoothed[:-1]:
-        levels = scores.max() - np.multiply(_DROPS, np.ptp(scores))
-        spans = np.unique(np.concatenate([runs(scores >= level) for level in levels]), axis=0)
+        spans, bounds = _around_peaks(scores)
         heights = np.array([scores[start:end].max() for start, end in spans])
-        candidates.append((spans, heights - rivals + _CONTRAST_WEIGHT * contrast(scores, spans)))
+        ranks = heights - rivals + _CONTRAST_WEIGHT * contrast(scores, spans)
+        candidates.append((spans, bounds if sub_row_bounds else spans.astype(float), ranks))
 
-    all_ranks = np.sort(np.concatenate([ranks for _, ranks in candidates]))
+    all_ranks = np.sort(np.concatenate([ranks for *_, ranks in candidates]))
     lowest_kept = all_ranks[-max(_MIN_CANDIDATES, len(logits)) :][0]
     detections = []
-    for label, (spans, ranks) in enumerate(candidates):
+    for label, (spans, bounds, ranks) in enumerate(candidates):
         kept = ranks >= lowest_kept
         odds = np.exp(ranks[kept].clip(-_MAX_EXPONENT, _MAX_EXPONENT))
         scored = zip(
-            spans[kept].tolist(), soft_nms(spans[kept], odds, _NMS_SIGMA).tolist(), strict=True
+            bounds[kept].tolist(), soft_nms(spans[kept], odds, _NMS_SIGMA).tolist(), strict=True
         )
         detections += [Detection(label, start, end, score) for (start, end), score in scored]
     return detections
 
 
-def shortlist(
-    detections: Sequence[Detection], probabilities: Tensor, min_confidence: float
-) -> list[Detection]:
-    """The best of each class's overlapping detections, if the method is confident of it.
+def rows_of(detection: Detection) -> slice:
+    """Those whose centres it holds."""
+    return slice(math.ceil(detection.start_row - 0.5), math.floor(detection.end_row + 0.5))
+
+
+def merge(detections: Sequence[Detection], probabilities: Tensor) -> list[Detection]:
+    """The best of each class's overlapping detections, scored by confidence.
 
     Confidence is the mean of the class's (T, K) probabilities over the better half of the rows.
     """
-    taken = np.zeros(probabilities.shape, bool)
+    by_class = probabilities.numpy().T
+    taken = np.zeros(by_class.shape, bool)
     chosen = []
     for detection in sorted(detections, key=lambda detection: -detection.score):
-        label, start, end = detection.label, detection.start_row, detection.end_row
-        if taken[start:end, label].any():
-            continue
-        taken[start:end, label] = True
-        confidence = top_k_mean(probabilities[start:end, [label]], (end - start + 1) // 2).item()
-        if confidence >= min_confidence:
-            chosen.append(Detection(label, start, end, confidence))
+        own = detection.label, rows_of(detection)
+        if not taken[own].any():
+            taken[own] = True
+            values = np.sort(by_class[own])
+            chosen.append(replace(detection, score=float(values[len(values) // 2 :].mean())))
     return chosen

@@ -28,12 +28,17 @@ def draw_batch(
     holders = [np.flatnonzero(column) for column in data.tags.numpy().T]
     holders = [videos for videos in holders if len(videos)]
     if not self_pairs:  # unless no class has two videos
-        holders = [videos for videos in holders if len(videos) > 1] or holders
+        sound = [np.setdiff1d(own, list(data.blank)) for own in holders] if data.blank else holders
+        holders = [videos for videos in sound if len(videos) > 1] or holders
     slots: list[int] = []
     for label in rng.integers(len(holders), size=settings.pairs):
         videos = holders[label]
         slots.extend(rng.choice(videos, 2, replace=self_pairs or len(videos) == 1))
-    slots.extend(rng.integers(len(data.videos), size=settings.batch_videos - len(slots)))
+    free = np.array([len(video) >= settings.min_video_rows for video in data.videos])
+    if not settings.background_videos:
+        free &= data.tags.numpy().any(axis=1)
+    free_videos = np.flatnonzero(free if free.any() else ~free)
+    slots.extend(rng.choice(free_videos, settings.batch_videos - len(slots)))
     clips = [
         video[pick_rows(len(video), settings.sequence_rows, rng)]
         for video in (data.videos[slot] for slot in slots)
@@ -51,7 +56,7 @@ def _augmented(
     """
     if settings.appearance_shift:
         other = data.videos[int(rng.integers(len(data.videos)))]
-        clip = clip + settings.appearance_shift * other[rng.integers(len(other))]
+        clip = clip + settings.appearance_shift * other[rng.integers(len(other), size=1)]
     return functional.dropout(clip, settings.input_dropout)
 
 

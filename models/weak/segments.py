@@ -57,3 +57,14 @@ def soft_nms(spans: Spans, scores: Scores, sigma: float) -> Scores:
             iou = shared / ((end - start + 1) + (ends - starts + 1) - shared)
             scores[waiting] *= np.exp(-(iou**2) / sigma)
     return scores
+
+
+def crossings(scores: Scores, spans: Spans, level: float) -> Scores:
+    """Runs above a level, with their bounds where lines between the rows' centres cross it."""
+    bounds = spans.astype(np.float64)
+    for side, outwards in ((0, -1), (1, 1)):
+        inner = spans[:, side] - side
+        free = (inner + outwards >= 0) & (inner + outwards < len(scores))
+        high, low = scores[inner[free]], scores[inner[free] + outwards]
+        bounds[free, side] += outwards * ((high - level) / (high - low) - 0.5)
+    return bounds

@@ -23,7 +23,11 @@ AS_PUBLISHED = {
     "appearance_shift": 0.0,
     "decoding": "paper",
     "smoothing_rows": 0,
-    "min_confidence": 0.35,
+    "sub_row_bounds": False,
+    "background_videos": True,
+    "min_video_rows": 1,
+    "averaged_share": 0.0,
+    "min_confidence": "auto",
 }
 
 
@@ -34,6 +38,8 @@ class WeakSettings(Settings):
     top_k_divisor: PositiveInt | Literal["auto"] = (
         "auto"  # a video's score pools one row in so many
     )
+    background_videos: bool = True  # whether videos without tags are drawn
+    min_video_rows: PositiveInt = 1  # a shorter video is drawn only for pairs, and yields nothing
 
     # Augmentation. The shift adds this much of a random training row to every row of a video.
     input_dropout: float = Field(0.0, ge=0, lt=1)
@@ -41,7 +47,7 @@ class WeakSettings(Settings):
 
     decoding: Literal["peaks", "paper"] = "peaks"
     smoothing_rows: NonNegativeInt = 3
-    min_confidence: float = Field(0.35, ge=0, le=1)  # for the short list
+    sub_row_bounds: bool = False  # with decoding=peaks
 
     @model_validator(mode="after")
     def _pairs_fit(self) -> Self:

@@ -10,12 +10,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.contract import Batch, Detection, Method, Prediction, TrainingSet
+from models.contract import Batch, Detection, Method, Prediction, Rows, TrainingSet
 from models.weak import sampling
-from models.weak.decoding import peaks, shortlist
+from models.weak.decoding import merge, peaks
 from models.weak.losses import co_activity, mean_over_tagged, top_k_mean
 from models.weak.segments import runs, smooth
 from models.weak.settings import AS_PUBLISHED, WeakSettings, pooling_divisor
+from models.windows import by_windows
 
 _VIDEO_SCORE_WEIGHT = 0.7
 _MAX_SEQUENCE_ROWS = 2000
@@ -62,6 +63,7 @@ class WTalc(Method[WTalcSettings]):
     settings_type = WTalcSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "thumos14": _THUMOS14,
+        "thumos14-untrimmednet": _THUMOS14 | {"sequence_rows": 1200, "learning_rate": 1e-5},
         # Never released: the smoothing is the authors' disabled variant, the threshold a user's.
         "activitynet12": _THUMOS14 | {"threshold_drop": 0.7, "smoothing_rows": 351},
     }
@@ -100,19 +102,25 @@ class WTalc(Method[WTalcSettings]):
             mill = functional.binary_cross_entropy_with_logits(pooled, tags) * tags.shape[1]
         return {"mill": mill, "casl": co_activity(embedding, logits, batch, self.settings.pairs)}
 
-    def predict(self, video: Tensor) -> Prediction:
+    def load_published(self, tensors: Mapping[str, Tensor]) -> None:
+        self.load_state_dict({k: v for k, v in tensors.items() if not k.startswith("fc1.")})
+
+    def predict(self, video: Rows) -> Prediction:
         settings = self.settings
-        logits = self.forward(video)[1].cpu()
+        logits = by_windows(lambda rows: self.forward(rows.to(self.device))[1], video, 0)
         pooled = self._pool(logits)
         class_scores = (
             pooled.softmax(0) if settings.classification == "softmax" else pooled.sigmoid()
         )
-        if settings.decoding == "paper":
+        if len(video) < settings.min_video_rows:
+            detections = []
+        elif settings.decoding == "paper":
             detections = self._above_midpoint(logits)
         else:  # a class is present above 0, so that is the background's logit
-            detections = peaks(functional.pad(logits, (0, 1)), settings.smoothing_rows)
-        confident = shortlist(detections, logits.sigmoid(), settings.min_confidence)
-        return Prediction(detections, class_scores.numpy(), confident)
+            detections = peaks(
+                functional.pad(logits, (0, 1)), settings.smoothing_rows, settings.sub_row_bounds
+            )
+        return Prediction(detections, class_scores.numpy(), merge(detections, logits.sigmoid()))
 
     def _above_midpoint(self, logits: Tensor) -> list[Detection]:
         """The authors' inference. It rounds k down, where classification rounds it up."""

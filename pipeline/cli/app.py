@@ -33,7 +33,7 @@ Features = Annotated[
     str | None,
     Option(
         metavar="SET",
-        help="i3d, resnet50, or one stream, such as i3d-rgb.",
+        help="i3d, resnet50, an imported set, or one stream, such as i3d-rgb.",
         show_default="the workspace's; at first i3d on a GPU, else resnet50",
     ),
 ]
@@ -41,6 +41,30 @@ Weights = Annotated[
     list[str] | None,
     Option(metavar="STREAM=FILE", help="A weights file in place of the download. Repeatable."),
 ]
+ProtocolName = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="listed, or an evaluator: activitynet, actionformer, delu, co2net, wtalc, thumos14.",
+    ),
+]
+Ious = Annotated[
+    str | None,
+    Option(
+        metavar="T,T,...",
+        help="IoU thresholds, or activitynet for 0.5 to 0.95.",
+        show_default="0.1 to 0.7",
+    ),
+]
+
+
+def _ious(text: str | None) -> list[float] | Literal["activitynet"] | None:
+    if text == "activitynet":
+        return "activitynet"
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError as error:
+        raise InputError(f"write --iou like 0.3,0.5, not {text!r}") from error
 
 
 def _pairs(texts: list[str] | None, form: str) -> dict[str, str]:
@@ -99,6 +123,32 @@ def extract(
     raise _exit(extraction.problems)
 
 
+@app.command("import")
+def import_(
+    source: Annotated[
+        Path,
+        Option("--from", metavar="DIR", help="Per-video .npy, .npz or .pt, or JOINTFeatures."),
+    ],
+    features: Annotated[str, Option(metavar="NAME", help="What to call the set.")],
+    rows_per_second: Annotated[
+        str | None, Option(metavar="R", help="The rows' rate, such as 25/16. Required.")
+    ] = None,
+    streams: Annotated[
+        int | None,
+        Option(metavar="1|2", help="2 halves a row into RGB and flow.", show_default="as stored"),
+    ] = None,
+    transpose: Annotated[
+        bool | None, Option(help="Whether the arrays are (width, rows).", show_default="checked")
+    ] = None,
+    workspace: Workspace = _WORKSPACE,
+) -> None:
+    """Bring in features that were made elsewhere."""
+    imported = pipeline.import_(
+        source, features, rows_per_second, streams=streams, transpose=transpose, workspace=workspace
+    )
+    raise _exit(imported.problems)
+
+
 @app.command()
 def run(
     method: Annotated[str, Argument(help="delu or wtalc.")],
@@ -117,13 +167,25 @@ def run(
         str | None, Option(metavar="RUN", help="The run's name.", show_default="its method")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the training.")] = 0,
+    seeds: Annotated[
+        int, Option(metavar="N", help="Train so many times, and give the mean and spread.")
+    ] = 1,
     preset: Annotated[
-        str | None, Option(metavar="NAME", help="A paper's settings: thumos14 or activitynet12.")
+        str | None, Option(metavar="NAME", help="A paper's settings, such as thumos14.")
     ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable."),
     ] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="The authors' weights, in place of training.")
+    ] = None,
+    hold_out: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Of labels without a split, to score.", show_default="0.2"),
+    ] = None,
+    protocol: ProtocolName = "listed",
+    iou: Ious = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     workspace: Workspace = _WORKSPACE,
@@ -137,6 +199,11 @@ def run(
         features=features,
         name=name,
         seed=seed,
+        seeds=seeds,
+        checkpoint=checkpoint,
+        hold_out=hold_out,
+        protocol=protocol,
+        iou=_ious(iou),
         preset=preset,
         settings=_pairs(settings, "--set KEY=VALUE"),
         weights=_weights(weights),
@@ -151,6 +218,10 @@ def run(
 def predict(
     run: Annotated[str, Argument(help="A run's name, or its folder.")],
     videos: Videos = None,
+    features: Annotated[
+        str | None,
+        Option(metavar="SET", help="For a run on imported features.", show_default="the run's"),
+    ] = None,
     out: Annotated[
         Path | None,
         Option(
@@ -165,7 +236,13 @@ def predict(
 ) -> None:
     """Find timed segments in videos. Needs no labels."""
     predictions = pipeline.predict(
-        run, videos, out=out, weights=_weights(weights), device=device, workspace=workspace
+        run,
+        videos,
+        features=features,
+        out=out,
+        weights=_weights(weights),
+        device=device,
+        workspace=workspace,
     )
     if out is None:
         print(predictions)
@@ -174,7 +251,9 @@ def predict(
 
 @app.command()
 def evaluate(
-    truth: Annotated[Path, Option(metavar="FILE", help="Spans, as CSV or ActivityNet JSON.")],
+    truth: Annotated[
+        Path, Option(metavar="FILE", help="CSV, ActivityNet JSON, or a THUMOS14 folder.")
+    ],
     results: Annotated[Path, Option(metavar="FILE", help="A results.json or predictions.csv.")],
     split: Annotated[
         str | None,
@@ -183,22 +262,33 @@ def evaluate(
         ),
     ] = None,
     metric: Annotated[Literal["detection"], Option(help="What to score.")] = "detection",
-    protocol: Annotated[
-        Literal["listed", "activitynet"],
-        Option(help="activitynet also counts predictions on videos that the truth does not list."),
-    ] = "listed",
-    iou: Annotated[
-        str | None, Option(metavar="T,T,...", help="IoU thresholds.", show_default="0.1 to 0.7")
+    protocol: ProtocolName = "listed",
+    iou: Ious = None,
+    rows_per_second: Annotated[
+        str | None,
+        Option(metavar="R", help="For protocols that round to rows.", show_default="25/16"),
     ] = None,
+    ambiguous: Annotated[
+        Path | None, Option(metavar="FILE", help="Ambiguous_test.txt, if the truth lacks it.")
+    ] = None,
+    exclude: Annotated[
+        Path | None, Option(metavar="FILE", help="Videos to leave out, one a line.")
+    ] = None,
+    per_class: Annotated[bool, Option("--per-class", help="Print each class's AP.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score results against true spans."""
-    try:
-        thresholds = None if iou is None else [float(text) for text in iou.split(",")]
-    except ValueError as error:
-        raise InputError(f"write --iou like 0.3,0.5, not {iou!r}") from error
-    scores = pipeline.evaluate(truth, results, split=split, protocol=protocol, iou=thresholds)
-    print(json.dumps(scores.as_json()) if as_json else scores)
+    """Score results against the truth."""
+    scores = pipeline.evaluate(
+        truth,
+        results,
+        split=split,
+        protocol=protocol,
+        iou=_ious(iou),
+        rows_per_second=rows_per_second,
+        ambiguous=ambiguous,
+        exclude=exclude,
+    )
+    print(json.dumps(scores.as_json()) if as_json else scores.table(per_class))
 
 
 @app.command()

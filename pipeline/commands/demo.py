@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline.commands.extract import extract
 from pipeline.commands.predict import Predictions, predict
-from pipeline.commands.run import Run, run
+from pipeline.commands.run import run
 from pipeline.console import say
 from pipeline.devices import Device
 from pipeline.errors import InputError
@@ -15,6 +15,7 @@ from pipeline.labels.table import as_csv
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import write_text
 from pipeline.synthetic import ACTIONS, make_video
+from pipeline.training.outcome import Run
 
 _VIDEOS = {"train": 14, "test": 5, "new": 2}
 _MARKER = ".untrimmed-demo"

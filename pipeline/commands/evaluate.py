@@ -1,18 +1,27 @@
 """`pipeline evaluate`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
-from typing import get_args
+from typing import Literal
+
+from pydantic import BaseModel, Field
 
 from pipeline.console import counted, say
-from pipeline.errors import InputError, look_up
+from pipeline.errors import InputError, validated
+from pipeline.labels.formats import read_any
 from pipeline.labels.labels import SPLIT_SPELLINGS, Labels
 from pipeline.labels.names import VideoNames, without_extension
-from pipeline.labels.truth import read_truth
-from pipeline.scoring.detection import DEFAULT_IOUS
-from pipeline.scoring.results import SegmentsByVideo, read_results
-from pipeline.scoring.scores import DetectionScores, Protocol, score_detections
+from pipeline.labels.table import read_text
+from pipeline.labels.thumos import read_intervals
+from pipeline.scoring.protocols import choose_rules
+from pipeline.scoring.results import is_shortlist, read_results
+from pipeline.scoring.scores import Scores, score_detections, score_shortlist, score_tags
+
+
+class _Rate(BaseModel):
+    rows_per_second: Fraction = Field(gt=0, le=1000)
 
 
 def evaluate(
@@ -20,19 +29,28 @@ def evaluate(
     results: Path | str,
     *,
     split: str | None = None,
-    protocol: Protocol = "listed",
-    iou: Sequence[float] | None = None,
-) -> DetectionScores:
-    """Score results against true spans: those of the test split, if the truth has one."""
-    look_up(protocol, dict.fromkeys(get_args(Protocol)), "protocol")
-    iou = iou or DEFAULT_IOUS
-    if not all(0 < threshold <= 1 for threshold in iou):
-        raise InputError("--iou takes thresholds above 0 and up to 1, such as 0.3,0.5")
-    segments = read_results(Path(results))
-    spans = _in_split(read_truth(Path(truth)), split)
-    spans = _named_like(segments, spans)
-    absent = [video for video in spans.tags() if video not in segments]
-    if absent and segments and len(absent) == len(spans.tags()):
+    protocol: str = "listed",
+    iou: Sequence[float] | Literal["activitynet"] | None = None,
+    rows_per_second: float | str | Fraction | None = None,
+    ambiguous: Path | str | None = None,
+    exclude: Path | str | None = None,
+) -> Scores:
+    """Score results against the truth: that of the test split, if it has one."""
+    rules = choose_rules(protocol, iou)
+    if rows_per_second is not None:
+        rate = validated(_Rate, rows_per_second=str(rows_per_second)).rows_per_second
+        rules = replace(rules, rows_per_second=rate)
+    found = read_results(Path(results))
+    labels = _in_split(read_any(Path(truth)), split)
+    if ambiguous is not None:
+        labels = replace(labels, rows=[*labels.rows, *read_intervals(Path(ambiguous))])
+    labels = _named_like(found, labels)
+    if exclude is not None:
+        left_out = _excluded(Path(exclude), {*found, *labels.tags()})
+        labels = labels.of_videos({row.video for row in labels.rows} - left_out)
+        found = {video: own for video, own in found.items() if video not in left_out}
+    absent = [video for video in labels.tags() if video not in found]
+    if absent and found and len(absent) == len(labels.tags()):
         raise InputError(
             f"{results} has none of the videos to score, such as {absent[0]}; "
             "check the files and --split"
@@ -40,14 +58,26 @@ def evaluate(
     if absent:
         count = counted(len(absent), "video")
         say(f"No results for {count}, such as {absent[0]}; any spans there count as missed")
-    return score_detections(spans, segments, protocol, iou)
+    tags = score_tags(labels, found)
+    if labels.kind != "spans":
+        if tags is None:
+            raise InputError(f"{truth} has no labels on the videos to score")
+        say(f"{truth} holds {labels.kind}, so localization cannot be scored; that takes spans")
+    return Scores(
+        score_detections(labels, found, rules) if labels.kind == "spans" else None,
+        tags,
+        score_shortlist(labels, found) if is_shortlist(Path(results)) else None,
+    )
 
 
 def _in_split(truth: Labels, split: str | None) -> Labels:
-    if split is None and "test" in truth.splits:
-        say("Scoring the test split")
-        split = "test"
-    if split in (None, "all"):
+    """ActivityNet lists its test videos without their labels; it is scored on its validation."""
+    if split is None:
+        labelled = {row.split for row in truth.rows if row.label}
+        split = next((name for name in ("test", "val") if name in labelled), "all")
+        if split != "all":
+            say(f"Scoring the {split} split")
+    if split == "all":
         return truth
     split = SPLIT_SPELLINGS.get(split.lower(), split.lower())
     if split not in truth.splits:
@@ -56,12 +86,22 @@ def _in_split(truth: Labels, split: str | None) -> Labels:
     return truth.in_split(split)
 
 
-def _named_like(segments: SegmentsByVideo, truth: Labels) -> Labels:
+def _named_like(videos: Collection[str], truth: Labels) -> Labels:
     """Either file may leave out the extension."""
-    names = VideoNames(segments)
+    names = VideoNames(videos)
 
     def full_name(written: str, place: str) -> str:
         bare = without_extension(written)
-        return names.find(written, place) or (bare if bare in segments else written)
+        return names.find(written, place) or (bare if bare in videos else written)
 
-    return replace(truth, rows=[replace(r, video=full_name(r.video, r.place)) for r in truth.rows])
+    places = {row.video: row.place for row in reversed(truth.rows)}
+    full = {written: full_name(written, place) for written, place in places.items()}
+    rows = [r if full[r.video] == r.video else replace(r, video=full[r.video]) for r in truth.rows]
+    return replace(truth, rows=rows)
+
+
+def _excluded(path: Path, videos: Collection[str]) -> set[str]:
+    names, lines = VideoNames(videos), map(str.strip, read_text(path).splitlines())
+    left_out = {name for line in lines if line and (name := names.find(line, str(path)))}
+    say(f"Leaving out {counted(len(left_out), 'video')} that {path} names")
+    return left_out

@@ -1,39 +1,57 @@
 """`pipeline predict`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.console import counted, say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, nearest
-from pipeline.extraction.batch import Batch
+from pipeline.extraction.batch import Batch, Extraction
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import Plan, check_plan
 from pipeline.extraction.weights import WeightsOption, offer_weights
 from pipeline.scoring.detection import Segment
-from pipeline.scoring.results import predictions_csv, read_results, results_json
+from pipeline.scoring.results import (
+    Found,
+    is_shortlist,
+    predictions_csv,
+    read_results,
+    results_json,
+)
 from pipeline.storage.files import write_text
-from pipeline.storage.runs import RunFolder
-from pipeline.storage.workspace import Problem, Workspace
+from pipeline.storage.recipes import Recipe, StreamRecipe
+from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 from pipeline.training.detector import Detector
+
+_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Predictions:
     """By video. An empty list means that nothing was found; a failed video has none."""
 
-    shortlist: dict[str, list[Segment]]
-    ranked: dict[str, list[Segment]]
+    found: dict[str, Found]
     problems: dict[str, Problem]
 
+    @property
+    def shortlist(self) -> dict[str, list[Segment]]:
+        return {video: own.shortlist for video, own in self.found.items()}
+
+    @property
+    def ranked(self) -> dict[str, list[Segment]]:
+        return {video: own.ranked for video, own in self.found.items()}
+
     def __str__(self) -> str:
-        return predictions_csv(self.shortlist).removesuffix("\n")
+        return predictions_csv(self.found).removesuffix("\n")
 
 
 def predict(
     run: Path | str,
     videos: Path | str | None = None,
     *,
+    features: str | None = None,
     out: Path | str | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
@@ -42,36 +60,77 @@ def predict(
     """Find segments with a run, given by name or path, in a folder or the workspace's videos.
 
     A folder's features are extracted with the run's own recipe; the workspace's must have it.
+    A run on imported features takes the set of its own name, or the one that `features` names.
     `out` gets the short list as CSV or, if it ends in .json, every ranked segment.
     """
     space = Workspace(workspace)
     if out is not None:
         _check_out(Path(out))
     detector = Detector.load(_find_run(run, space).checkpoint)
-    plan = Plan(detector.card.feature_set, detector.card.recipes)
+    card, on_device = detector.card, resolve_device(device)
+    recipes: Sequence[Recipe]
+    if extracted := tuple(r for r in card.recipes if isinstance(r, StreamRecipe)):
+        if features not in (None, card.feature_set):
+            raise InputError(f"{run} takes {card.feature_set} features of videos; drop --features")
+        done = _extract(Plan(card.feature_set, extracted), space, videos, weights or {}, device)
+        recipes, ready, problems = extracted, done.sha256_by_name, done.problems
+    else:
+        imported = _imported_like(card, space, None if videos else features or card.feature_set)
+        say(str(imported))
+        recipes, ready, problems = imported.recipes, imported.sha256_by_name, imported.problems
+
+    found = {
+        video: detector.find(video, space.open(sha256, recipes), on_device)
+        for video, sha256 in ready.items()
+    }
+    _summarise(found)
+    if out is not None:
+        write_text(Path(out), (predictions_csv if is_shortlist(Path(out)) else results_json)(found))
+    return Predictions(found, problems)
+
+
+def _extract(
+    plan: Plan, space: Workspace, videos: Path | str | None, weights: WeightsOption, device: Device
+) -> Extraction:
     folder = Folder.choose(space, videos)
     check_plan(plan, space.choices.recipe_by_stream if videos is None else {})
-    offer_weights(space, plan.recipes, weights or {})
+    offer_weights(space, plan.recipes, weights)
     say(str(plan))
     batch = Batch(space, folder.sources(), plan.recipes, device)
     space.save_choices()
-    extraction = batch.run()
+    return batch.run()
 
-    on_device = resolve_device(device)
-    found = {
-        video: detector.find(video, space.read(sha256, plan.recipes), on_device)
-        for video, sha256 in extraction.sha256_by_name.items()
-    }
-    shortlist = {video: f.shortlist for video, f in found.items()}
-    ranked = {video: f.ranked for video, f in found.items()}
+
+def _imported_like(card: RunCard, space: Workspace, features: str | None) -> ImportedSet:
+    imported = space.imported(features) if features else None
+    if imported is None:
+        raise InputError(
+            f"the run learnt from imported {card.feature_set} features, which cannot be made here; "
+            "bring in the new videos' with `pipeline import`, and name them with --features"
+        )
+    rate = card.recipes[0].grid.fps
+    if [(r.width, r.rows_per_second) for r in imported.recipes] != [
+        (w, rate) for w in card.stream_widths
+    ]:
+        raise InputError(
+            f"the run takes features {' + '.join(map(str, card.stream_widths))} wide at "
+            f"{float(rate):g} rows a second, unlike {imported.name}; import them alike"
+        )
+    return imported
+
+
+def _summarise(found: Mapping[str, Found]) -> None:
+    counts = {video: len(own.shortlist) for video, own in found.items()}
+    empty = [video for video, count in counts.items() if not count]
     say(
-        f"Found {counted(sum(map(len, shortlist.values())), 'segment')} in "
-        f"{sum(map(bool, shortlist.values()))} of {counted(len(found), 'video')}"
+        f"Found {counted(sum(counts.values()), 'segment')} in "
+        f"{len(found) - len(empty)} of {counted(len(found), 'video')}"
     )
-    if out is not None:
-        as_json = Path(out).suffix.lower() == ".json"
-        write_text(Path(out), results_json(ranked) if as_json else predictions_csv(shortlist))
-    return Predictions(shortlist, ranked, extraction.problems)
+    if empty:
+        say(f"Nothing found in: {', '.join(empty[:_NAMED])}{', ...' * (len(empty) > _NAMED)}")
+    doubts = sorted((-own.uncertainty, video) for video, own in found.items() if own.uncertainty)
+    if doubts:
+        say(f"Most uncertain: {', '.join(f'{video} ({-u:.2f})' for u, video in doubts[:_NAMED])}")
 
 
 def _check_out(out: Path) -> None:

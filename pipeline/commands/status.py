@@ -11,14 +11,14 @@ from pipeline.extraction.planning import Plan
 from pipeline.extraction.sources import Source, find_videos, identify, remembered_sources
 from pipeline.storage.files import size_bytes
 from pipeline.storage.runs import RunFolder
-from pipeline.storage.workspace import Problem, Workspace
+from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 
 _PENDING_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class Status:
-    plan: Plan
+    plan: Plan | ImportedSet
     videos_folder: Path | None
     done: list[str]
     pending: list[str]
@@ -47,21 +47,26 @@ class Status:
 def status(*, workspace: Path | str = "workspace") -> Status:
     """The state of the videos folder as it is now, new and changed files included."""
     space = Workspace(workspace)
-    plan = Plan.remembered(space)
-    done, problems = [], {}
-    sources, pending = _sources(space)
-    for source in sources:
-        if problem := problem_of(space, source, plan.recipes):
-            problems[source.name] = problem
-        elif space.has(source.sha256, plan.recipes):
-            done.append(source.name)
-        else:
-            pending.append(source.name)
+    plan = space.imported() or Plan.remembered(space)
+    if isinstance(plan, ImportedSet):
+        folder: Path | None = next(iter(plan.names_by_source))
+        done, problems = space.videos(), plan.problems
+        pending = list(plan.sha256_by_name.keys() - set(done))
+    else:
+        folder, done, problems = space.choices.videos_folder, [], {}
+        sources, pending = _sources(space)
+        for source in sources:
+            if problem := problem_of(space, source, plan.recipes):
+                problems[source.name] = problem
+            elif space.has(source.sha256, plan.recipes):
+                done.append(source.name)
+            else:
+                pending.append(source.name)
     folders = (space.features_folder, space.flow_folder, space.runs_folder)
     runs = [RunFolder(path) for path in sorted(space.runs_folder.glob("*/"))]
     return Status(
         plan=plan,
-        videos_folder=space.choices.videos_folder,
+        videos_folder=folder,
         done=done,
         pending=sorted(pending),
         problems=problems,

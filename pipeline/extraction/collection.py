@@ -52,7 +52,8 @@ class Folder:
         if choices.videos_folder not in (None, self.path.resolve()):
             say(f"The workspace now follows {self.path}; its other cached features are kept")
         choices.videos_folder = self.path.resolve()
-        choices.feature_set = choices.feature_set or plan.feature_set
+        if choices.feature_set is None or self.workspace.imported():
+            choices.feature_set = plan.feature_set
         self.workspace.save_collection({source.name: source.sha256 for source in sources})
         self.workspace.save_choices()
         return batch.run()

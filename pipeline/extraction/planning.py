@@ -84,7 +84,10 @@ def choose_plan(
     """The recipes are noted in the workspace's choices, but not yet saved."""
     choices = workspace.choices
     sampling = _choose_sampling(workspace, features, fps, stride)
-    features = features or choices.feature_set
+    if features and workspace.imported(features):
+        raise InputError(f"{features} is an imported set here; give another --workspace to extract")
+    if not (features or workspace.imported()):
+        features = choices.feature_set
     if features is None:
         features = "i3d" if resolve_device(device) == "cuda" else "resnet50"
     streams = look_up(features, FEATURE_SETS, "feature set")

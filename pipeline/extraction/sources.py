@@ -1,7 +1,7 @@
 """Finds the videos below a folder, and identifies each by its content."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +34,7 @@ class Source:
         return not self.path.exists() or signature(self.path) != self.signature
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> Iterator[Path]:
     """Follows links, since collections are often made of them, but not round in a circle."""
     if folder.resolve() in ancestors:
         return
@@ -49,17 +49,21 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
             continue
         if is_folder:
-            yield from _walk(path, ancestors | {folder.resolve()})
-        elif path.suffix.lower() in VIDEO_EXTENSIONS:
+            yield from _walk(path, suffixes, ancestors | {folder.resolve()})
+        elif path.suffix.lower() in suffixes:
             yield path
 
 
 def find_videos(folder: Path) -> dict[str, Path]:
+    return find_files(folder, VIDEO_EXTENSIONS)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """Paths by name, in order of name."""
     paths = {
         # A name must be text, though a path need not be.
         os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace"): path
-        for path in _walk(folder, frozenset())
+        for path in _walk(folder, suffixes, frozenset())
     }
     return dict(sorted(paths.items()))
 

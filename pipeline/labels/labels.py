@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,7 @@ from pipeline.console import counted, say
 from pipeline.errors import InputError, nearest
 from pipeline.labels.names import VideoNames
 from pipeline.labels.table import Row, read_table, tidy_label
+from pipeline.scoring.detection import Segment
 
 Kind = Literal["tags", "points", "spans"]
 
@@ -26,9 +27,10 @@ _COLUMNS = ("video", "label", "start", "end", "time", "split")
 class Label:
     place: str  # where it is written, for messages
     video: str
-    label: str  # empty for "watched, nothing happens"
+    label: str  # empty for "watched, nothing happens"; with a span, for an ambiguous interval
     split: str | None = None
     span_seconds: tuple[float, float] | None = None
+    is_tag: bool = True  # false for an ambiguous interval, and where tags are listed apart
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Labels:
     path: Path
     kind: Kind
     rows: Sequence[Label]
+    class_order: Sequence[str] = ()  # where the file gives one, as checkpoints follow it
 
     @property
     def splits(self) -> set[str]:
@@ -45,8 +48,23 @@ class Labels:
         """Every listed video's classes."""
         tags: defaultdict[str, set[str]] = defaultdict(set)
         for row in self.rows:
-            tags[row.video] |= {row.label} - {""}
+            if row.is_tag:
+                tags[row.video] |= {row.label} - {""}
         return dict(tags)
+
+    def instances(self) -> list[Segment]:
+        return [segment for segment in self._spans() if segment.label]
+
+    def ambiguous(self) -> list[Segment]:
+        return [segment for segment in self._spans() if not segment.label]
+
+    def _spans(self) -> list[Segment]:
+        return [Segment(r.video, r.label, *r.span_seconds) for r in self.rows if r.span_seconds]
+
+    def with_splits(self, new_by_old: Mapping[str | None, str]) -> "Labels":
+        return replace(
+            self, rows=[replace(r, split=new_by_old.get(r.split, r.split)) for r in self.rows]
+        )
 
     def in_split(self, *splits: str | None) -> "Labels":
         return replace(self, rows=[row for row in self.rows if row.split in splits])
@@ -56,7 +74,7 @@ class Labels:
 
     def report_beyond(self, end_seconds: Callable[[str], float]) -> None:
         """Name spans that start after their video, as ones written in frames or milliseconds do."""
-        ends = {video: end_seconds(video) for video in self.tags()}
+        ends = {video: end_seconds(video) for video in {row.video for row in self.rows}}
         late = [r for r in self.rows if r.span_seconds and r.span_seconds[0] >= ends[r.video]]
         if late:
             more = f", as do {len(late) - 1} more" if len(late) > 1 else ""
@@ -72,12 +90,12 @@ class Labels:
         for row in self.rows:
             if name := names.find(row.video, row.place):
                 rows.append(replace(row, video=name))
-            elif row.split in needed:
+            elif row.split in needed and row.is_tag:
                 raise InputError(
                     f"{row.place}: there is no video {row.video!r}{nearest(row.video, videos)}; "
                     "correct the name or remove the row"
                 )
-            else:
+            elif row.is_tag:
                 absent.append(row.video)
         if absent:
             count = counted(len(set(absent)), "video")

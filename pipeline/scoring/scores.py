@@ -2,74 +2,186 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import compress
 
 import numpy as np
 
-from pipeline.console import counted, say
+from pipeline.console import counted, printable, say
 from pipeline.errors import InputError, nearest
 from pipeline.labels.labels import Labels
-from pipeline.scoring.detection import DEFAULT_IOUS, Segment, average_precisions, interpolated_ap
-from pipeline.scoring.results import SegmentsByVideo
+from pipeline.scoring.detection import Segment, average_precisions, hits, overlapping
+from pipeline.scoring.protocols import Protocol, Rules, in_rows, merged
+from pipeline.scoring.results import Found
+from pipeline.scoring.tags import tag_map
 
-# Both match and average as the ActivityNet toolkit does. `listed` scores only the videos that the
-# truth lists; `activitynet`, like the toolkit, counts a prediction on any other as false.
-Protocol = Literal["listed", "activitynet"]
+LIST_IOU = 0.5
+
+ByIou = dict[float, float]
 
 
 @dataclass(frozen=True)
 class DetectionScores:
     """In percent."""
 
-    protocol: Protocol
+    protocol: str
     videos: int
-    map_by_iou: dict[float, float]
+    ap_by_class: dict[str, ByIou]
+
+    @property
+    def map_by_iou(self) -> ByIou:
+        rows = list(self.ap_by_class.values())
+        return {iou: float(np.mean([row[iou] for row in rows])) for iou in rows[0]}
 
     @property
     def average_map(self) -> float:
         return float(np.mean(list(self.map_by_iou.values())))
 
     def as_json(self) -> dict[str, object]:
+        def keyed(values: ByIou) -> dict[str, float]:
+            return {f"{iou:g}": value for iou, value in values.items()}
+
         return {
-            "mAP": {f"{iou:g}": value for iou, value in self.map_by_iou.items()},
+            "mAP": keyed(self.map_by_iou),
             "average_mAP": self.average_map,
             "protocol": self.protocol,
             "videos": self.videos,
+            "per_class": {label: keyed(own) for label, own in self.ap_by_class.items()},
         }
 
+    def table(self, per_class: bool = False) -> str:
+        def line(values: ByIou) -> str:
+            return (
+                "".join(f"{v:7.2f}" for v in values.values())
+                + f"{np.mean([*values.values()]):9.2f}"
+            )
+
+        classes = self.ap_by_class.items() if per_class else ()
+        return "\n".join(
+            [
+                f"Detection mAP (%) on {counted(self.videos, 'video')}, protocol {self.protocol}",
+                f"IoU {''.join(f'{iou:>7g}' for iou in self.map_by_iou)}  average",
+                f"mAP {line(self.map_by_iou)}",
+                *(f" AP {line(own)}  {printable(label)}" for label, own in classes),
+            ]
+        )
+
+    __str__ = table
+
+
+@dataclass(frozen=True)
+class TagScores:
+    videos: int
+    map: float  # percent
+
+    def as_json(self) -> dict[str, object]:
+        return {"mAP": self.map, "videos": self.videos}
+
     def __str__(self) -> str:
+        return f"Video classification mAP (%) on {counted(self.videos, 'video')}: {self.map:.2f}"
+
+
+@dataclass(frozen=True)
+class ListScores:
+    """Of the short list: its segments against spans or, without any, its tags against tags."""
+
+    videos: int
+    iou: float | None  # None for tags
+    right: int
+    listed: int
+    true: int
+
+    @property
+    def precision(self) -> float | None:
+        return 100 * self.right / self.listed if self.listed else None
+
+    @property
+    def recall(self) -> float:
+        return 100 * self.right / self.true
+
+    def as_json(self) -> dict[str, object]:
+        return {"precision": self.precision, "recall": self.recall, **vars(self)}
+
+    def __str__(self) -> str:
+        by = "by tags" if self.iou is None else f"at IoU {self.iou:g}"
+        precision = "undefined" if self.precision is None else f"{self.precision:.1f}%"
         return (
-            f"Detection mAP (%) on {counted(self.videos, 'video')}, protocol {self.protocol}\n"
-            f"IoU {''.join(f'{iou:>7g}' for iou in self.map_by_iou)}  average\n"
-            f"mAP {''.join(f'{v:7.2f}' for v in self.map_by_iou.values())}{self.average_map:9.2f}"
+            f"Short list on {counted(self.videos, 'video')}, {by}: "
+            f"precision {precision} ({self.right} of {self.listed}), "
+            f"recall {self.recall:.1f}% ({self.right} of {self.true})"
         )
 
 
-def score_detections(
-    truth: Labels,
-    results: SegmentsByVideo,
-    protocol: Protocol = "listed",
-    ious: Sequence[float] = DEFAULT_IOUS,
-) -> DetectionScores:
+@dataclass(frozen=True)
+class Scores:
+    """Whichever the labels allow."""
+
+    detection: DetectionScores | None = None
+    tags: TagScores | None = None
+    shortlist: ListScores | None = None
+
+    @property
+    def map_by_iou(self) -> ByIou:
+        return self.detection.map_by_iou if self.detection else {}
+
+    @property
+    def average_map(self) -> float:
+        return self.detection.average_map if self.detection else np.nan
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            **(self.detection.as_json() if self.detection else {"protocol": None, "videos": 0}),
+            "tags": self.tags and self.tags.as_json(),
+            "shortlist": self.shortlist and self.shortlist.as_json(),
+        }
+
+    def table(self, per_class: bool = False) -> str:
+        parts = (self.detection and self.detection.table(per_class), self.shortlist, self.tags)
+        return "\n".join(str(part) for part in parts if part)
+
+    __str__ = table
+
+
+def score_detections(truth: Labels, found: Mapping[str, Found], rules: Rules) -> DetectionScores:
     """The truth and the results must name videos alike."""
-    instances = [Segment(r.video, r.label, *r.span_seconds) for r in truth.rows if r.span_seconds]
+    protocol, listed = rules.protocol, truth.tags()
+    instances, ambiguous = truth.instances(), truth.ambiguous()
+    scored = [video for video in found if video in listed or protocol.counts_unlisted]
+    predictions = [segment for video in scored for segment in found[video].ranked]
+    if protocol.merges_instances:
+        instances = merged(instances)
     if not instances:
         raise InputError(f"{truth.path} has no spans on the videos to score")
-    listed = truth.tags()
-    scored = [video for video in results if video in listed or protocol == "activitynet"]
-    predictions = [segment for video in scored for segment in results[video]]
-    classes, predicted = {s.label for s in instances}, {s.label for s in predictions}
-    _check_classes(classes, predicted, protocol)
-    by_class = average_precisions(instances, predictions, ious)
-    means = 100 * np.mean(list(by_class.values()), axis=0)
-    return DetectionScores(protocol, len(listed), dict(zip(ious, means.tolist(), strict=True)))
+    _check_classes({s.label for s in instances}, {s.label for s in predictions}, protocol)
+    if protocol.in_rows:
+        every = (instances, ambiguous, predictions)
+        instances, ambiguous, predictions = (in_rows(s, rules.rows_per_second) for s in every)
+        predictions = [s for s in predictions if s.end_seconds > s.start_seconds]
+    if protocol.ambiguous != "counted" and not ambiguous:
+        say(f"{truth.path} has no ambiguous intervals; THUMOS14's figures need them")
+    if protocol.ambiguous == "removed":
+        predictions = list(compress(predictions, ~overlapping(predictions, ambiguous)))
+    by_class = average_precisions(
+        instances,
+        predictions,
+        rules.ious,
+        matching=protocol.matching,
+        interpolated=protocol.interpolated,
+        excused=ambiguous if protocol.ambiguous == "excused" else (),
+    )
+    if protocol.needs_every_class and (bare := by_class.keys() - {s.label for s in predictions}):
+        say(f"No {min(bare)} is predicted, so this protocol gives 0 for every class")
+        by_class = {label: 0 * own for label, own in by_class.items()}
+    percent = {
+        k: dict(zip(rules.ious, (100 * v).tolist(), strict=True)) for k, v in by_class.items()
+    }
+    return DetectionScores(protocol.name, len(listed), percent)
 
 
 def _check_classes(true: set[str], predicted: set[str], protocol: Protocol) -> None:
     """A class may be absent from the scored videos, but must not merely be spelt another way."""
     unknown, missed = sorted(predicted - true), {label.casefold() for label in true - predicted}
     for label in unknown:
-        if protocol == "activitynet" or label.casefold() in missed:
+        if protocol.refuses_unknown_classes or label.casefold() in missed:
             raise InputError(
                 f"the truth has no class {label!r}{nearest(label, true)}, which is predicted; "
                 "use the same labels in both"
@@ -78,14 +190,25 @@ def _check_classes(true: set[str], predicted: set[str], protocol: Protocol) -> N
         say(f"Not scored, as the truth has no spans of them: {', '.join(unknown)}")
 
 
-def tag_map(
-    tags: Mapping[str, set[str]], scores: Mapping[str, Mapping[str, float]]
-) -> float | None:
-    """How well class scores rank whole videos: mAP in percent, over the classes that occur."""
-    precisions = []
-    for label in sorted(set().union(*tags.values())):
-        # Among equal scores the true videos come last, so that a tie earns nothing.
-        ranked = sorted((-scores[video].get(label, 0), label in tags[video]) for video in tags)
-        hits = np.array([hit for _, hit in ranked])
-        precisions.append(interpolated_ap(hits, hits.sum()))
-    return 100 * float(np.mean(precisions)) if precisions else None
+def score_tags(truth: Labels, found: Mapping[str, Found]) -> TagScores | None:
+    tags = truth.tags()
+    score = tag_map(tags, {video: own.class_scores for video, own in found.items()})
+    return None if score is None else TagScores(len(tags), score)
+
+
+def score_shortlist(truth: Labels, found: Mapping[str, Found]) -> ListScores | None:
+    tags = truth.tags()
+    listed = [segment for video in tags if video in found for segment in found[video].shortlist]
+    if instances := truth.instances():
+        right = sum(_right(instances, listed, label) for label in {s.label for s in listed})
+        return ListScores(len(tags), LIST_IOU, right, len(listed), len(instances))
+    claimed = {(segment.video, segment.label) for segment in listed}
+    true = {(video, label) for video, labels in tags.items() for label in labels}
+    return (
+        ListScores(len(tags), None, len(claimed & true), len(claimed), len(true)) if true else None
+    )
+
+
+def _right(instances: Sequence[Segment], listed: Sequence[Segment], label: str) -> int:
+    ranked = sorted((s for s in listed if s.label == label), key=lambda s: -s.score)
+    return int(hits([s for s in instances if s.label == label], ranked, [LIST_IOU], "best").sum())

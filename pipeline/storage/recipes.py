@@ -13,10 +13,6 @@ from pipeline.grid import Grid
 class _Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    revision: int  # of our own code: it rises whenever the same settings come to give other values
-    fps: Fraction
-    short_side_px: int
-
     @property
     def fingerprint(self) -> str:
         text = json.dumps(self.model_dump(mode="json"), sort_keys=True)
@@ -28,12 +24,18 @@ class _Recipe(BaseModel):
         return "; ".join(f"{k} {mine[k]}, not {theirs[k]}" for k in mine if mine[k] != theirs[k])
 
 
-class FlowRecipe(_Recipe):
+class _VideoRecipe(_Recipe):
+    revision: int  # of our own code: it rises whenever the same settings come to give other values
+    fps: Fraction
+    short_side_px: int
+
+
+class FlowRecipe(_VideoRecipe):
     bound_px: int
     tvl1: dict[str, int | float]
 
 
-class StreamRecipe(_Recipe):
+class StreamRecipe(_VideoRecipe):
     stream: str
     weights_sha256: str
     crop_px: int
@@ -44,3 +46,18 @@ class StreamRecipe(_Recipe):
     @property
     def grid(self) -> Grid:
         return Grid(self.fps, self.stride_frames, self.window_frames)
+
+
+class ImportedRecipe(_Recipe):
+    """All that is known of a stream made elsewhere. Its rows follow each other from time 0."""
+
+    stream: str
+    rows_per_second: Fraction
+    width: int
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.rows_per_second, 1, 1)
+
+
+Recipe = StreamRecipe | ImportedRecipe

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from pipeline.storage.files import Record
-from pipeline.storage.recipes import StreamRecipe
+from pipeline.storage.recipes import Recipe
 
 
 class RunCard(Record):
@@ -18,9 +18,11 @@ class RunCard(Record):
     seed: int
     classes: tuple[str, ...]
     feature_set: str
-    recipes: tuple[StreamRecipe, ...]
+    recipes: tuple[Recipe, ...]
     stream_widths: tuple[int, ...]
-    training_sha256: str  # of the training videos' content and tags
+    training_sha256: (
+        str  # of the training and validation videos with their labels, or given weights
+    )
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,22 @@ class RunFolder:
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.json"
+
+    @property
+    def videos(self) -> Path:
+        return self.path / "videos.csv"
+
+    @property
+    def losses(self) -> Path:
+        return self.path / "losses.csv"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def seeds(self) -> Path:
+        return self.path / "seeds.json"
 
     def set_aside(self) -> Path:
         """Make room for another run of this name: `delu` becomes `delu.1`, or `delu.2`."""

@@ -7,33 +7,46 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from models.contract import Detection, Method
+from models.contract import Detection, Method, Prediction
 from models.methods import METHODS
 from models.projection import Projection
 from pipeline.errors import InputError
-from pipeline.grid import span_seconds
+from pipeline.grid import Seconds, span_seconds
 from pipeline.scoring.detection import Segment
-from pipeline.storage.features import Features
+from pipeline.scoring.results import Found
+from pipeline.storage.features import StoredFeatures
 from pipeline.storage.runs import RunCard
 from pipeline.training.checkpoints import load_tensors, save_tensors
 from pipeline.training.settings import choose_settings
 
 
 @dataclass(frozen=True)
-class Found:
-    """What a model finds in one video."""
+class ProjectedRows:
+    """A video's rows as the method takes them, read from the cache when they are asked for."""
 
-    ranked: list[Segment]
-    shortlist: list[Segment]
-    class_scores: dict[str, float]
+    stored: StoredFeatures
+    projection: Projection
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> Tensor:
+        projected: Tensor = self.projection(torch.from_numpy(self.stored[rows]))
+        return projected
 
 
 class Detector(nn.Module):
+    thresholds: Tensor  # (K,): the confidence from which a class's segments are on the short list
+    iteration: Tensor  # of the checkpoint; 0 for weights trained elsewhere
+
     def __init__(self, card: RunCard) -> None:
         super().__init__()
         self.card = card
+        self.register_buffer("thresholds", torch.zeros(len(card.classes)))
+        self.register_buffer("iteration", torch.tensor(0))
         settings = choose_settings(card.method, None, card.settings)
         self.projection = Projection(
             card.stream_widths, settings.projection_width, settings.projection_rms
@@ -57,18 +70,22 @@ class Detector(nn.Module):
     def save(self, path: Path) -> None:
         save_tensors(path, self.card, self.state_dict())
 
-    @torch.inference_mode()
-    def find(self, video: str, features: Features, device: str) -> Found:
-        rows = self.projection(torch.from_numpy(features.values))
-        prediction = self.method.to(device).eval().predict(rows.to(device))
+    @torch.no_grad()
+    def find(self, video: str, features: StoredFeatures, device: str) -> Found:
+        prediction = self.method.to(device).eval().predict(ProjectedRows(features, self.projection))
+        return self.in_seconds(video, prediction, features.times)
 
+    def in_seconds(self, video: str, prediction: Prediction, row_times: Seconds) -> Found:
         def segments(detections: Sequence[Detection]) -> list[Segment]:
             spans = np.array([(d.start_row, d.end_row) for d in detections], float).reshape(-1, 2)
-            times = span_seconds(spans, features.times).round(6).tolist()
+            times = span_seconds(spans, row_times).round(6).tolist()
             return [
-                Segment(video, self.card.classes[d.label], start, end, d.score)
+                Segment(video, self.card.classes[d.label], start, end, d.score, d.uncertainty)
                 for d, (start, end) in zip(detections, times, strict=True)
             ]
 
+        thresholds = self.thresholds.tolist()
+        confident = [d for d in prediction.merged if d.score >= thresholds[d.label]]
         scores = dict(zip(self.card.classes, prediction.class_scores.tolist(), strict=True))
-        return Found(segments(prediction.detections), segments(prediction.shortlist), scores)
+        ranked = segments(prediction.detections)
+        return Found(ranked, segments(confident), scores, prediction.uncertainty)

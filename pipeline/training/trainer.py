@@ -1,32 +1,41 @@
 """Trains any method, and goes on after an interruption as if there had been none."""
 
+import copy
 import math
 import time
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.optim import Adam
 
 from models.contract import Method, TrainingSet
 from pipeline.console import Progress, clock, say
 from pipeline.errors import InputError
-from pipeline.storage.runs import RunCard
+from pipeline.storage.files import write_text
+from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.training import curves
 from pipeline.training.checkpoints import load_tensors, save_tensors
 
 SAVE_INTERVAL_SECONDS = 10.0
 _TRAINING_PER_SAVING = 20  # a large model is saved less often, to keep saving a small cost
+_JUDGEMENTS = 10
+_LOGGED_POINTS = 1000
+
+Judge = Callable[[Method[Any]], float]  # a score on validation videos; higher is better
 
 
 class Trainer:
-    """Each iteration draws its randomness from the seed and its own number, so the weights and
-    the optimiser's moments are all the state there is.
+    """Each iteration draws its randomness from the seed and its own number, so a few tensors are
+    all the state there is.
     """
 
-    def __init__(self, method: Method[Any], card: RunCard, state_path: Path, device: str) -> None:
+    def __init__(self, method: Method[Any], card: RunCard, files: RunFolder, device: str) -> None:
         self._method = method.to(device).train()
-        self._card, self._state_path, self._device = card, state_path, device
+        self._card, self._files, self._device = card, files, device
         self._iterations: int = method.settings.iterations
         self._optimiser = Adam(
             method.parameters(),
@@ -34,21 +43,34 @@ class Trainer:
             weight_decay=method.settings.weight_decay,
             fused=True,
         )
+        averaged = max(round(method.settings.averaged_share * self._iterations), 1)
+        self._unaveraged = self._iterations - averaged
+        self._candidate = copy.deepcopy(method).eval()  # the weights, or their mean so far
+        self._best: dict[str, Tensor] = {}
+        self._best_score = -math.inf
+        self._best_iteration: int = self._iterations
+        self._curves: defaultdict[str, list[float]] = defaultdict(list)
         self._done = 0
-        self._loss = math.nan
 
-    def train(self, data: TrainingSet) -> None:
+    def train(self, data: TrainingSet, judge: Judge | None = None) -> int:
+        """Leave the last weights in the method, or the judge's choice. Returns their iteration."""
         self._resume()
         next_save = time.monotonic() + SAVE_INTERVAL_SECONDS
         # By default this would wake every GPU, even to train on the CPU.
         gpus = [torch.cuda.current_device()] if self._device == "cuda" else []
         with (
             Progress("Training", self._iterations, self._describe) as bar,
+            curves.tensorboard_log(self._files.tensorboard, self._done) as log,
             torch.random.fork_rng(gpus),
         ):
             bar.advance(skipped=self._done)
             while self._done < self._iterations:
                 self._step(data)
+                if self._is_due(_LOGGED_POINTS):
+                    for name, values in self._curves.items():
+                        log(f"loss/{name}", values[-1], self._done)
+                if judge and self._is_due(_JUDGEMENTS):
+                    log("validation", self._judge(judge), self._done)
                 bar.advance(1)
                 if (started := time.monotonic()) >= next_save:
                     self._save()
@@ -56,44 +78,90 @@ class Trainer:
                     next_save = started + max(
                         SAVE_INTERVAL_SECONDS, _TRAINING_PER_SAVING * took_seconds
                     )
-        say(f"Trained in {clock(bar.elapsed_seconds)}")
+        self._method.load_state_dict(self._best or self._candidate.state_dict())
+        write_text(self._files.losses, curves.curves_csv(self._curves))
+        for line in (f"Trained in {clock(bar.elapsed_seconds)}", *curves.summary(self._curves)):
+            say(line)
+        return self._best_iteration
+
+    def _is_due(self, times: int) -> bool:
+        """True so many times in a training, the last at its end."""
+        return self._done * times % self._iterations < times
 
     def _describe(self, iterations_per_second: float) -> str:
-        return f"iteration {self._done}/{self._iterations}, loss {self._loss:.3f}"
+        state = f"iteration {self._done}/{self._iterations}"
+        if total := self._curves.get("total"):
+            shape = curves.sparkline(total[:: len(total) // 200 + 1], 10)
+            state += f", loss {shape} {total[-1]:.3f}"
+        return state
 
     def _step(self, data: TrainingSet) -> None:
         rng = np.random.default_rng([self._card.seed, self._done])
         torch.manual_seed(rng.integers(2**63))
         batch = self._method.draw_batch(data, rng).to(self._device)
-        loss = self._method.total_loss(self._method.losses(batch, self._done / self._iterations))
-        self._loss = loss.item()
-        if not math.isfinite(self._loss):
+        terms = self._method.losses(batch, self._done / self._iterations)
+        terms = {"total": self._method.total_loss(terms)} | terms
+        values = torch.stack(list(terms.values())).tolist()
+        if not math.isfinite(values[0]):
             raise InputError(
                 f"the loss overflowed at iteration {self._done}; --set a lower learning_rate"
             )
         self._optimiser.zero_grad()
-        loss.backward()
+        terms["total"].backward()
         self._optimiser.step()
         self._done += 1
+        for name, value in zip(terms, values, strict=True):
+            self._curves[name].append(value)
+        if self._done > self._unaveraged:
+            self._blend_in(1 / (self._done - self._unaveraged))
+
+    @torch.no_grad()
+    def _blend_in(self, share: float) -> None:
+        for mean, own in zip(self._candidate.parameters(), self._method.parameters(), strict=True):
+            mean.copy_(own if share == 1 else mean.lerp(own, share))
+
+    def _judge(self, judge: Judge) -> float:
+        if self._done <= self._unaveraged:
+            self._blend_in(1)
+        score = judge(self._candidate)
+        if score >= self._best_score:  # of equals, the later
+            self._best = copy.deepcopy(self._candidate.state_dict())
+            self._best_score, self._best_iteration = score, self._done
+        return score
 
     def _save(self) -> None:
-        tensors = {f"weights/{name}": value for name, value in self._method.state_dict().items()}
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"adam/{index}/{name}": value for name, value in moments.items()}
-        save_tensors(self._state_path, self._card, tensors | {"done": torch.tensor(self._done)})
+        groups: dict[str, Mapping[str, Tensor]] = {
+            "weights": self._method.state_dict(),
+            "mean": self._candidate.state_dict() if self._done > self._unaveraged else {},
+            "best": self._best,
+            # Names come back sorted, so each carries its place.
+            "curves": {
+                f"{n:02} {k}": torch.tensor(v) for n, (k, v) in enumerate(self._curves.items())
+            },
+            **{f"adam {n}": state for n, state in self._optimiser.state_dict()["state"].items()},
+        }
+        tensors = {f"{group}/{k}": v for group, own in groups.items() for k, v in own.items()}
+        figures = torch.tensor(
+            [self._done, self._best_score, self._best_iteration], dtype=torch.double
+        )
+        save_tensors(self._files.training_state, self._card, tensors | {"/figures": figures})
 
     def _resume(self) -> None:
-        if not self._state_path.exists():
+        if not self._files.training_state.exists():
             return
-        _, tensors = load_tensors(self._state_path)
-        self._done = int(tensors.pop("done"))
-        weights, optimiser = {}, self._optimiser.state_dict()
-        for key, value in tensors.items():
-            match key.split("/"):
-                case ["weights", name]:
-                    weights[name] = value
-                case ["adam", index, name]:
-                    optimiser["state"].setdefault(int(index), {})[name] = value
-        self._method.load_state_dict(weights)
-        self._optimiser.load_state_dict(optimiser)
+        groups: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in sorted(load_tensors(self._files.training_state)[1].items()):
+            group, _, name = key.partition("/")
+            groups[group][name] = tensor
+        done, self._best_score, best_iteration = groups[""]["figures"].tolist()
+        self._done, self._best_iteration, self._best = (
+            int(done),
+            int(best_iteration),
+            groups["best"],
+        )
+        self._curves.update({k.partition(" ")[2]: v.tolist() for k, v in groups["curves"].items()})
+        self._method.load_state_dict(groups["weights"])
+        self._candidate.load_state_dict(groups["mean"] or groups["weights"])
+        moments = {int(k.split()[1]): v for k, v in groups.items() if k.startswith("adam")}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
         say(f"Resuming at iteration {self._done}")

@@ -6,8 +6,8 @@ import pytest
 
 import pipeline
 from pipeline.scoring.detection import DEFAULT_IOUS, Segment, average_precisions
-from pipeline.scoring.results import predictions_csv, results_json
-from pipeline.scoring.scores import tag_map
+from pipeline.scoring.results import Found, predictions_csv, results_json
+from pipeline.scoring.tags import tag_map
 
 
 def ranked(*spans, video="v"):
@@ -79,6 +79,7 @@ def test_equal_tag_scores_earn_nothing():
 def files():
     Path("truth.csv").write_text("video,label,start,end,split\nv,a,0,10,test\nt,a,0,10,train\n")
     found = {"v.mp4": [Segment("v.mp4", "a", 0, 4.5, 0.5)], "u.mp4": ranked((0, 10), video="u.mp4")}
+    found = {video: Found(segments, segments) for video, segments in found.items()}
     Path("results.json").write_text(results_json(found))
     Path("results.csv").write_text(predictions_csv(found))
 
@@ -87,15 +88,28 @@ def files():
 @pytest.mark.parametrize("results", ["results.json", "results.csv"])
 def test_the_command(command, results):
     status, output, _ = command(f"evaluate --truth truth.csv --results {results} --json")
-    assert (status, json.loads(output)) == (
-        0,
-        {
-            "mAP": {"0.1": 100, "0.2": 100, "0.3": 100, "0.4": 100, "0.5": 0, "0.6": 0, "0.7": 0},
-            "average_mAP": pytest.approx(400 / 7),
-            "protocol": "listed",
-            "videos": 1,
-        },
-    )
+    by_iou = {"0.1": 100, "0.2": 100, "0.3": 100, "0.4": 100, "0.5": 0, "0.6": 0, "0.7": 0}
+    listed = {
+        "precision": 0,
+        "recall": 0,
+        "videos": 1,
+        "iou": 0.5,
+        "right": 0,
+        "listed": 1,
+        "true": 1,
+    }
+    assert status == 0
+    assert json.loads(output) == {
+        "mAP": by_iou,
+        "average_mAP": pytest.approx(400 / 7),
+        "protocol": "listed",
+        "videos": 1,
+        "per_class": {"a": by_iou},
+        "tags": {"mAP": 100, "videos": 1},
+        "shortlist": listed if results.endswith("csv") else None,
+    }
+    output = command(f"evaluate --truth truth.csv --results {results} --per-class")[1]
+    assert "0.00    57.14  a\n" in output
 
 
 @pytest.mark.usefixtures("files")
@@ -133,5 +147,77 @@ def test_a_class_spelt_another_way_is_not_scored_as_missed():
     with pytest.raises(pipeline.InputError, match="no class 'a'"):
         pipeline.evaluate("truth.csv", "results.json")
     Path("truth.csv").write_text("video,label,start,end\nv,caf\u00e9,0,10\n", encoding="utf-8")
-    Path("results.json").write_text(results_json({"v": [Segment("v", "cafe\u0301 ", 0, 10)]}))
+    Path("results.json").write_text(
+        results_json({"v": Found([Segment("v", "cafe\u0301 ", 0, 10)])})
+    )
     assert pipeline.evaluate("truth.csv", "results.json").average_map == 100
+
+
+def thumos(truth, found, ambiguous=()):
+    """A text folder with the one class a, and results for it."""
+    Path("truth").mkdir(exist_ok=True)
+    for name, spans in (("a", truth), ("Ambiguous", ambiguous)):
+        lines = "".join(f"v  {start} {end}\r\n" for start, end in spans)
+        Path(f"truth/{name}_test.txt").write_text(lines)
+    Path("results.json").write_text(results_json({"v": Found(ranked(*found))}))
+
+
+def scored(protocol, iou=0.5, **options):
+    return pipeline.evaluate(
+        "truth", "results.json", protocol=protocol, iou=[iou], **options
+    ).average_map
+
+
+@pytest.mark.parametrize(
+    ("truth", "found", "ambiguous", "iou", "expected"),
+    [
+        # Interpolation
+        ([(0, 16), (32, 48), (64, 80)], [(0, 16), (96, 99), (32, 48), (64, 80)], [], 0.5,
+         {"delu": 250 / 3, "wtalc": 725 / 9, "thumos14": 725 / 9}),
+        # Rounding to rows: 0.9 s is row 1, and 1.5 s is row 2.
+        ([(0.9, 1.5)], [(0.64, 1.28)], [], 0.9, {"activitynet": 0, "co2net": 100}),
+        # A prediction that is right but touches an ambiguous interval, then a wrong one that does.
+        ([(0, 16)], [(0, 16)], [(15, 20)], 0.5, {"listed": 100, "delu": 0, "thumos14": 100}),
+        ([(0, 16)], [(30, 40), (0, 16)], [(39, 41)], 0.5,
+         {"listed": 50, "delu": 100, "thumos14": 100}),
+        # The first instance that suffices, against the best.
+        ([(0, 32), (16, 48)], [(16, 48), (0, 16)], [], 0.3, {"delu": 100, "wtalc": 50}),
+        # An instance claims the closer prediction, whatever its score; and needs more than the IoU.
+        ([(0, 16)], [(0, 15), (0, 16)], [], 0.5, {"activitynet": 100, "thumos14": 50}),
+        ([(0, 16)], [(0, 8)], [], 0.5, {"activitynet": 100, "thumos14": 0}),
+        # Repeated and empty instances
+        ([(0, 16), (0, 16.0005), (20, 20)], [(0, 16)], [], 0.5,
+         {"delu": 100 / 3, "actionformer": 100}),
+    ],
+)  # fmt: skip
+def test_where_the_protocols_differ(truth, found, ambiguous, iou, expected):
+    thumos(truth, found, ambiguous)
+    assert {name: scored(name, iou) for name in expected} == pytest.approx(expected)
+
+
+def test_wtalc_gives_nothing_if_a_class_is_not_predicted(capsys):
+    thumos([(0, 16)], [(0, 16)])
+    Path("truth/b_test.txt").write_text("v 1 2")
+    assert (scored("delu"), scored("wtalc")) == (50, 0)
+    assert "No b is predicted" in capsys.readouterr().err
+
+
+def test_another_row_rate_an_ambiguous_file_and_an_exclusion_list():
+    thumos([(0.9, 1.5)], [(0.64, 1.28)])
+    assert scored("delu", 0.9, rows_per_second="5/2") == 0
+    Path("unsure.txt").write_text("v 0 5")
+    assert scored("delu", ambiguous="unsure.txt") == 0
+    Path("truth/a_test.txt").write_text("v 0.9 1.5\nw 1 2")
+    Path("blocked.txt").write_text("w\n\nunknown\n")
+    assert (scored("delu"), scored("delu", exclude="blocked.txt")) == (50, 100)
+    Path("truth/a_test.txt").write_text("v 0.9 1.5\nw 1")
+    with pytest.raises(pipeline.InputError, match=r"a_test\.txt, line 2"):
+        scored("delu")
+
+
+@pytest.mark.usefixtures("files")
+def test_tags_alone_score_classification(command):
+    Path("tags.csv").write_text("video,label\nv,a\nu,")
+    status, output, messages = command("evaluate --truth tags.csv --results results.json")
+    assert (status, output) == (0, "Video classification mAP (%) on 2 videos: 50.00\n")
+    assert "localization cannot be scored" in messages

@@ -66,7 +66,14 @@ def test_from_tags_to_timed_segments(command, method):
     }
     assert pipeline.evaluate("spans.csv", results).average_map == metrics["average_mAP"]
     rows = list(csv.reader(run_file("predictions.csv", method).read_text().splitlines()))
-    assert rows[0] == ["video", "label", "start", "end", "score"]
+    assert rows[0] == [
+        "video",
+        "label",
+        "start",
+        "end",
+        "score",
+        *["uncertainty"] * (method == "delu"),
+    ]
     assert [row[:2] for row in rows[1:]] == [
         ["unlisted.mp4", "blue"],
         ["v10.mp4", "blue"],
@@ -209,7 +216,9 @@ def test_bad_input_is_named_and_changes_no_choice(command, line, message):
 def test_a_failed_test_video_counts_as_missed():
     Path("clips/v9.mp4").write_text("broken")
     run = pipeline.run("wtalc", truth="spans.csv", settings={"iterations": 50})
-    assert run.detection == pipeline.evaluate("spans.csv", run_file("results.json", "wtalc"))
+    assert (
+        run.detection == pipeline.evaluate("spans.csv", run_file("results.json", "wtalc")).detection
+    )
     assert run.detection.videos == 3
 
 

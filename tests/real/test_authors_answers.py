@@ -130,8 +130,24 @@ def test_the_activitynet_toolkits_map(data):
         data / "thumos14/stpn-results.json",
         protocol="activitynet",
         iou=known["iou_thresholds"],
-    )
+    ).detection
     assert scores.videos == 210
+    at_half = {label: own[0.5] for label, own in scores.ap_by_class.items()}
+    assert at_half == pytest.approx(known["activitynet_detection"]["class_ap_at_0.5"], abs=1e-4)
     assert list(scores.map_by_iou.values()) == pytest.approx(
         known["activitynet_detection"]["map"], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("protocol", ["delu", "wtalc"])
+@pytest.mark.parametrize("truth", ["Thumos14reduced-Annotations", "official_test", "."])
+def test_the_authors_evaluators(data, protocol, truth):
+    known, folder = answers(data, "metrics"), data / "thumos14"
+    scores = pipeline.evaluate(
+        folder / truth, folder / "stpn-results.json", protocol=protocol, iou=known["iou_thresholds"]
+    ).detection
+    theirs = known[f"{protocol}_detection"]
+    assert scores.videos == 212
+    assert list(scores.map_by_iou.values()) == pytest.approx(theirs["map"], abs=1e-4)
+    for label, ap in theirs.get("class_ap_at_0.5", {}).items():
+        assert scores.ap_by_class[label][0.5] == pytest.approx(ap, abs=1e-4)

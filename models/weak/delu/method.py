@@ -1,19 +1,22 @@
 """DELU as a method: its network, sampling and losses, and the decoding of its attention."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from models.contract import Batch, Detection, Method, Prediction, TrainingSet
+from models.contract import Batch, Detection, Method, Prediction, Rows, TrainingSet
 from models.weak import sampling
-from models.weak.decoding import peaks, shortlist
-from models.weak.delu.losses import loss_terms
+from models.weak.decoding import merge, peaks, rows_of
+from models.weak.delu.losses import loss_terms, most_attended, suppress, uncertainty_of
 from models.weak.delu.network import CO2Net, Output
 from models.weak.delu.settings import PRESETS, DeluSettings
 from models.weak.losses import top_k_mean
 from models.weak.segments import Scores, Spans, contrast, runs, soft_nms
+from models.windows import by_windows, windows
 
 _INFERENCE_DIVISOR = 10
 _CLASS_SCORE_WEIGHT = 0.2
@@ -42,19 +45,44 @@ class Delu(Method[DeluSettings]):
     def losses(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         return loss_terms(self.network(batch.features), batch, self.settings, progress)
 
-    def predict(self, video: Tensor) -> Prediction:
+    def load_published(self, tensors: Mapping[str, Tensor]) -> None:
+        used = {k: v for k, v in tensors.items() if not k.startswith("feat_encoder.")}
+        self.network.load_state_dict(used)
+
+    def predict(self, video: Rows) -> Prediction:
         settings = self.settings
-        output: Output = self.network(video[None])
-        attention, logits = output.attention[0].cpu(), output.logits[0].cpu()
+        attention, logits = self._attention_and_logits(video)
         weighted = attention[:, None] * logits  # (T, K + 1)
         pooled = top_k_mean(weighted, len(video) // _INFERENCE_DIVISOR)
         class_scores = pooled.softmax(dim=0)[:-1].numpy()
-        if settings.decoding == "paper":
+        if len(video) < settings.min_video_rows:
+            detections = []
+        elif settings.decoding == "paper":
             detections = self._by_attention(attention.numpy(), weighted.numpy(), class_scores)
         else:
-            detections = peaks(weighted, settings.smoothing_rows)
-        confident = shortlist(detections, logits.softmax(dim=1), settings.min_confidence)
-        return Prediction(detections, class_scores, confident)
+            detections = peaks(weighted, settings.smoothing_rows, settings.sub_row_bounds)
+        suppressed = suppress(logits, attention)
+
+        def uncertainty(rows: slice, divisor: int) -> float:
+            evidence = most_attended(suppressed[rows], attention[rows], divisor)
+            return uncertainty_of(evidence, settings).item()
+
+        merged = merge(detections, logits.softmax(dim=1))
+        merged = [replace(d, uncertainty=uncertainty(rows_of(d), 2)) for d in merged]
+        overall = uncertainty(slice(None), int(settings.evidence_divisor))
+        return Prediction(detections, class_scores, merged, overall)
+
+    def _attention_and_logits(self, video: Rows) -> tuple[Tensor, Tensor]:
+        """(T,) and (T, K + 1)."""
+        totals = torch.stack([rows.sum(dim=0) for rows in windows(video)])
+        mean = totals.sum(dim=0).to(self.device)[None, None] / len(video)
+
+        def work(rows: Tensor) -> Tensor:
+            output: Output = self.network(rows.to(self.device)[None], mean)
+            return torch.cat([output.attention[0, :, None], output.logits[0]], dim=1)
+
+        both = by_windows(work, video, self.network.reach_rows)
+        return both[:, 0], both[:, 1:]
 
     def _by_attention(
         self, attention: Scores, weighted: Scores, class_scores: Scores

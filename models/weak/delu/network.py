@@ -50,9 +50,9 @@ class _CrossModal(nn.Module):
             *(_conv(hidden, 1, 1), nn.Dropout(dropout), nn.Sigmoid()),  # dropout first, as released
         )
 
-    def forward(self, own: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, D, T) twice -> the gated stream, (B, D, T), and its attention, (B, 1, T)."""
-        context = self.channel_conv(own.mean(dim=2, keepdim=True))
+    def forward(self, own: Tensor, own_mean: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, D, T), (B, D, 1), (B, D, T) -> the gated stream, and its attention, (B, 1, T)."""
+        context = self.channel_conv(own_mean)
         gated = torch.sigmoid(context * self.bit_wise_attn(other)) * own
         return gated, self.attention(gated)
 
@@ -80,11 +80,19 @@ class CO2Net(nn.Module):
             *(nn.Dropout(dropout), _conv(width, classes + 1, 1)),
         )
 
-    def forward(self, features: Tensor) -> Output:
-        channels = features.mT  # (B, T, D) -> (B, D, T)
-        rgb, flow = channels[:, : self._rgb_width], channels[:, -self._flow_width :]
-        gated_rgb, rgb_attention = self.vAttn(rgb, flow)
-        gated_flow, flow_attention = self.fAttn(flow, rgb)
+    @property
+    def reach_rows(self) -> int:
+        """How far either side a row's output sees, beside the video's mean."""
+        return 3 + self._pool_rows // 2
+
+    def forward(self, features: Tensor, mean: Tensor | None = None) -> Output:
+        """Where (B, T, D) is part of a video, `mean` is that of all its rows: (B, 1, D)."""
+        mean = features.mean(dim=1, keepdim=True) if mean is None else mean
+        (rgb, flow), (rgb_mean, flow_mean) = (
+            (x.mT[:, : self._rgb_width], x.mT[:, -self._flow_width :]) for x in (features, mean)
+        )
+        gated_rgb, rgb_attention = self.vAttn(rgb, rgb_mean, flow)
+        gated_flow, flow_attention = self.fAttn(flow, flow_mean, rgb)
         embedding = self.fusion(torch.cat([gated_rgb, gated_flow], dim=1))
         return Output(
             embedding=embedding.mT,

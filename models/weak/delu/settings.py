@@ -28,6 +28,7 @@ class DeluSettings(WeakSettings):
     evidence_divisor: PositiveInt | Literal["auto"] = "auto"  # the paper's r_a; top_k_divisor is r
     evidence_loss: Literal["balanced", "squared"] = "balanced"
     progressive_amplitude: float = Field(0.7, ge=0, le=1)  # delta
+    progressive_order: Literal["argsort", "rank"] = "argsort"  # the code's; the paper's
     casl_weight: NonNegativeFloat = 1.0
     mutual_weight: NonNegativeFloat = 1.0
     norm_weight: NonNegativeFloat = 0.8
@@ -35,7 +36,7 @@ class DeluSettings(WeakSettings):
     edl_weight: NonNegativeFloat = 1.3  # 0 here and on the next line is CO2-Net
     progressive_weight: NonNegativeFloat = 0.4
 
-    # With decoding=paper. The authors' 2024 revision has 20 thresholds and min_rows 2.
+    # With decoding=paper
     class_threshold: float = Field(0.2, ge=0, le=1)
     thresholds: PositiveInt = 10
     min_rows: PositiveInt = 1
@@ -67,6 +68,7 @@ _THUMOS14 = AS_PUBLISHED | {
     "evidence_divisor": 9,
     "evidence_loss": "balanced",
     "progressive_amplitude": 0.7,
+    "progressive_order": "argsort",
     "casl_weight": 1.0,
     "mutual_weight": 1.0,
     "norm_weight": 0.8,
@@ -82,6 +84,7 @@ _ACTIVITYNET12 = _THUMOS14 | {
     "learning_rate": 3e-5,
     "weight_decay": 5e-4,
     "sequence_rows": 60,
+    "min_video_rows": 11,
     "pool_rows": 13,
     "top_k_divisor": 5,
     "evidence_divisor": 5,
@@ -91,4 +94,11 @@ _ACTIVITYNET12 = _THUMOS14 | {
     "edl_weight": 1.2,
     "progressive_weight": 0.2,
 }
-PRESETS = {"thumos14": _THUMOS14, "activitynet12": _ACTIVITYNET12}
+_CO2NET = {"guide_weight": 0.8, "edl_weight": 0.0, "progressive_weight": 0.0}
+PRESETS = {
+    "thumos14": _THUMOS14,
+    "thumos14-2024": _THUMOS14 | {"thresholds": 20, "min_rows": 2},  # the same training
+    "activitynet12": _ACTIVITYNET12,
+    "co2net-thumos14": _THUMOS14 | _CO2NET | {"sequence_rows": 500},
+    "co2net-activitynet12": _ACTIVITYNET12 | _CO2NET,
+}

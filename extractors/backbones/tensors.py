@@ -1,0 +1,23 @@
+"""Reads a weights file without running any code from it."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from extractors.backbones.weights import WeightsError
+
+
+def read_tensors(path: Path) -> Mapping[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        with warnings.catch_warnings(action="ignore"):  # remarks on old pickle protocols
+            return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except Exception as error:  # each format's reader fails in ways of its own
+        raise WeightsError(
+            f"{path} is not a file of plain tensors; give a PyTorch state dict or .safetensors"
+        ) from error

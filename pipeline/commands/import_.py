@@ -1,0 +1,168 @@
+"""`pipeline import`."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from pipeline.console import Progress, clock, counted, say
+from pipeline.errors import InputError, validated
+from pipeline.importing.arrays import FeatureError, Matrix
+from pipeline.importing.layouts import Item, find_layout
+from pipeline.importing.shapes import Shape, check_not_all_transposed, checked, common_widths
+from pipeline.storage.recipes import ImportedRecipe
+from pipeline.storage.workspace import ImportedSet, Problem, Workspace
+
+
+class _Options(BaseModel):
+    rows_per_second: Fraction = Field(gt=0, le=1000)
+    streams: Literal[1, 2] | None
+
+
+def import_(
+    source: Path | str,
+    features: str,
+    rows_per_second: float | str | Fraction | None = None,
+    *,
+    streams: int | None = None,
+    transpose: bool | None = None,
+    workspace: Path | str = "workspace",
+) -> ImportedSet:
+    """Copy features made elsewhere into the workspace, as a set of that name, or add to one."""
+    if rows_per_second is None:
+        raise InputError(
+            "give --rows-per-second: feature files do not hold their rate. It is frames a second "
+            "over frames a row: 25/16 for the I3D of W-TALC and DELU, 2.5 for UntrimmedNet"
+        )
+    options = validated(_Options, rows_per_second=str(rows_per_second), streams=streams)
+    space = Workspace(workspace)
+    _check_name(features, space)
+    layout = find_layout(Path(source))
+    importer = _Importer(layout.items, transpose)
+    stored_widths = importer.survey()
+    widths = _stream_widths(stored_widths, options.streams or layout.streams)
+    names = [features] if len(widths) == 1 else [f"{features}-rgb", f"{features}-flow"]
+    recipes = tuple(
+        ImportedRecipe(stream=name, rows_per_second=options.rows_per_second, width=width)
+        for name, width in zip(names, widths, strict=True)
+    )
+    sha256_by_name = importer.store(space, recipes, stored_widths)
+    imported = ImportedSet(
+        name=features,
+        recipes=recipes,
+        names_by_source={Path(source).resolve(): list(sha256_by_name)},
+        labels=layout.labels.resolve(),
+        sha256_by_name=sha256_by_name,
+        problems=importer.problems,
+    )
+    if not imported.sha256_by_name:
+        raise InputError(f"nothing in {source} could be imported; correct the files named above")
+    count = counted(len(imported.sha256_by_name), "video")
+    say(f"Imported {count}, {clock(importer.seconds)} long at that rate")
+    imported = _joined(space.imported(features), imported)
+    space.save_imported(imported)
+    say(str(imported))
+    return imported
+
+
+def _check_name(name: str, space: Workspace) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", name) or name.endswith("."):
+        raise InputError(f"--features {name!r} is no plain name; use letters, digits, - and _")
+    choices = space.choices
+    others = [other for other in choices.imported_sets if other != name]
+    stream = space.imported(name) if name not in choices.imported_sets else None
+    if stream or name.casefold() in map(str.casefold, [*choices.streams_by_set, *others]):
+        raise InputError(f"{space.path} has other features named {name}; choose another --features")
+
+
+def _stream_widths(stored: Shape, streams: int | None) -> Shape:
+    total = sum(stored)
+    if streams in (None, len(stored)):
+        return stored
+    if streams == 2 and total % 2:
+        raise InputError(f"--streams 2 cannot halve a width of {total}; store rgb and flow apart")
+    return (total,) if streams == 1 else (total // 2, total // 2)
+
+
+def _joined(old: ImportedSet | None, new: ImportedSet) -> ImportedSet:
+    """A folder that is imported again replaces what it gave before. Another one adds to it."""
+    if old is None or old.names_by_source.keys() == new.names_by_source.keys():
+        return new
+    (source,) = new.names_by_source
+    others = {folder: names for folder, names in old.names_by_source.items() if folder != source}
+    kept = {name: old.sha256_by_name[name] for names in others.values() for name in names}
+    if old.recipes != new.recipes:
+        raise InputError(
+            f"{old.name} holds features of another width or rate; "
+            "import these alike, or choose another --features"
+        )
+    for video, sha256 in new.sha256_by_name.items():
+        if kept.get(video, sha256) != sha256:
+            raise InputError(
+                f"{old.name} has another {video}; rename one, or choose another --features"
+            )
+    update = {
+        "sha256_by_name": dict(sorted((kept | new.sha256_by_name).items())),
+        "names_by_source": others | new.names_by_source,
+        "labels": old.labels,
+    }
+    return new.model_copy(update=update)
+
+
+class _Importer:
+    """Reads every file twice, one at a time: for its shape, then for its values."""
+
+    def __init__(self, items: Mapping[str, Item], transpose: bool | None) -> None:
+        self._items, self._transpose = items, transpose
+        self.problems: dict[str, Problem] = {}
+        self.seconds = 0.0
+
+    def survey(self) -> Shape:
+        """The width of each array that a video should have."""
+        shapes: dict[str, list[Shape]] = {}
+        with Progress("Reading", len(self._items), lambda _: f"{len(shapes)} videos") as bar:
+            for name, item in self._items.items():
+                try:
+                    shapes[item.place] = [matrix.shape for matrix in self._read(item)]
+                except FeatureError as error:
+                    self._fail(name, error)
+                bar.advance(1)
+        if not shapes:
+            raise InputError("nothing could be imported; correct the files named above")
+        if self._transpose is None:
+            check_not_all_transposed({place: own[0] for place, own in shapes.items()})
+        return common_widths({place: tuple(s[1] for s in own) for place, own in shapes.items()})
+
+    def store(
+        self, space: Workspace, recipes: tuple[ImportedRecipe, ...], stored_widths: Shape
+    ) -> dict[str, str]:
+        done: dict[str, str] = {}
+        names, grid = [name for name in self._items if name not in self.problems], recipes[0].grid
+        with Progress("Importing", len(names), lambda _: f"{len(done)}/{len(names)} videos") as bar:
+            for name in names:
+                bar.advance(1)
+                try:
+                    values = checked(self._read(self._items[name]), stored_widths)
+                except FeatureError as error:
+                    self._fail(name, error)
+                    continue
+                done[name] = hashlib.sha256(values.data).hexdigest()
+                times = grid.row_times(len(values), float(grid.seconds(len(values))))
+                self.seconds += times[-1, 1]
+                halves = np.split(values, [recipes[0].width], axis=1)
+                for recipe, part in zip(recipes, halves, strict=False):
+                    if not (file := space.file(done[name], recipe)).done:
+                        file.write([part], times, recipe.width)
+        return done
+
+    def _read(self, item: Item) -> list[Matrix]:
+        return [matrix.T if self._transpose else matrix for matrix in item.read()]
+
+    def _fail(self, name: str, error: FeatureError) -> None:
+        self.problems[name] = Problem(state="failed", reason=str(error))
+        say(f"{self._items[name].place}: failed: {error}")

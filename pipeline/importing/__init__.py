@@ -1,0 +1,1 @@
+"""Features made elsewhere: `layouts` finds them, `arrays` reads them, `shapes` checks them."""
