@@ -1,47 +1,52 @@
-"""Each method's default settings on a collection, over several seeds.
+"""Each method's default settings on a workspace's features, over several seeds.
 
-python -m tools.bench_localization --videos DIR --labels TAGS --truth SPANS [--features SET]
+python -m tools.bench_localization --workspace DIR --labels TAGS --truth SPANS --features SET...
 """
 
-import statistics
-import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 import pipeline
 from models.methods import METHODS
-from pipeline.storage.runs import RunFolder
+from tools.timing import row, table
 
 
 def main(
-    videos: Annotated[Path, typer.Option()],
+    workspace: Annotated[Path, typer.Option(help="It holds the features, and gets the runs.")],
     labels: Annotated[Path, typer.Option(help="Tags, with a split column.")],
     truth: Annotated[Path, typer.Option(help="Spans, with a split column.")],
-    features: str = "resnet50",
-    weights: Annotated[Path | None, typer.Option(help="A weights file for the features.")] = None,
-    seeds: int = 5,
+    features: Annotated[list[str], typer.Option(help="Repeatable.")],
+    seeds: int = 3,
 ) -> None:
-    with tempfile.TemporaryDirectory() as workspace:  # so that nothing is found already done
-        given = {features: weights} if weights else {}
-        pipeline.extract(videos, features=features, weights=given, workspace=workspace)
-        print("| Features | Method | Average mAP | Each seed | Short list alone | Seconds a run |")
-        print("|---|---|--:|---|--:|--:|")
+    table("Features", "Method", "Average mAP", "Each seed", "Precision", "Recall", "Seconds a run")
+    for own in features:
         for method in METHODS:
-            ranked, shortlist, started = [], [], time.perf_counter()
-            for seed in range(seeds):
-                run = pipeline.run(method, labels=labels, seed=seed, workspace=workspace)
-                files = RunFolder(run.path)
-                ranked.append(pipeline.evaluate(truth, files.results).average_map)
-                shortlist.append(pipeline.evaluate(truth, files.predictions).average_map)
-            print(
-                f"| {features} | {method} | {statistics.mean(ranked):.1f} "
-                f"| {', '.join(f'{score:.1f}' for score in ranked)} "
-                f"| {statistics.mean(shortlist):.1f} "
-                f"| {(time.perf_counter() - started) / seeds:.0f} |",
-                flush=True,
+            started, name = time.perf_counter(), f"bench-{uuid.uuid4().hex[:8]}"  # never reused
+            first = pipeline.run(
+                method,
+                labels=labels,
+                truth=truth,
+                features=own,
+                name=name,
+                seeds=seeds,
+                workspace=workspace,
+            )
+            scores = [run.scores for run in (first, *first.repeats)]
+            lists = [
+                (s.shortlist.precision or 0, s.shortlist.recall) for s in scores if s.shortlist
+            ]
+            row(
+                own,
+                method,
+                f"{np.mean([s.average_map for s in scores]):.1f}",
+                ", ".join(f"{s.average_map:.1f}" for s in scores),
+                *(f"{mean:.0f}" for mean in np.mean(lists, axis=0)),
+                f"{(time.perf_counter() - started) / seeds:.0f}",
             )
 
 
