@@ -97,6 +97,7 @@ class Method(nn.Module, ABC, Generic[S]):
 
     settings_type: ClassVar[type[Settings]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    published_streams: ClassVar[int] = 1  # with fewer, a preset builds another network
 
     def __init__(self, settings: S, stream_widths: Sequence[int], classes: int) -> None:
         super().__init__()

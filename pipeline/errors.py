@@ -43,6 +43,5 @@ def validated(model: type[Options], /, **options: object) -> Options:
         return model.model_validate(options)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"--{str(fault['loc'][0]).replace('_', '-')}: {fault['msg']}") from error
-    except ZeroDivisionError as error:  # from parsing a fraction, which only a rate is
-        raise InputError("the rate divides by zero; write it like 25 or 25/16") from error
+        option, message = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+        raise InputError(f"--{option.replace('_', '-')}: {message}") from error

@@ -3,11 +3,27 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import BeforeValidator
 
 Seconds = NDArray[np.float64]
+
+
+def _as_rate(written: object) -> Fraction:
+    """Through text, so that 29.97 is exactly that."""
+    above, _, below = str(written).partition("/")
+    try:
+        if 1e-4 <= float(above) / float(below or 1) <= 1000:
+            return Fraction(above) / Fraction(below or 1)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError("write a rate from 0.0001 to 1000, like 25, 29.97 or 25/16")
+
+
+Rate = Annotated[Fraction, BeforeValidator(_as_rate)]  # of frames or rows, a second
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from pipeline.console import counted, say
 from pipeline.errors import InputError, validated
+from pipeline.grid import Rate
 from pipeline.labels.formats import read_any
 from pipeline.labels.labels import SPLIT_SPELLINGS, Labels
-from pipeline.labels.names import VideoNames, without_extension
+from pipeline.labels.names import VideoNames
 from pipeline.labels.table import read_text
 from pipeline.labels.thumos import read_intervals
 from pipeline.scoring.protocols import choose_rules
@@ -21,7 +22,7 @@ from pipeline.scoring.scores import Scores, score_detections, score_shortlist, s
 
 
 class _Rate(BaseModel):
-    rows_per_second: Fraction = Field(gt=0, le=1000)
+    rows_per_second: Rate
 
 
 def evaluate(
@@ -38,7 +39,7 @@ def evaluate(
     """Score results against the truth: that of the test split, if it has one."""
     rules = choose_rules(protocol, iou)
     if rows_per_second is not None:
-        rate = validated(_Rate, rows_per_second=str(rows_per_second)).rows_per_second
+        rate = validated(_Rate, rows_per_second=rows_per_second).rows_per_second
         rules = replace(rules, rows_per_second=rate)
     found = read_results(Path(results))
     labels = _in_split(read_any(Path(truth)), split)
@@ -90,12 +91,8 @@ def _named_like(videos: Collection[str], truth: Labels) -> Labels:
     """Either file may leave out the extension."""
     names = VideoNames(videos)
 
-    def full_name(written: str, place: str) -> str:
-        bare = without_extension(written)
-        return names.find(written, place) or (bare if bare in videos else written)
-
     places = {row.video: row.place for row in reversed(truth.rows)}
-    full = {written: full_name(written, place) for written, place in places.items()}
+    full = {written: names.find(written, place) or written for written, place in places.items()}
     rows = [r if full[r.video] == r.video else replace(r, video=full[r.video]) for r in truth.rows]
     return replace(truth, rows=rows)
 

@@ -36,7 +36,7 @@ def flow(
         new_short=new_short,
         new_width=new_width,
         new_height=new_height,
-        fps=None if fps is None else str(fps),
+        fps=fps,
         frames=frames,
         first_number=first_number,
     )

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from pipeline.console import Progress, clock, counted, say
 from pipeline.errors import InputError, validated
+from pipeline.grid import Rate
 from pipeline.importing.arrays import FeatureError, Matrix
 from pipeline.importing.layouts import Item, find_layout
 from pipeline.importing.shapes import Shape, check_not_all_transposed, checked, common_widths
@@ -20,7 +21,7 @@ from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 
 
 class _Options(BaseModel):
-    rows_per_second: Fraction = Field(gt=0, le=1000)
+    rows_per_second: Rate
     streams: Literal[1, 2] | None
 
 
@@ -39,7 +40,7 @@ def import_(
             "give --rows-per-second: feature files do not hold their rate. It is frames a second "
             "over frames a row: 25/16 for the I3D of W-TALC and DELU, 2.5 for UntrimmedNet"
         )
-    options = validated(_Options, rows_per_second=str(rows_per_second), streams=streams)
+    options = validated(_Options, rows_per_second=rows_per_second, streams=streams)
     space = Workspace(workspace)
     _check_name(features, space)
     layout = find_layout(Path(source))
@@ -55,7 +56,7 @@ def import_(
     imported = ImportedSet(
         name=features,
         recipes=recipes,
-        names_by_source={Path(source).resolve(): list(sha256_by_name)},
+        names_by_source={Path(source).resolve(): list(layout.items)},
         labels=layout.labels.resolve(),
         sha256_by_name=sha256_by_name,
         problems=importer.problems,
@@ -95,7 +96,8 @@ def _joined(old: ImportedSet | None, new: ImportedSet) -> ImportedSet:
         return new
     (source,) = new.names_by_source
     others = {folder: names for folder, names in old.names_by_source.items() if folder != source}
-    kept = {name: old.sha256_by_name[name] for names in others.values() for name in names}
+    theirs = {name for names in others.values() for name in names}
+    kept = {name: sha256 for name, sha256 in old.sha256_by_name.items() if name in theirs}
     if old.recipes != new.recipes:
         raise InputError(
             f"{old.name} holds features of another width or rate; "
@@ -106,10 +108,16 @@ def _joined(old: ImportedSet | None, new: ImportedSet) -> ImportedSet:
             raise InputError(
                 f"{old.name} has another {video}; rename one, or choose another --features"
             )
+    labels = old.labels if old.labels.exists() else new.labels
+    if new.labels != labels and new.labels.exists():
+        say(f"The set's labels stay {labels}; add those of {new.labels} to them, or give --labels")
+    kept |= new.sha256_by_name
+    failed = {name: problem for name, problem in old.problems.items() if name in theirs}
     update = {
-        "sha256_by_name": dict(sorted((kept | new.sha256_by_name).items())),
+        "sha256_by_name": dict(sorted(kept.items())),
+        "problems": {name: p for name, p in (failed | new.problems).items() if name not in kept},
         "names_by_source": others | new.names_by_source,
-        "labels": old.labels,
+        "labels": labels,
     }
     return new.model_copy(update=update)
 

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Literal
 
 from models.contract import Settings
+from models.methods import METHODS
 from pipeline.console import counted, say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import choose_plan
 from pipeline.extraction.weights import WeightsOption
-from pipeline.labels.formats import read_for_run
+from pipeline.labels.formats import is_benchmark, read_for_run
 from pipeline.labels.labels import Labels
 from pipeline.scoring.protocols import Rules, choose_rules
 from pipeline.scoring.results import Found
 from pipeline.scoring.scores import Scores, score_detections, score_shortlist, score_tags
-from pipeline.storage.recipes import Recipe
+from pipeline.storage.recipes import ImportedRecipe, Recipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem, Workspace
 from pipeline.training.fitting import Lesson, fit
@@ -27,7 +28,6 @@ from pipeline.training.settings import choose_settings
 from pipeline.training.splits import Unseen, examples, with_hold_out
 
 _TRAINING = ("train", None)
-_HELD_OUT_SHARE = 0.2
 _MOST_SEEDS = 100
 
 
@@ -90,15 +90,22 @@ def run(
             lambda video: space.open(own.ready[video], own.recipes[:1]).times[-1, 1]
         )
     if not own.tagged.splits:
-        own = replace(own, tagged=with_hold_out(own.tagged, own.ready, _share(own, hold_out)))
+        # Imported values differ from set to set, so there a video goes by its first name.
+        names_by_sha256 = {sha256: video for video, sha256 in reversed(own.ready.items())}
+        by_name = {video: names_by_sha256[sha256] for video, sha256 in own.ready.items()}
+        identities = by_name if isinstance(own.recipes[0], ImportedRecipe) else own.ready
+        own = replace(own, tagged=with_hold_out(own.tagged, own.spans, identities, hold_out))
+    if preset and METHODS[method].published_streams > len(own.recipes):
+        say("The preset is for RGB and flow; this is one stream. Import both with --streams 2")
     grid = own.recipes[0].grid
-    rules = replace(rules, rows_per_second=grid.fps / grid.stride_frames)
+    lenient = replace(rules.protocol, refuses_unknown_classes=False)  # a split may lack a class
+    rules = Rules(lenient, rules.ious, grid.fps / grid.stride_frames)
     study = _Study(space, own, method, chosen, published, rules, resolve_device(device))
     names = [name, *(f"{name}-seed{seed + n}" for n in range(1, seeds))]
     first, *repeats = (study.run(run_name, seed + n) for n, run_name in enumerate(names))
     if repeats:
         first = replace(first, repeats=repeats)
-        first.save_spread()
+    first.save_spread()
     return first
 
 
@@ -127,7 +134,8 @@ def _read_labels(
             f"a row for each action that a video holds, such as {next(iter(names))},waving; "
             "an empty label means that nothing happens"
         )
-    tagged = read_for_run(Path(labels or default)).matched(names, needed=_TRAINING)
+    path = Path(labels or default)  # nobody has all of a benchmark's videos
+    tagged = read_for_run(path).matched(names, needed=() if is_benchmark(path) else _TRAINING)
     if not any(tagged.in_split(*_TRAINING).tags().values()):
         raise InputError(f"{tagged.path} labels no training video; mark some rows as split train")
     if truth is None:
@@ -139,14 +147,6 @@ def _read_labels(
     if not spans.rows:
         raise InputError(f"{truth} names none of the videos; check --truth")
     return tagged, spans
-
-
-def _share(own: _Collection, given: float | None) -> float:
-    """Nothing need be held out if the truth has videos of its own."""
-    if given is not None:
-        return given
-    others = own.spans.tags().keys() - own.tagged.tags().keys() if own.spans else ()
-    return 0 if others else _HELD_OUT_SHARE
 
 
 @dataclass(frozen=True)
@@ -183,10 +183,9 @@ class _Study:
         choosers = {example.video_sha256 for example in lesson.validation}
         scorable = {video: Found() for video in own.problems if video not in training} | found
         scorable = {v: f for v, f in scorable.items() if own.ready.get(v) not in trained}
-        unseen = Unseen(
-            {video for video in scorable if own.ready.get(video) not in choosers},
-            {video for video in scorable if own.ready.get(video) in choosers},
-        )
+        failed = own.tagged.in_split("val").tags().keys() - own.ready.keys() if choosers else ()
+        chose = {video for video in scorable if own.ready.get(video) in choosers or video in failed}
+        unseen = Unseen(scorable.keys() - chose, chose)
         tags, spans = unseen.part_of(own.tagged), unseen.part_of(own.spans) if own.spans else None
         scored = {*tags.tags(), *(spans.tags() if spans else ())}
         outcome = Run(

@@ -12,6 +12,7 @@ from extractors.flow.settings import TVL1Settings
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up, validated
 from pipeline.extraction.weights import WeightsOption, choose_weights
+from pipeline.grid import Rate
 from pipeline.storage.recipes import FlowRecipe, StreamRecipe
 from pipeline.storage.workspace import Workspace
 
@@ -47,7 +48,7 @@ class Sampling(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    fps: Fraction = Field(Fraction(25), gt=0, le=240)
+    fps: Rate = Field(Fraction(25), le=240)
     stride: int = Field(16, ge=1, le=10_000)
 
 
@@ -127,7 +128,7 @@ def _choose_sampling(
     last = next((known[s] for name in sets for s in FEATURE_SETS.get(name, ()) if s in known), None)
     values: dict[str, object] = {"fps": last.fps, "stride": last.stride_frames} if last else {}
     if fps is not None:
-        values["fps"] = str(fps)  # so that 29.97 is exactly that
+        values["fps"] = fps
     if stride is not None:
         values["stride"] = stride
     return validated(Sampling, **values)

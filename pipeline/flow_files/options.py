@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from extractors.video.errors import VideoError
 from pipeline.errors import InputError
+from pipeline.grid import Rate
 
 Format = Literal["video", "hdf5", "jpeg"]
 
@@ -29,7 +30,7 @@ class FlowOptions(BaseModel):
     new_short: Side
     new_width: Side
     new_height: Side
-    fps: Annotated[Fraction, Field(gt=0, le=240)] | None
+    fps: Annotated[Rate, Field(le=240)] | None
     frames: bool
     first_number: Literal[0, 1]
 

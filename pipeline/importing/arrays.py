@@ -39,7 +39,9 @@ def _load(path: Path) -> Any:
         with warnings.catch_warnings(action="ignore"):  # remarks on old pickle protocols
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # its own message is a page on how to switch the check off
-        raise ValueError("it is not a file of plain tensors") from error
+        raise FeatureError(
+            "it cannot be read as plain tensors; save tensors as .pt, and NumPy arrays as .npy"
+        ) from error
 
 
 def as_matrix(value: Any) -> Matrix:
@@ -61,6 +63,8 @@ def read_streams(path: Path) -> list[Matrix]:
         if not path.is_file():
             raise ValueError("not a regular file")
         content = _load(path)
+    except FeatureError:
+        raise
     except Exception as error:  # each format's reader fails in ways of its own
         raise FeatureError(f"it cannot be read ({error}); copy or save it again") from error
     if not isinstance(content, Mapping):

@@ -12,6 +12,8 @@ from pipeline.importing.arrays import FeatureError, Matrix
 Shape = tuple[int, ...]
 
 _MAX_WIDTH = 16_384
+_BACKBONE_WIDTHS = (1024, 2048, 2304, 4096)
+_BSN_SHAPE = (400, 100)  # ActivityNet's proposal features, as their models take them
 _ROW_SLACK = 1  # N frames give N - 1 flow fields, so flow may be a row short
 
 
@@ -23,7 +25,11 @@ def check_not_all_transposed(shapes: Mapping[str, Shape]) -> None:
     """Videos differ in length and agree in width. If all are alike, only the sizes can tell."""
     firsts, seconds = (Counter(shape[axis] for shape in shapes.values()) for axis in (0, 1))
     (first, agreeing), (second, others) = firsts.most_common(1)[0], seconds.most_common(1)[0]
-    by_size = _is_usual_width(first) and first > second and not _is_usual_width(second)
+    by_size = first > second and (
+        (_is_usual_width(first) and not _is_usual_width(second))
+        or first in _BACKBONE_WIDTHS
+        or (first, second) == _BSN_SHAPE
+    )
     if (
         (agreeing > others and not _is_usual_width(second))
         or agreeing > 2 * others

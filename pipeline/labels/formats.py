@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationError
 
-from pipeline.errors import InputError, first_fault
-from pipeline.labels.labels import SPLIT_SPELLINGS, Label, Labels, read_labels
+from pipeline.console import counted, say
+from pipeline.errors import InputError, first_fault, nearest
+from pipeline.labels.labels import SPLIT_SPELLINGS, Label, Labels, check_spellings, read_labels
 from pipeline.labels.table import read_text
 from pipeline.labels.thumos import read_annotations, read_text_folder, span_label
 
@@ -16,8 +17,8 @@ class _Annotation(BaseModel):
 
 
 class _Video(BaseModel):
-    subset: str = ""
-    annotations: list[_Annotation] = []
+    subset: str = Field("", validation_alias=AliasChoices("subset", "split"))
+    annotations: list[_Annotation] | None = None
 
 
 class _Database(BaseModel):
@@ -33,8 +34,19 @@ def _read_database(path: Path) -> Labels:
     for name, video in videos.items():
         place, subset = f"{path}, {name}", video.subset.strip().lower()
         split = SPLIT_SPELLINGS.get(subset, subset or None)
+        if subset not in SPLIT_SPELLINGS and (guess := nearest(subset, SPLIT_SPELLINGS)):
+            raise InputError(f"{place}: there is no subset {subset!r}{guess}")
+        if video.annotations is None and split != "test":
+            raise InputError(f'{place} has no "annotations"; write [] if nothing happens')
         rows.append(Label(place, name, "", split))
-        rows += [span_label(place, name, a.label, split, a.segment) for a in video.annotations]
+        rows += [
+            span_label(place, name, a.label, split, a.segment) for a in video.annotations or ()
+        ]
+    check_spellings(rows)
+    # ActivityNet has a few of these, and its toolkit counts them.
+    if backward := [r for r in rows if r.span_seconds and r.span_seconds[1] < r.span_seconds[0]]:
+        count = counted(len(backward), "span")
+        say(f"{backward[0].place}: a span ends before it starts; {count} can never be matched")
     return Labels(path, "spans", rows)
 
 
@@ -46,6 +58,10 @@ def read_any(path: Path) -> Labels:
     return _read_database(path) if path.suffix.lower() == ".json" else read_labels(path)
 
 
+def is_benchmark(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".json"
+
+
 def read_for_run(path: Path) -> Labels:
     """With a benchmark's subsets named for the parts that they play.
 
@@ -53,7 +69,7 @@ def read_for_run(path: Path) -> Labels:
     are not public, so those must not choose a checkpoint.
     """
     labels = read_any(path)
-    if path.is_dir() or path.suffix.lower() == ".json":
+    if is_benchmark(path):
         labelled = {row.split for row in labels.rows if row.label}
         if labelled == {"train", "val"}:
             return labels.in_split("train", "val").with_splits({"val": "test"})

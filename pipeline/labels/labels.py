@@ -21,6 +21,7 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _COLUMNS = ("video", "label", "start", "end", "time", "split")
+_SPLIT_COLUMNS = ("set", "subset", "splits", "partition", "phase", "fold")
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def read_labels(path: Path) -> Labels:
         splits = {SPLIT_SPELLINGS.get(row.cells[column].lower()) for row in rows} - {None}
         if re.fullmatch(r"label[ _.]?\d+", column):
             raise InputError(f"{path} has a column {column!r}; give each label a row of its own")
-        if "split" not in columns and len(splits) > 1:
+        if "split" not in columns and len(splits) > (0 if column in _SPLIT_COLUMNS else 1):
             raise InputError(f"{path}: column {column!r} looks like a split; name it split")
     if "label" not in columns:
         raise InputError(f"{path} has no label column; its header should start video,label")
@@ -122,7 +123,8 @@ def read_labels(path: Path) -> Labels:
     labels = _with_one_split_each([_label(row, kind) for row in rows])
     if "split" in columns and (unsplit := [label for label in labels if label.split is None]):
         raise InputError(f"{unsplit[0].place}: the split is empty; write train, val or test")
-    _check_classes(labels)
+    check_spellings(labels)
+    _check_one_each(labels)
     return Labels(path, kind, labels)
 
 
@@ -155,14 +157,18 @@ def _with_one_split_each(rows: Sequence[Label]) -> list[Label]:
     return [replace(row, split=splits.get(row.video)) for row in rows]
 
 
-def _check_classes(rows: Sequence[Label]) -> None:
+def check_spellings(rows: Sequence[Label]) -> None:
     """Refuse what would quietly become a class of its own."""
     spellings: dict[str, str] = {}
     for row in rows:
         first = spellings.setdefault(row.label.casefold(), row.label)
         if first != row.label:
             raise InputError(f"{row.place}: {row.label!r} is {first!r} elsewhere; use one spelling")
-    # A comma may belong to a class's name, unless what it sets apart also occurs in another label.
+
+
+def _check_one_each(rows: Sequence[Label]) -> None:
+    """A comma may belong to a class's name, unless what it sets apart occurs in another label."""
+    spellings = {row.label.casefold() for row in rows}
     parts = {
         label: {part.strip() for part in re.split(r"[,|]", label)} - {""} for label in spellings
     }

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from pipeline.errors import InputError
 from pipeline.extraction.sources import VIDEO_EXTENSIONS
+from pipeline.importing.arrays import SUFFIXES
 
 
 def _normal(name: str) -> str:
@@ -37,10 +38,20 @@ class VideoNames:
         key = _normal(written)
         if key in self._exact:
             return self._exact[key]
-        fits = sorted(self._short.get(key) or self._caseless.get(key.casefold()) or ())
+        fits = sorted(self._fits(key) or self._loose_fits(key))
         if len(fits) > 1:
             raise InputError(
                 f"{place}: {written!r} is ambiguous, as it fits {fits[0]} and {fits[1]}; "
                 "write the folder and the extension"
             )
         return fits[0] if fits else None
+
+    def _fits(self, key: str) -> set[str]:
+        return self._short.get(key) or self._caseless.get(key.casefold()) or set()
+
+    def _loose_fits(self, key: str) -> set[str]:
+        """Imported features go without an extension, and ActivityNet's files have a v_ in front."""
+        stem, extension = posixpath.splitext(key)
+        if extension.lower() in (*VIDEO_EXTENSIONS, *SUFFIXES):
+            return {name for name in self._fits(stem) if without_extension(name) == name}
+        return self._fits(f"v_{key}") or self._fits(key.removeprefix("v_"))

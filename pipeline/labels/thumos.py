@@ -18,7 +18,7 @@ def span_label(
     place: str, video: str, label: str, split: str | None, span: tuple[float, float]
 ) -> Label:
     label = tidy_label(label)
-    if label == _AMBIGUOUS:
+    if label.casefold() == _AMBIGUOUS.casefold():
         return Label(place, video, "", split, span, is_tag=False)
     return Label(place, video, label, split, span)
 
@@ -42,15 +42,15 @@ def read_intervals(path: Path, label: str = _AMBIGUOUS, split: str | None = None
 def read_text_folder(folder: Path) -> Labels:
     """`CLASS_val.txt` and `CLASS_test.txt`, in or below the folder."""
     paths: dict[str, Path] = {}
-    for path in sorted(folder.rglob("[!.]*_*.txt")):
-        if path.stem.endswith(("_val", "_test")):
-            first = paths.setdefault(path.name, path)
+    for path in sorted(folder.rglob("[!.]*_*.*")):
+        if path.name.lower().endswith(("_val.txt", "_test.txt")):
+            first = paths.setdefault(path.name.lower(), path)
             if read_text(first).split() != read_text(path).split():
                 raise InputError(f"{first} and {path} differ; give a folder with only one of them")
     rows = []
     for path in paths.values():
         label, _, split = path.stem.rpartition("_")
-        rows += read_intervals(path, label, split)
+        rows += read_intervals(path, label, split.lower())
     if not any(row.label for row in rows):
         raise InputError(f"{folder} holds no THUMOS14 annotations, such as Diving_test.txt")
     return Labels(folder, "spans", rows)

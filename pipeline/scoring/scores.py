@@ -147,6 +147,11 @@ def score_detections(truth: Labels, found: Mapping[str, Found], rules: Rules) ->
     instances, ambiguous = truth.instances(), truth.ambiguous()
     scored = [video for video in found if video in listed or protocol.counts_unlisted]
     predictions = [segment for video in scored for segment in found[video].ranked]
+    if unlisted := [video for video in scored if video not in listed and found[video].ranked]:
+        say(
+            f"Protocol {protocol.name} counts as false the predictions on "
+            f"{counted(len(unlisted), 'video')} outside the truth's split, such as {unlisted[0]}"
+        )
     if protocol.merges_instances:
         instances = merged(instances)
     if not instances:

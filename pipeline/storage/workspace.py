@@ -49,7 +49,7 @@ class ImportedSet(Record):
     names_by_source: dict[Path, list[str]]
     labels: Path  # what `run` reads by default
     sha256_by_name: dict[str, str]
-    problems: dict[str, Problem]  # of the last import
+    problems: dict[str, Problem]
 
     def __str__(self) -> str:
         widths = " + ".join(str(recipe.width) for recipe in self.recipes)

@@ -91,6 +91,9 @@ class Run:
         write_text(files.metrics, json.dumps(metrics, indent=1) + "\n")
 
     def save_spread(self) -> None:
+        if not self.repeats:  # an earlier one would be of other scores
+            RunFolder(self.path).seeds.unlink(missing_ok=True)
+            return
         runs = (self, *self.repeats)
         scored = {key: self.scores.as_json()[key] for key in ("protocol", "videos")}
         head = {"format_version": FORMAT_VERSION, "runs": {r.path.name: r.seed for r in runs}}

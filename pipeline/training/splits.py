@@ -9,13 +9,43 @@ from pipeline.labels.holdout import hold_out
 from pipeline.labels.labels import Labels
 from pipeline.training.fitting import Example
 
+_HELD_OUT_SHARE = 0.2
 
-def with_hold_out(labels: Labels, sha256_by_name: Mapping[str, str], share: float) -> Labels:
-    """Labels that have no split get one. It goes by content, so copies fall on the same side."""
+
+def with_hold_out(
+    labels: Labels, truth: Labels | None, identities: Mapping[str, str], share: float | None
+) -> Labels:
+    """Labels that have no split get one. Videos of one identity fall on the same side."""
     tags: defaultdict[str, set[str]] = defaultdict(set)
     for video, own in labels.tags().items():
-        if video in sha256_by_name:
-            tags[sha256_by_name[video]] |= own
+        if video in identities:
+            tags[identities[video]] |= own
+    if share is None and truth and (scored := _meant_for_scoring(truth, identities, tags)):
+        held = scored & tags.keys()
+        if held:
+            say(f"The labels have no split, so the truth's {len(held)} videos are not trained on")
+    else:
+        held = _drawn(tags, _HELD_OUT_SHARE if share is None else share)
+    splits = {video: "test" for video, identity in identities.items() if identity in held}
+    return replace(
+        labels, rows=[replace(r, split=splits.get(r.video, "train")) for r in labels.rows]
+    )
+
+
+def _meant_for_scoring(
+    truth: Labels, identities: Mapping[str, str], labelled: Collection[str]
+) -> set[str]:
+    """The truth's test videos; else those that the labels lack; else all, if they are few."""
+
+    def of(part: Labels) -> set[str]:
+        return {identities[video] for video in part.tags() if video in identities}
+
+    every = of(truth)
+    few = every if 2 * len(every) <= len(labelled) else set()
+    return of(truth.in_split("test")) or every.difference(labelled) or few
+
+
+def _drawn(tags: Mapping[str, set[str]], share: float) -> set[str]:
     held = hold_out(tags, share) if share else set()
     if held:
         say(
@@ -24,10 +54,7 @@ def with_hold_out(labels: Labels, sha256_by_name: Mapping[str, str], share: floa
         )
     elif share:
         say("The labels have no split, and too few videos of each class to hold any out")
-    splits = {video: "test" for video, sha256 in sha256_by_name.items() if sha256 in held}
-    return replace(
-        labels, rows=[replace(r, split=splits.get(r.video, "train")) for r in labels.rows]
-    )
+    return held
 
 
 def examples(labels: Labels, sha256_by_name: Mapping[str, str], *, spans: bool) -> list[Example]:

@@ -119,6 +119,8 @@ def test_a_transposed_set_is_caught(lengths):
     ("files", "options", "message"),
     [
         ({"a.npy": A}, "", "give --rows-per-second"),
+        ({"a.npy": rows(2048, 128)}, "--rows-per-second 29.97/16", "looks transposed"),
+        ({"a.npy": A}, "--rows-per-second 1e-30", "write a rate"),
         ({"a.npy": A}, "--rows-per-second 0", "--rows-per-second"),
         ({"a.npy": A}, "--rows-per-second 1 --streams 3", "--streams"),
         ({"a.npy": A[:, :5]}, "--rows-per-second 1 --streams 2", "cannot halve"),

@@ -215,3 +215,93 @@ def test_a_threshold_lies_in_the_best_gap():
 def test_bounds_within_rows_lie_where_the_level_is_crossed():
     scores = np.array([4.0, 0, 2, 4, 4])
     assert crossings(scores, runs(scores >= 1), 1).tolist() == [[0, 1.25], [2, 5]]
+
+
+def spoil(video):
+    np.save(f"made/{video}.npy", np.full((30, 8), np.nan))
+    pipeline.import_("made", "mine", 2, streams=2)
+
+
+def test_a_failed_val_video_is_scored_with_the_others():
+    write("val.csv", ["train"] * 24 + ["val"] * 6, ",5,9")
+    spoil("v27")
+    run = pipeline.run("wtalc", labels="val.csv", settings=QUICK)
+    assert (run.detection.videos, run.checkpoint.on_scored_videos) == (6, True)
+
+
+def test_another_folder_leaves_earlier_failures_standing():
+    spoil("v27")
+    Path("more").mkdir()
+    np.save("more/w.npy", np.ones((30, 8)))
+    assert list(pipeline.import_("more", "mine", 2, streams=2).problems) == ["v27"]
+
+
+def test_every_feature_set_holds_out_the_same_videos():
+    write("made/labels.csv", None)
+    Path("other").mkdir()
+    for path in Path("made").glob("*.npy"):
+        np.save(Path("other", path.name), -np.load(path))
+    pipeline.import_("other", "other", 2)
+    for name in ("mine", "other"):
+        pipeline.run("wtalc", labels="made/labels.csv", features=name, name=name, settings=QUICK)
+    assert (
+        len({str([row["video"] for row in table("videos.csv", n)]) for n in ("mine", "other")}) == 1
+    )
+
+
+@pytest.mark.parametrize("truth", ["spans.csv", "few.csv"])
+def test_without_a_split_the_truths_videos_are_held_out(truth):
+    write("made/labels.csv", None)
+    lines = (f"v{k}.mp4,{LABELS[k % 3]},5,9" for k in range(24, 30))
+    Path("few.csv").write_text("\n".join(["video,label,start,end", *lines]))
+    assert pipeline.run("wtalc", truth=truth, settings=QUICK).detection.videos == 6
+    assert [row["video"] for row in table("videos.csv", "wtalc")] == [
+        f"v{k}" for k in range(24, 30)
+    ]
+
+
+def test_the_best_checkpoint_is_kept_and_val_videos_set_the_thresholds(monkeypatch):
+    write("val.csv", ["train"] * 12 + ["val"] * 15 + ["test"] * 3, ",5,9")
+    seen, real = [], fitting.class_threshold
+    monkeypatch.setattr(fitting, "class_threshold", lambda *a: seen.append(len(a[0])) or real(*a))
+    run = pipeline.run("wtalc", labels="val.csv", settings={"iterations": 50})
+    assert seen == [15, 15]
+    assert run.checkpoint.iteration > 5  # the first is the worst
+    assert run.scores.average_map > 80
+
+
+@pytest.mark.parametrize(
+    ("method", "preset", "figures"),
+    [
+        ("delu", "thumos14", (5000, 5e-5, 1e-3, 320)),
+        ("delu", "activitynet12", (22_000, 3e-5, 5e-4, 60)),
+        ("delu", "co2net-thumos14", (5000, 5e-5, 1e-3, 500)),
+        ("wtalc", "thumos14", (100_000, 1e-4, 5e-4, 750)),
+        ("wtalc", "thumos14-untrimmednet", (100_000, 1e-5, 5e-4, 1200)),
+    ],
+)
+def test_presets_hold_the_published_schedules(method, preset, figures):
+    own = choose_settings(method, preset, {})
+    assert (own.iterations, own.learning_rate, own.weight_decay, own.sequence_rows) == figures
+
+
+@pytest.mark.parametrize(
+    ("video", "message"),
+    [
+        ({"subset": "test.", "annotations": []}, "did you mean 'test'"),
+        ({"subset": "training", "annotation": []}, 'no "annotations"'),
+        ({"annotations": [{"label": k, "segment": [0, 1]} for k in "aA"]}, "one spelling"),
+    ],
+)
+def test_slips_in_json_labels_are_named(video, message):
+    Path("truth.json").write_text(json.dumps({"database": {"v0": video}}))
+    with pytest.raises(pipeline.InputError, match=message):
+        read_for_run(Path("truth.json"))
+
+
+def test_a_benchmark_may_lack_videos_and_prefix_their_names(capsys):
+    spans = [{"label": "a", "segment": [0, 1]}]
+    database = {n: {"subset": "training", "annotations": spans} for n in ("v_v0", "v1", "gone")}
+    Path("truth.json").write_text(json.dumps({"database": database}))
+    pipeline.run("wtalc", labels="truth.json", settings=QUICK)
+    assert "Training wtalc on 2 videos" in capsys.readouterr().err

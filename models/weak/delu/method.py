@@ -26,6 +26,7 @@ _NMS_SIGMA = 0.3
 class Delu(Method[DeluSettings]):
     settings_type = DeluSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    published_streams = 2
 
     def __init__(self, settings: DeluSettings, stream_widths: Sequence[int], classes: int) -> None:
         super().__init__(settings, stream_widths, classes)
