@@ -1,74 +1,31 @@
-"""What a method gives the trainer, and what it gets.
-
-Shapes everywhere: B videos, T rows, D feature width, K classes, N segments.
-"""
+"""What a method gives the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from models.data import Census, Prediction, Rows, Tensors, TrainingSet
 
-class Rows(Protocol):
-    """A video's (T, D) rows: a tensor, or something that reads only those asked for."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: slice | NDArray[np.int64], /) -> Tensor: ...
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    videos: Sequence[Rows]
-    tags: Tensor  # (videos, K), 0 or 1; a row of zeros is a video in which nothing happens
-    blank: frozenset[int] = frozenset()  # the videos whose features are all zero
-
-
-@dataclass(frozen=True)
-class Batch:
-    features: Tensor  # (B, T, D), zero past a video's length
-    lengths: Tensor  # (B,)
-    tags: Tensor  # (B, K)
-
-    @property
-    def mask(self) -> Tensor:
-        """(B, T), true for real rows."""
-        rows = torch.arange(self.features.shape[1], device=self.lengths.device)
-        return rows < self.lengths[:, None]
-
-    def to(self, device: str) -> "Batch":
-        return Batch(self.features.to(device), self.lengths.to(device), self.tags.to(device))
-
-
-@dataclass(frozen=True)
-class Detection:
-    """A half-open run of rows, which may start or end within one."""
-
-    label: int
-    start_row: float
-    end_row: float
-    score: float  # ranks a class's detections across videos, on the method's own scale
-    uncertainty: float | None = None  # 0 to 1, where the method has a measure of its own
-
-
-@dataclass(frozen=True)
-class Prediction:
-    detections: list[Detection]  # every candidate, overlapping ones included
-    class_scores: NDArray[np.float32]  # (K,): how likely the video is to hold each class
-    merged: list[Detection]  # no class overlaps itself, and scores are confidences from 0 to 1
-    uncertainty: float | None = None  # of the video as a whole
+Supervision = Literal["tags", "points", "spans", "boundaries", "nothing"]
+Product = Literal["detections", "proposals", "boundaries"]
+Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Settings(BaseModel):
     """What the trainer needs. `auto` values are settled from the training set by `scaled`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # These change nothing in training, so one model serves all their values.
+    after_training: ClassVar[frozenset[str]] = frozenset({"min_confidence"})
+    # The projection enlarges nothing that varies by less than this share of its size.
+    least_spread: ClassVar[float] = 0.0
 
     iterations: PositiveInt | Literal["auto"] = "auto"
     learning_rate: PositiveFloat
@@ -76,55 +33,95 @@ class Settings(BaseModel):
     # Each stream is centred, narrowed to at most this width and scaled; `none` leaves it as it is.
     projection_width: PositiveInt | Literal["none"]
     projection_rms: PositiveFloat = 1.0
-    averaged_share: float = Field(0.0, ge=0, le=1)  # of the last iterations, in the weights kept
+    averaged_share: Share = 0.0  # of the last iterations, in the weights kept
     # Of the short list. `auto` sets one for each class, from validation or training videos.
-    min_confidence: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    min_confidence: Share | Literal["auto"] = "auto"
 
-    def scaled(self, video_rows: Sequence[int]) -> Self:
-        values = self._automatic(video_rows).items()
+    @property
+    @abstractmethod
+    def learns_from(self) -> Supervision:
+        """Training is given these labels, and no richer ones."""
+
+    def scaled(self, census: Census) -> Self:
+        values = self._automatic(census).items()
         return self.model_copy(update={k: v for k, v in values if getattr(self, k) == "auto"})
 
     @abstractmethod
-    def _automatic(self, video_rows: Sequence[int]) -> dict[str, int]:
-        """A value for each setting that can be `auto`, given the training videos' lengths."""
+    def _automatic(self, census: Census) -> Mapping[str, float]:
+        """A value for each setting that can be `auto`."""
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)
 
 
 S = TypeVar("S", bound=Settings)
+B = TypeVar("B", bound=Tensors)
 
 
-class Method(nn.Module, ABC, Generic[S]):
-    """A network with its sampling, losses and decoding."""
+class Method(nn.Module, ABC, Generic[S, B]):
+    """A network with its sampling, losses and decoding. All its state is in its state dict."""
 
     settings_type: ClassVar[type[Settings]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    gives: ClassVar[Product] = "detections"
     published_streams: ClassVar[int] = 1  # with fewer, a preset builds another network
+    keeps_best: ClassVar[bool] = True  # of its checkpoints, where there are validation videos
+    # The features that suit it, where a workspace has none whose rows are close enough.
+    features: ClassVar[str | None] = None
+    stride_frames: ClassVar[int] = 16
+    longest_row_seconds: ClassVar[float] = np.inf
 
-    def __init__(self, settings: S, stream_widths: Sequence[int], classes: int) -> None:
+    def __init__(
+        self, settings: S, stream_widths: Sequence[int], classes: int, rows_per_second: float = 1.0
+    ) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.rows_per_second = settings, rows_per_second
+
+    def prepare(self, data: TrainingSet) -> None:
+        """Take what it needs of the training set, before the first iteration."""
 
     @abstractmethod
-    def draw_batch(self, data: TrainingSet, rng: np.random.Generator) -> Batch: ...
+    def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> B: ...
+
+    def parts(self, batch: B) -> Iterator[tuple[float, B]]:
+        """Pieces small enough for memory, each with its share of the loss."""
+        yield 1.0, batch
 
     @abstractmethod
-    def losses(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+    def losses(self, batch: B, progress: float) -> dict[str, Tensor]:
         """Each term before its weight, `progress` of the way (0 to 1) through training."""
 
     @property
     @abstractmethod
-    def loss_weights(self) -> Mapping[str, float]: ...
+    def loss_weights(self) -> Mapping[str, float]:
+        """A term that has none is only shown."""
+
+    def total_loss(self, terms: Mapping[str, Tensor]) -> Tensor:
+        weights = self.loss_weights
+        return torch.stack([weights[k] * term for k, term in terms.items() if k in weights]).sum()
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(
+            self.parameters(), weight_decay=self.settings.weight_decay, fused=True
+        )
+
+    def learning_rate(self, progress: float) -> float:
+        return self.settings.learning_rate
+
+    @property
+    def max_gradient_norm(self) -> float:
+        """0 for no limit."""
+        return 0.0
 
     @abstractmethod
     def predict(self, video: Rows) -> Prediction:
         """Decode one whole video, in memory that does not grow with its rows times their width."""
 
-    @abstractmethod
     def load_published(self, tensors: Mapping[str, Tensor]) -> None:
-        """Take the weights of a checkpoint in the authors' layout."""
+        """Take the weights of a checkpoint in the authors' layout, if they released any."""
+        raise NotImplementedError
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
-
-    def total_loss(self, terms: Mapping[str, Tensor]) -> Tensor:
-        return torch.stack([self.loss_weights[name] * term for name, term in terms.items()]).sum()
+        return next(chain(self.parameters(), self.buffers())).device

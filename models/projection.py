@@ -16,7 +16,7 @@ class _StreamProjection(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("basis", torch.zeros(width, narrow_width))
 
-    def fit(self, rows: Tensor, rms: float) -> None:
+    def fit(self, rows: Tensor, rms: float, least_spread: float) -> None:
         mean = rows.mean(dim=0)
         centred = (rows - mean).double()
         variances, axes = torch.linalg.eigh(centred.mT @ centred / len(rows))
@@ -24,7 +24,8 @@ class _StreamProjection(nn.Module):
         variances, axes = variances.flip(0)[:kept], axes.flip(1)[:, :kept]
         axes = axes * (variances > 1e-9 * variances[0])  # with few rows, the rest are arbitrary
         # One scale for all. Scaling each channel or axis raises noise to the level of the signal.
-        self.basis.copy_(axes * rms / variances.mean().clamp(min=1e-20).sqrt())
+        floor = least_spread**2 * float(mean.square().sum()) / kept
+        self.basis.copy_(axes * rms / variances.mean().clamp(min=max(floor, 1e-20)).sqrt())
         self.mean.copy_(mean)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -45,11 +46,11 @@ class Projection(nn.Module):
         self._streams = [_StreamProjection(full, narrow) for full, narrow in sizes]
         self.streams = nn.ModuleList(self._streams)
 
-    def fit(self, rows: Tensor) -> None:
+    def fit(self, rows: Tensor, least_spread: float = 0.0) -> None:
         for stream, part in zip(
             self._streams, rows.split(self._stream_widths, dim=1), strict=False
         ):
-            stream.fit(part, self._rms)
+            stream.fit(part, self._rms, least_spread)
 
     def forward(self, rows: Tensor) -> Tensor:
         if not self._streams:

@@ -1,4 +1,4 @@
-"""The confidence from which a class's segments are listed, set from tagged videos."""
+"""The confidence from which a class's segments are listed."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +8,11 @@ from numpy.typing import NDArray
 _GAP_SHARE = 0.25
 
 
-def class_threshold(best: NDArray[np.floating], tagged: NDArray[np.bool_]) -> float:
-    """`best` is each video's most confident segment of the class, from 0 to 1, and `tagged`
-    whether it holds the class. The threshold tells those apart with the highest F1.
-    """
-    levels = np.unique(np.append(best, 0))[::-1]
+def class_threshold(scores: NDArray[np.floating], right: NDArray[np.bool_]) -> float:
+    """The threshold that tells a class's right findings from its wrong ones with the highest F1."""
+    levels, places = np.unique(np.append(-scores, 0), return_inverse=True)
     if len(levels) == 1:
         return 1.0
-    kept = best >= levels[:-1, None]  # (cuts, videos)
-    cut = np.argmax((kept & tagged).sum(axis=1) / (kept.sum(axis=1) + tagged.sum()))
-    return float(levels[cut + 1] + _GAP_SHARE * (levels[cut] - levels[cut + 1]))
+    kept, hits = (np.bincount(places[:-1], w, len(levels)).cumsum()[:-1] for w in (None, right))
+    cut = np.argmax(hits / (kept + right.sum()))
+    return float(-levels[cut + 1] + _GAP_SHARE * (levels[cut + 1] - levels[cut]))

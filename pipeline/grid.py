@@ -34,6 +34,10 @@ class Grid:
     stride_frames: int
     window_frames: int
 
+    @property
+    def rows_per_second(self) -> Fraction:
+        return self.fps / self.stride_frames
+
     def seconds(self, frames: ArrayLike) -> Seconds:
         return np.asarray(frames, np.float64) * self.fps.denominator / self.fps.numerator
 
@@ -62,6 +66,14 @@ def span_seconds(row_spans: NDArray[np.floating], row_times: Seconds) -> Seconds
     Where windows overlap or leave gaps, one row hands over to the next midway between their
     centres. A fraction of a row is that fraction of its time.
     """
+    return np.asarray(np.interp(row_spans, np.arange(len(row_times) + 1), _edges(row_times)))
+
+
+def span_rows(seconds: Seconds, row_times: Seconds) -> NDArray[np.float64]:
+    """The inverse of `span_seconds`. A time beyond the video is its end."""
+    return np.asarray(np.interp(seconds, _edges(row_times), np.arange(len(row_times) + 1)))
+
+
+def _edges(row_times: Seconds) -> Seconds:
     handovers = (row_times[:-1, 1] + row_times[1:, 0]) / 2
-    edges = np.concatenate([row_times[:1, 0], handovers, row_times[-1:, 1]])
-    return np.asarray(np.interp(row_spans, np.arange(len(edges)), edges))
+    return np.concatenate([row_times[:1, 0], handovers, row_times[-1:, 1]])

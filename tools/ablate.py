@@ -2,14 +2,16 @@
 
 python -m tools.ablate METHOD --workspace DIR --labels FILE --features SET... KEY=VALUE[,...]...
 
-The first row has the defaults. No test video is opened. Trained models are kept in the workspace,
-under `ablations/`, so a repeated or longer command trains only what is new.
+The first row has the defaults; `preset=NAME` starts from a preset. No test video is opened.
+Trained models are kept in the workspace, under `ablations/`, so a repeated or longer command trains
+only what is new.
 """
 
 import contextlib
 import hashlib
 import io
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -20,96 +22,84 @@ from joblib import Parallel, delayed
 
 from pipeline.labels.formats import read_for_run
 from pipeline.labels.holdout import stratify
-from pipeline.labels.labels import Labels
-from pipeline.scoring.protocols import Rules
 from pipeline.scoring.results import Found
-from pipeline.scoring.scores import score_detections, score_shortlist, score_tags
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
-from pipeline.training.fitting import Lesson, fit, set_thresholds
+from pipeline.training.fitting import fit
 from pipeline.training.settings import choose_settings
-from pipeline.training.splits import examples
+from pipeline.training.study import Material, Study
+from pipeline.training.thresholds import set_thresholds
 from tools.timing import row, table
 
-# These change nothing in training, so one model serves all their values.
-_AFTER_TRAINING = {
-    "decoding": "peaks",
-    "smoothing_rows": 3,
-    "sub_row_bounds": False,
-    "min_confidence": 0,
-}
 
-
-def _fold(
-    space: Workspace,
-    features: str,
-    labels: Labels,
-    held: set[str],
-    method: str,
-    changes: dict[str, str],
-    seed: int,
-) -> dict[str, Found]:
+def _fold(study: Study, held: set[str], seed: int) -> dict[str, Found]:
     torch.set_num_threads(1)
-    recipes, known = space.collection(features)
-    ready = {video: sha256 for video, sha256 in known.items() if sha256}
-    training = examples(labels.of_videos(labels.tags().keys() - held), ready, spans=False)
-    classes = tuple(sorted({tag for example in training for tag in example.tags}))
-    lesson = Lesson(space, features, tuple(recipes), classes, training, ())
-    wanted = choose_settings(method, None, changes)
-    trained = wanted.model_copy(update=_AFTER_TRAINING)
-    name = hashlib.sha256(repr((features, trained, training, seed)).encode()).hexdigest()[:16]
+    wanted, labels = study.settings, study.labels
+    lesson = replace(study, labels=labels.of_videos(labels.tags().keys() - held)).lesson()
+    # One model serves every value of the settings that follow training.
+    defaults = choose_settings(study.method, None, {}).model_dump(
+        include=set(wanted.after_training)
+    )
+    trained = wanted.model_copy(update=defaults | {"min_confidence": 0})
+    key = lesson.recipes, trained.model_dump(exclude={*defaults}), lesson.training, seed
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+    folder = RunFolder(study.space.path / "ablations" / name)
     with contextlib.redirect_stderr(io.StringIO()):
-        detector = fit(
-            lesson, method, trained, seed, RunFolder(space.path / "ablations" / name), "cpu"
-        )
-        later = {key: getattr(wanted, key) for key in _AFTER_TRAINING}
+        detector = fit(lesson, study.method, trained, seed, folder, "cpu")
+        later = wanted.model_dump(include={*defaults})
         detector.method.settings = detector.method.settings.model_copy(update=later)
         set_thresholds(detector, lesson, "cpu")
-    return {video: detector.find(video, space.open(ready[video], recipes), "cpu") for video in held}
+        videos = {video: study.material.ready[video] for video in held}
+        return detector.find_all(study.space, videos, lesson.recipes, "cpu")
 
 
-def _figures(labels: Labels, found: dict[str, Found]) -> tuple[float, float]:
-    """Average mAP, or without spans classification mAP; and the short list's F1."""
-    listed, tags = score_shortlist(labels, found), score_tags(labels, found)
-    assert listed is not None
-    assert tags is not None
-    score = score_detections(labels, found, Rules()).average_map if labels.instances() else tags.map
-    return score, 200 * listed.right / (listed.listed + listed.true)
+def _figures(study: Study, found: dict[str, Found]) -> dict[str, float]:
+    with contextlib.redirect_stderr(io.StringIO()):
+        scores = study.scores_of(study.labels, study.truth, found)
+    figures = scores.figures()
+    if listed := scores.shortlist:
+        figures["list_F1"] = 200 * listed.right / (listed.listed + listed.true)
+    return figures
 
 
 def main(
     method: str,
     workspace: Annotated[Path, typer.Option()],
-    labels: Annotated[Path, typer.Option(help="Spans; or tags, which score classification.")],
+    labels: Annotated[Path, typer.Option()],
     features: Annotated[list[str], typer.Option(help="Repeatable.")],
     variants: Annotated[list[str] | None, typer.Argument()] = None,
+    truth: Annotated[Path | None, typer.Option(help="By default, the labels.")] = None,
+    show: Annotated[str, typer.Option(help="Names of scores.")] = "average_mAP,list_F1",
     folds: int = 3,
     seeds: int = 2,
 ) -> None:
     space = Workspace(workspace)
-    training = (
-        read_for_run(labels).in_split("train").matched(space.videos(features[0]), needed=["train"])
+    training, true = (
+        read_for_run(path).in_split("train").matched(space.videos(features[0]), needed=["train"])
+        for path in (labels, truth or labels)
     )
     cuts = [stratify(training.tags(), [1 / folds] * folds, seed) for seed in range(seeds)]
-    table(f"{method}: mAP / short list's F1", *features)
+    table(f"{method}: {show.replace(',', ' / ')}", *features)
     for variant in ["", *(variants or ())]:
         changes = dict(pair.split("=") for pair in variant.split(",") if pair)
+        settings = choose_settings(method, changes.pop("preset", None), changes)
         cells = []
         for own in features:
-            found = iter(
-                Parallel(n_jobs=-1)(
-                    delayed(_fold)(space, own, training, held, method, changes, seed)
-                    for seed, parts in enumerate(cuts)
-                    for held in parts
-                )
-            )
+            recipes, known = space.collection(own)
+            ready = {video: sha256 for video, sha256 in known.items() if sha256}
+            material = Material(own, tuple(recipes), ready, {})
+            study = Study(space, material, training, true, method, settings)
+            jobs = [(held, seed) for seed, parts in enumerate(cuts) for held in parts]
+            found = iter(Parallel(n_jobs=-1)(delayed(_fold)(study, *job) for job in jobs))
             # A seed's folds are scored together, as each alone has few instances.
             pooled = [
-                {v: f for part in itertools.islice(found, folds) for v, f in part.items()}
+                _figures(
+                    study, {v: f for one in itertools.islice(found, folds) for v, f in one.items()}
+                )
                 for _ in cuts
             ]
-            score, f1 = np.mean([_figures(training, each) for each in pooled], axis=0)
-            cells.append(f"{score:.1f} / {f1:.1f}")
+            means = (np.mean([each[name] for each in pooled]) for name in show.split(","))
+            cells.append(" / ".join(f"{mean:.1f}" for mean in means))
         row(f"`{variant}`" if variant else "Defaults", *cells)
 
 

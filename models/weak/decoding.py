@@ -1,16 +1,13 @@
-"""Our default way from class logits to segments, and the merging of either way's duplicates."""
-
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+"""Our default way from class logits to segments."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from models.contract import Detection
+from models.data import Detection
+from models.segments import Scores, Spans, contrast, crossings, runs, smooth
+from models.suppression import inclusive_soft_nms
 from models.weak.losses import top_k_mean
-from models.weak.segments import Scores, Spans, contrast, crossings, runs, smooth, soft_nms
 
 _DROPS = (0.4, 0.5, 0.6, 0.7)  # below a class's peak, as shares of its range in the video
 _POOLING_DIVISOR = 8
@@ -57,29 +54,9 @@ def peaks(logits: Tensor, smoothing_rows: int, sub_row_bounds: bool) -> list[Det
         kept = ranks >= lowest_kept
         odds = np.exp(ranks[kept].clip(-_MAX_EXPONENT, _MAX_EXPONENT))
         scored = zip(
-            bounds[kept].tolist(), soft_nms(spans[kept], odds, _NMS_SIGMA).tolist(), strict=True
+            bounds[kept].tolist(),
+            inclusive_soft_nms(spans[kept], odds, _NMS_SIGMA).tolist(),
+            strict=True,
         )
         detections += [Detection(label, start, end, score) for (start, end), score in scored]
     return detections
-
-
-def rows_of(detection: Detection) -> slice:
-    """Those whose centres it holds."""
-    return slice(math.ceil(detection.start_row - 0.5), math.floor(detection.end_row + 0.5))
-
-
-def merge(detections: Sequence[Detection], probabilities: Tensor) -> list[Detection]:
-    """The best of each class's overlapping detections, scored by confidence.
-
-    Confidence is the mean of the class's (T, K) probabilities over the better half of the rows.
-    """
-    by_class = probabilities.numpy().T
-    taken = np.zeros(by_class.shape, bool)
-    chosen = []
-    for detection in sorted(detections, key=lambda detection: -detection.score):
-        own = detection.label, rows_of(detection)
-        if not taken[own].any():
-            taken[own] = True
-            values = np.sort(by_class[own])
-            chosen.append(replace(detection, score=float(values[len(values) // 2 :].mean())))
-    return chosen

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.contract import Batch
+from models.weak.batch import Batch
 
 _MARGIN = 0.5
 

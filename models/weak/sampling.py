@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from models.contract import Batch, TrainingSet
+from models.data import TrainingSet
+from models.weak.batch import Batch
 from models.weak.settings import WeakSettings
 
 Rows = NDArray[np.int64]

@@ -4,9 +4,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from models.contract import Settings
+from models.contract import Dropout, Settings, Supervision, clamp
+from models.data import Census
 
 _ITERATIONS = (600, 5000)
 _DRAWS_PER_VIDEO = 100
@@ -32,6 +33,8 @@ AS_PUBLISHED = {
 
 
 class WeakSettings(Settings):
+    after_training = Settings.after_training | {"decoding", "smoothing_rows", "sub_row_bounds"}
+
     sequence_rows: PositiveInt | Literal["auto"] = "auto"  # the papers' T
     batch_videos: PositiveInt = 10
     pairs: NonNegativeInt = 3  # of videos in a batch that share a class
@@ -42,7 +45,7 @@ class WeakSettings(Settings):
     min_video_rows: PositiveInt = 1  # a shorter video is drawn only for pairs, and yields nothing
 
     # Augmentation. The shift adds this much of a random training row to every row of a video.
-    input_dropout: float = Field(0.0, ge=0, lt=1)
+    input_dropout: Dropout = 0.0
     appearance_shift: NonNegativeFloat = 0.0
 
     decoding: Literal["peaks", "paper"] = "peaks"
@@ -55,13 +58,14 @@ class WeakSettings(Settings):
             raise ValueError("batch_videos must be at least twice pairs")
         return self
 
-    def _automatic(self, video_rows: Sequence[int]) -> dict[str, int]:
+    @property
+    def learns_from(self) -> Supervision:
+        return "tags"
+
+    def _automatic(self, census: Census) -> dict[str, int]:
+        video_rows = census.video_rows
         draws = _DRAWS_PER_VIDEO * len(video_rows)
         return {"iterations": clamp(draws // self.batch_videos, *_ITERATIONS)}
-
-
-def clamp(value: int, low: int, high: int) -> int:
-    return min(max(value, low), high)
 
 
 def pooling_divisor(video_rows: Sequence[int], published: int) -> int:

@@ -10,11 +10,14 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.contract import Batch, Detection, Method, Prediction, Rows, TrainingSet
+from models.contract import Dropout, Method
+from models.data import Census, Detection, Prediction, Rows, TrainingSet
+from models.segments import runs, smooth
+from models.suppression import merge
 from models.weak import sampling
-from models.weak.decoding import merge, peaks
+from models.weak.batch import Batch
+from models.weak.decoding import peaks
 from models.weak.losses import co_activity, mean_over_tagged, top_k_mean
-from models.weak.segments import runs, smooth
 from models.weak.settings import AS_PUBLISHED, WeakSettings, pooling_divisor
 from models.windows import by_windows
 
@@ -27,7 +30,7 @@ class WTalcSettings(WeakSettings):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 5e-4
     projection_width: PositiveInt | Literal["none"] = 128
-    dropout: float = Field(0.7, ge=0, lt=1)
+    dropout: Dropout = 0.7
     # The paper's softmax has nothing to learn from a single class or a video without tags.
     classification: Literal["softmax", "sigmoid"] = "sigmoid"
     mill_weight: NonNegativeFloat = 0.5
@@ -37,8 +40,9 @@ class WTalcSettings(WeakSettings):
     threshold_drop: float = Field(0.5, gt=0, le=1)  # below a class's peak, as a share of its range
     min_rows: PositiveInt = 2
 
-    def _automatic(self, video_rows: Sequence[int]) -> dict[str, int]:
-        return super()._automatic(video_rows) | {
+    def _automatic(self, census: Census) -> dict[str, int]:
+        video_rows = census.video_rows
+        return super()._automatic(census) | {
             "sequence_rows": min(max(video_rows), _MAX_SEQUENCE_ROWS),  # a crop can miss the action
             "top_k_divisor": pooling_divisor(video_rows, published=8),
         }
@@ -59,7 +63,7 @@ _THUMOS14 = AS_PUBLISHED | {
 }
 
 
-class WTalc(Method[WTalcSettings]):
+class WTalc(Method[WTalcSettings, Batch]):
     settings_type = WTalcSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "thumos14": _THUMOS14,
@@ -68,8 +72,14 @@ class WTalc(Method[WTalcSettings]):
         "activitynet12": _THUMOS14 | {"threshold_drop": 0.7, "smoothing_rows": 351},
     }
 
-    def __init__(self, settings: WTalcSettings, stream_widths: Sequence[int], classes: int) -> None:
-        super().__init__(settings, stream_widths, classes)
+    def __init__(
+        self,
+        settings: WTalcSettings,
+        stream_widths: Sequence[int],
+        classes: int,
+        rows_per_second: float = 1.0,
+    ) -> None:
+        super().__init__(settings, stream_widths, classes, rows_per_second)
         width = max(sum(stream_widths), _MIN_WIDTH)
         self.fc = nn.Linear(sum(stream_widths), width)
         self.classifier = nn.Linear(width, classes)
@@ -83,7 +93,7 @@ class WTalc(Method[WTalcSettings]):
         embedding = functional.dropout(embedding, self.settings.dropout, self.training)
         return embedding, self.classifier(embedding)
 
-    def draw_batch(self, data: TrainingSet, rng: np.random.Generator) -> Batch:
+    def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> Batch:
         return sampling.draw_batch(data, self.settings, sampling.crop_rows, rng, self_pairs=True)
 
     @property
@@ -120,7 +130,10 @@ class WTalc(Method[WTalcSettings]):
             detections = peaks(
                 functional.pad(logits, (0, 1)), settings.smoothing_rows, settings.sub_row_bounds
             )
-        return Prediction(detections, class_scores.numpy(), merge(detections, logits.sigmoid()))
+        curves = logits.sigmoid()
+        return Prediction(
+            detections, class_scores.numpy(), merge(detections, curves), curves.numpy()
+        )
 
     def _above_midpoint(self, logits: Tensor) -> list[Detection]:
         """The authors' inference. It rounds k down, where classification rounds it up."""

@@ -42,11 +42,23 @@ Weights = Annotated[
     Option(metavar="STREAM=FILE", help="A weights file in place of the download. Repeatable."),
 ]
 ProtocolName = Annotated[
-    str,
+    str | None,
     Option(
         metavar="NAME",
-        help="listed, or an evaluator: activitynet, actionformer, delu, co2net, wtalc, thumos14.",
+        help="An evaluator: activitynet, actionformer, delu, co2net, wtalc, thumos14 or gebd.",
+        show_default="listed",
     ),
+]
+Tolerances = Annotated[
+    str | None,
+    Option(metavar="S,S,...", help="For boundaries, in seconds.", show_default="0.5"),
+]
+LabelFps = Annotated[
+    str | None, Option("--fps", metavar="N", help="The frame rate, where labels count frames.")
+]
+ClassesFrom = Annotated[
+    str | None,
+    Option(metavar="RUN|FILE", help="Label bsnpp's proposals by video-level class scores."),
 ]
 Ious = Annotated[
     str | None,
@@ -59,12 +71,14 @@ Ious = Annotated[
 
 
 def _ious(text: str | None) -> list[float] | Literal["activitynet"] | None:
-    if text == "activitynet":
-        return "activitynet"
+    return "activitynet" if text == "activitynet" else _numbers(text, "--iou")
+
+
+def _numbers(text: str | None, option: str) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError as error:
-        raise InputError(f"write --iou like 0.3,0.5, not {text!r}") from error
+        raise InputError(f"write {option} like 0.3,0.5, not {text!r}") from error
 
 
 def _pairs(texts: list[str] | None, form: str) -> dict[str, str]:
@@ -151,16 +165,14 @@ def import_(
 
 @app.command()
 def run(
-    method: Annotated[str, Argument(help="delu or wtalc.")],
+    method: Annotated[str, Argument(help="delu, wtalc, bsnpp, uboco or sboco.")],
     videos: Videos = None,
     labels: Annotated[
         Path | None,
-        Option(
-            metavar="FILE", help="A CSV of video,label.", show_default="labels.csv by the videos"
-        ),
+        Option(metavar="FILE", help="What to learn from.", show_default="labels.csv by the videos"),
     ] = None,
     truth: Annotated[
-        Path | None, Option(metavar="FILE", help="Spans to score against; never trained on.")
+        Path | None, Option(metavar="FILE", help="Times to score against; never trained on.")
     ] = None,
     features: Features = None,
     name: Annotated[
@@ -184,13 +196,16 @@ def run(
         float | None,
         Option(metavar="SHARE", help="Of labels without a split, to score.", show_default="0.2"),
     ] = None,
-    protocol: ProtocolName = "listed",
+    protocol: ProtocolName = None,
     iou: Ious = None,
+    tolerance: Tolerances = None,
+    fps: LabelFps = None,
+    classes_from: ClassesFrom = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     workspace: Workspace = _WORKSPACE,
 ) -> None:
-    """Learn from tags, then find and score segments in the videos not trained on."""
+    """Learn from labels, then find and score segments in the videos not trained on."""
     outcome = pipeline.run(
         method,
         videos=videos,
@@ -202,8 +217,11 @@ def run(
         seeds=seeds,
         checkpoint=checkpoint,
         hold_out=hold_out,
-        protocol=protocol,
+        protocol=protocol or "listed",
         iou=_ious(iou),
+        tolerance=_numbers(tolerance, "--tolerance"),
+        fps=fps,
+        classes_from=classes_from,
         preset=preset,
         settings=_pairs(settings, "--set KEY=VALUE"),
         weights=_weights(weights),
@@ -230,6 +248,7 @@ def predict(
             show_default="the short list on standard output",
         ),
     ] = None,
+    classes_from: ClassesFrom = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     workspace: Workspace = _WORKSPACE,
@@ -240,6 +259,7 @@ def predict(
         videos,
         features=features,
         out=out,
+        classes_from=classes_from,
         weights=_weights(weights),
         device=device,
         workspace=workspace,
@@ -261,9 +281,14 @@ def evaluate(
             metavar="NAME", help="train, val, test or all.", show_default="test, if there is one"
         ),
     ] = None,
-    metric: Annotated[Literal["detection"], Option(help="What to score.")] = "detection",
-    protocol: ProtocolName = "listed",
+    metric: Annotated[
+        Literal["detection", "proposals", "boundaries"] | None,
+        Option(help="What to score.", show_default="detection, or what the truth holds"),
+    ] = None,
+    protocol: ProtocolName = None,
     iou: Ious = None,
+    tolerance: Tolerances = None,
+    fps: LabelFps = None,
     rows_per_second: Annotated[
         str | None,
         Option(metavar="R", help="For protocols that round to rows.", show_default="25/16"),
@@ -282,6 +307,9 @@ def evaluate(
         truth,
         results,
         split=split,
+        metric=metric,
+        tolerance=_numbers(tolerance, "--tolerance"),
+        fps=fps,
         protocol=protocol,
         iou=_ious(iou),
         rows_per_second=rows_per_second,

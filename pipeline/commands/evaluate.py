@@ -6,23 +6,24 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from pipeline.console import counted, say
-from pipeline.errors import InputError, validated
-from pipeline.grid import Rate
-from pipeline.labels.formats import read_any
-from pipeline.labels.labels import SPLIT_SPELLINGS, Labels
+from pipeline.errors import InputError
+from pipeline.labels.formats import PICKLES, read_any
+from pipeline.labels.labels import SPLIT_SPELLINGS, UNNAMED, Labels
 from pipeline.labels.names import VideoNames
 from pipeline.labels.table import read_text
 from pipeline.labels.thumos import read_intervals
-from pipeline.scoring.protocols import choose_rules
+from pipeline.scoring.boundaries import score_boundaries
+from pipeline.scoring.proposals import score_proposals
+from pipeline.scoring.protocols import Metric, choose_rules
 from pipeline.scoring.results import is_shortlist, read_results
 from pipeline.scoring.scores import Scores, score_detections, score_shortlist, score_tags
 
-
-class _Rate(BaseModel):
-    rows_per_second: Rate
+_KINDS_BY_METRIC = {
+    "detection": ("spans", "points", "tags"),
+    "proposals": ("spans",),
+    "boundaries": ("boundaries", "spans"),
+}
 
 
 def evaluate(
@@ -30,19 +31,26 @@ def evaluate(
     results: Path | str,
     *,
     split: str | None = None,
-    protocol: str = "listed",
+    metric: Metric | None = None,
+    protocol: str | None = None,
     iou: Sequence[float] | Literal["activitynet"] | None = None,
     rows_per_second: float | str | Fraction | None = None,
+    tolerance: Sequence[float] | None = None,
+    fps: float | str | Fraction | None = None,
     ambiguous: Path | str | None = None,
     exclude: Path | str | None = None,
 ) -> Scores:
-    """Score results against the truth: that of the test split, if it has one."""
-    rules = choose_rules(protocol, iou)
-    if rows_per_second is not None:
-        rate = validated(_Rate, rows_per_second=rows_per_second).rows_per_second
-        rules = replace(rules, rows_per_second=rate)
+    """Score results against the truth: that of the test split, if it has one.
+
+    By default the metric is boundaries if the truth holds those, and otherwise detection.
+    """
     found = read_results(Path(results))
     labels = _in_split(read_any(Path(truth)), split)
+    metric = metric or ("boundaries" if labels.kind == "boundaries" else "detection")
+    protocol = protocol or ("gebd" if Path(truth).suffix.lower() in PICKLES else "listed")
+    rules = choose_rules(protocol, metric, iou, tolerance, fps, rows_per_second)
+    if labels.kind not in _KINDS_BY_METRIC[metric]:
+        raise InputError(f"{truth} holds {labels.kind}, which cannot score {metric}")
     if ambiguous is not None:
         labels = replace(labels, rows=[*labels.rows, *read_intervals(Path(ambiguous))])
     labels = _named_like(found, labels)
@@ -58,7 +66,14 @@ def evaluate(
         )
     if absent:
         count = counted(len(absent), "video")
-        say(f"No results for {count}, such as {absent[0]}; any spans there count as missed")
+        say(f"No results for {count}, such as {absent[0]}; their truth counts as missed")
+    if metric == "boundaries":
+        return Scores(boundaries=score_boundaries(labels, found, rules))
+    if metric == "proposals":
+        return Scores(proposals=score_proposals(labels, found, rules))
+    predicted = {segment.label for own in found.values() for segment in own.ranked}
+    if predicted == {UNNAMED} and not any(UNNAMED in own for own in labels.tags().values()):
+        raise InputError(f"the segments in {results} have no labels; use --metric proposals")
     tags = score_tags(labels, found)
     if labels.kind != "spans":
         if tags is None:

@@ -9,8 +9,9 @@ from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, nearest
 from pipeline.extraction.batch import Batch, Extraction
 from pipeline.extraction.collection import Folder
-from pipeline.extraction.planning import Plan, check_plan
+from pipeline.extraction.planning import Plan, check_plan, suits
 from pipeline.extraction.weights import WeightsOption, offer_weights
+from pipeline.scoring.class_scores import ClassScores, read_class_scores, relabelled
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import (
     Found,
@@ -53,6 +54,7 @@ def predict(
     *,
     features: str | None = None,
     out: Path | str | None = None,
+    classes_from: Path | str | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
     workspace: Path | str = "workspace",
@@ -68,32 +70,61 @@ def predict(
         _check_out(Path(out))
     detector = Detector.load(_find_run(run, space).checkpoint)
     card, on_device = detector.card, resolve_device(device)
+    if classes_from is not None and detector.method.gives != "proposals":
+        raise InputError("--classes-from labels the proposals of bsnpp; drop it")
     recipes: Sequence[Recipe]
     if extracted := tuple(r for r in card.recipes if isinstance(r, StreamRecipe)):
         if features not in (None, card.feature_set):
             raise InputError(f"{run} takes {card.feature_set} features of videos; drop --features")
-        done = _extract(Plan(card.feature_set, extracted), space, videos, weights or {}, device)
+        done = _extract(
+            Plan(card.feature_set, extracted), detector, space, videos, weights or {}, device
+        )
         recipes, ready, problems = extracted, done.sha256_by_name, done.problems
     else:
         imported = _imported_like(card, space, None if videos else features or card.feature_set)
         say(str(imported))
         recipes, ready, problems = imported.recipes, imported.sha256_by_name, imported.problems
 
-    found = {
-        video: detector.find(video, space.open(sha256, recipes), on_device)
-        for video, sha256 in ready.items()
-    }
+    found = detector.find_all(space, ready, recipes, on_device)
+    if classes_from is not None:
+        scores = class_scores_from(
+            classes_from, videos, weights, device, Workspace(workspace), features
+        )
+        found = relabelled(found, scores, detector.method.settings.labels_per_proposal)
     _summarise(found)
     if out is not None:
         write_text(Path(out), (predictions_csv if is_shortlist(Path(out)) else results_json)(found))
     return Predictions(found, problems)
 
 
+def class_scores_from(
+    source: Path | str,
+    videos: Path | str | None,
+    weights: WeightsOption | None,
+    device: Device,
+    space: Workspace,
+    features: str | None = None,
+) -> ClassScores:
+    """Those in a file, or those that another run gives the videos."""
+    if Path(source).is_file():
+        return read_class_scores(Path(source))
+    found = predict(
+        source, videos, features=features, weights=weights, device=device, workspace=space.path
+    ).found
+    return {video: own.class_scores for video, own in found.items()}
+
+
 def _extract(
-    plan: Plan, space: Workspace, videos: Path | str | None, weights: WeightsOption, device: Device
+    plan: Plan,
+    detector: Detector,
+    space: Workspace,
+    videos: Path | str | None,
+    weights: WeightsOption,
+    device: Device,
 ) -> Extraction:
     folder = Folder.choose(space, videos)
-    check_plan(plan, space.choices.recipe_by_stream if videos is None else {})
+    known = space.choices.recipe_by_stream if videos is None else {}
+    check_plan(plan, {s: own for s, own in known.items() if suits(type(detector.method), own)})
     offer_weights(space, plan.recipes, weights)
     say(str(plan))
     batch = Batch(space, folder.sources(), plan.recipes, device)

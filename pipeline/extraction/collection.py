@@ -37,6 +37,10 @@ class Folder:
     def names(self) -> list[str]:
         return list(self.path_by_name or self.workspace.sha256_by_name)
 
+    @property
+    def labels(self) -> Path:
+        return self.path / "labels.csv"
+
     def sources(self) -> list[Source]:
         if self.path_by_name is None:
             return remembered_sources(self.workspace)

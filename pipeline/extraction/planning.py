@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Self
+from typing import Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -98,6 +98,35 @@ def choose_plan(
         if choices.recipe_by_stream.keys() >= set(members):
             choices.streams_by_set[name] = members
     return Plan(features, workspace.recipes(features))
+
+
+class Needs(Protocol):
+    """What a method asks of its features."""
+
+    features: str | None
+    stride_frames: int
+    longest_row_seconds: float
+
+
+def suits(needs: Needs, recipe: StreamRecipe) -> bool:
+    return 1 / recipe.grid.rows_per_second <= needs.longest_row_seconds
+
+
+def choose_plan_for(
+    needs: Needs, workspace: Workspace, features: str | None, weights: WeightsOption, device: Device
+) -> Plan:
+    """The workspace's features if they suit. Else those that do, which displace none of its own."""
+    choices = workspace.choices
+    wanted = features or (None if workspace.imported() else choices.feature_set)
+    streams = FEATURE_SETS.get(wanted or "", ())
+    at_hand = [choices.recipe_by_stream[s] for s in streams if s in choices.recipe_by_stream]
+    if (at_hand and suits(needs, at_hand[0])) or needs.stride_frames == Sampling().stride:
+        return choose_plan(workspace, features, None, None, weights, device)
+    known = dict(choices.recipe_by_stream)
+    features = features or needs.features
+    plan = choose_plan(workspace, features, Sampling().fps, needs.stride_frames, weights, device)
+    choices.recipe_by_stream |= known
+    return plan
 
 
 def check_plan(plan: Plan, at_hand: Mapping[str, StreamRecipe]) -> None:

@@ -6,9 +6,12 @@ from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationErro
 
 from pipeline.console import counted, say
 from pipeline.errors import InputError, first_fault, nearest
+from pipeline.labels import gebd
 from pipeline.labels.labels import SPLIT_SPELLINGS, Label, Labels, check_spellings, read_labels
 from pipeline.labels.table import read_text
 from pipeline.labels.thumos import read_annotations, read_text_folder, span_label
+
+PICKLES = (".pkl", ".pickle")
 
 
 class _Annotation(BaseModel):
@@ -19,6 +22,7 @@ class _Annotation(BaseModel):
 class _Video(BaseModel):
     subset: str = Field("", validation_alias=AliasChoices("subset", "split"))
     annotations: list[_Annotation] | None = None
+    fps: FiniteFloat | None = None
 
 
 class _Database(BaseModel):
@@ -38,7 +42,7 @@ def _read_database(path: Path) -> Labels:
             raise InputError(f"{place}: there is no subset {subset!r}{guess}")
         if video.annotations is None and split != "test":
             raise InputError(f'{place} has no "annotations"; write [] if nothing happens')
-        rows.append(Label(place, name, "", split))
+        rows.append(Label(place, name, "", split, fps=video.fps))
         rows += [
             span_label(place, name, a.label, split, a.segment) for a in video.annotations or ()
         ]
@@ -55,11 +59,13 @@ def read_any(path: Path) -> Labels:
         return (
             read_annotations(path) if (path / "videoname.npy").exists() else read_text_folder(path)
         )
+    if path.suffix.lower() in PICKLES:
+        return gebd.read_annotations(path)
     return _read_database(path) if path.suffix.lower() == ".json" else read_labels(path)
 
 
 def is_benchmark(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() == ".json"
+    return path.is_dir() or path.suffix.lower() in (".json", *PICKLES)
 
 
 def read_for_run(path: Path) -> Labels:

@@ -71,7 +71,7 @@ def hits(
 
     All three rules are one greedy pass over the pairs that overlap, each in its own order.
     """
-    rank, instance, iou = _pairs(ranked, instances, min(ious))
+    rank, instance, iou = overlapping_pairs(ranked, instances, min(ious))
     # The last key sorts first. A tie in IoU goes to the instance listed first.
     keys = {
         "best": (instance, -iou, rank),
@@ -96,7 +96,7 @@ def hits(
 def overlapping(segments: Sequence[Segment], intervals: Sequence[Segment]) -> Hits:
     """Whether each segment shares any time with an interval of its video."""
     result = np.zeros(len(segments), bool)
-    result[_pairs(segments, intervals, 0)[0]] = True
+    result[overlapping_pairs(segments, intervals, 0)[0]] = True
     return result
 
 
@@ -107,7 +107,7 @@ def _grouped(segments: Iterable[Segment], field: str) -> defaultdict[str, list[S
     return groups
 
 
-def _pairs(
+def overlapping_pairs(
     ours: Sequence[Segment], theirs: Sequence[Segment], least_iou: float
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
     """Each overlapping pair of one video: its place in either list, and its IoU."""

@@ -1,13 +1,19 @@
 """The named evaluators. Each differs from the ActivityNet toolkit only as its entry says."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from pipeline.errors import InputError, look_up
+from pydantic import BaseModel
+
+from pipeline.errors import InputError, look_up, validated
+from pipeline.grid import Rate
 from pipeline.scoring.detection import ACTIVITYNET_IOUS, DEFAULT_IOUS, Matching, Segment
+
+Metric = Literal["detection", "proposals", "boundaries"]
 
 PAPERS_ROWS_PER_SECOND = Fraction(25, 16)
 _ACTIONFORMER_TOLERANCE_SECONDS = 0.001
@@ -44,7 +50,13 @@ PROTOCOLS = {
             needs_every_class=True,
         ),
         Protocol("thumos14", matching="claimed", interpolated=False, ambiguous="excused"),
+        Protocol("gebd"),  # for boundaries alone
     )
+}
+_PROTOCOLS_BY_METRIC = {
+    "detection": [name for name in PROTOCOLS if name != "gebd"],
+    "proposals": ["listed", "activitynet", "thumos14"],
+    "boundaries": ["listed", "gebd"],
 }
 
 
@@ -55,13 +67,35 @@ class Rules:
     protocol: Protocol = PROTOCOLS["listed"]
     ious: Sequence[float] = DEFAULT_IOUS
     rows_per_second: Fraction = PAPERS_ROWS_PER_SECOND
+    fps: float | None = None  # of videos for which the truth gives none
+    tolerances: Sequence[float] = ()  # for boundaries; none for the protocol's own
 
 
-def choose_rules(protocol: str, iou: Sequence[float] | Literal["activitynet"] | None) -> Rules:
+class _Rates(BaseModel):
+    rows_per_second: Rate
+    fps: Rate | None
+
+
+def choose_rules(
+    protocol: str,
+    metric: str,
+    iou: Sequence[float] | Literal["activitynet"] | None = None,
+    tolerance: Sequence[float] | None = None,
+    fps: float | str | Fraction | None = None,
+    rows_per_second: float | str | Fraction | None = None,
+) -> Rules:
+    chosen = look_up(protocol, PROTOCOLS, "protocol")
+    if protocol not in (fitting := look_up(metric, _PROTOCOLS_BY_METRIC, "metric")):
+        raise InputError(f"{protocol} does not score {metric}; use --protocol {', '.join(fitting)}")
+    if not all(0 < own < math.inf for own in tolerance or ()):
+        raise InputError("--tolerance takes numbers above 0, such as 0.5,1")
+    rate = PAPERS_ROWS_PER_SECOND if rows_per_second is None else rows_per_second
+    rates = validated(_Rates, rows_per_second=rate, fps=fps)
     ious = ACTIVITYNET_IOUS if isinstance(iou, str) else tuple(dict.fromkeys(iou or DEFAULT_IOUS))
     if not all(0 < threshold <= 1 for threshold in ious):
         raise InputError("--iou takes thresholds above 0 and up to 1, such as 0.3,0.5")
-    return Rules(look_up(protocol, PROTOCOLS, "protocol"), ious)
+    frame_rate = None if rates.fps is None else float(rates.fps)
+    return Rules(chosen, ious, rates.rows_per_second, frame_rate, tuple(tolerance or ()))
 
 
 def in_rows(segments: Iterable[Segment], rate: Fraction) -> list[Segment]:

@@ -4,16 +4,21 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from pipeline.errors import InputError, first_fault
+from pipeline.labels.formats import PICKLES
+from pipeline.labels.gebd import read_predictions
+from pipeline.labels.labels import BOUNDARY, UNNAMED
 from pipeline.labels.table import as_csv, read_table, read_text, tidy_label
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import FORMAT_VERSION
 
 _COLUMNS = ("video", "label", "start", "end", "score")
+_HEAD: dict[str, object] = {"version": str(FORMAT_VERSION), "external_data": {}}
 
 
 @dataclass(frozen=True)
@@ -24,37 +29,57 @@ class Found:
     shortlist: list[Segment] = field(default_factory=list)
     class_scores: dict[str, float] = field(default_factory=dict)
     uncertainty: float | None = None
+    proposals: list[Segment] | None = None  # ranked whatever their class
+    duration_seconds: float | None = None
 
 
 class _Result(BaseModel):
-    label: str
+    label: str = UNNAMED  # proposals have none
     segment: tuple[FiniteFloat, FiniteFloat]
     score: FiniteFloat
 
 
-class _Video(BaseModel):
+class VideoEntry(BaseModel):
     class_scores: dict[str, FiniteFloat] = {}
+    uncertainty: FiniteFloat | None = None
+    duration: FiniteFloat | None = None
 
 
 class _Results(BaseModel):
     results: dict[str, list[_Result]]
-    videos: dict[str, _Video] = {}  # ours; other readers of the layout pass over it
+    # Ours; other readers of the layout pass over them.
+    videos: dict[str, VideoEntry] = {}
+    proposals: dict[str, list[_Result]] = {}
+
+
+def _entries(segments: Sequence[Segment]) -> list[dict[str, object]]:
+    return [
+        ({"label": s.label} if s.label else {}) | {"segment": s[2:4], "score": s.score}
+        for s in sorted(segments, key=lambda s: -s.score)
+    ]
+
+
+def _proposals(found: Mapping[str, Found]) -> dict[str, object]:
+    return {v: _entries(own.proposals) for v, own in found.items() if own.proposals is not None}
 
 
 def results_json(found: Mapping[str, Found]) -> str:
-    results = {
-        video: [
-            {"label": s.label, "segment": [s.start_seconds, s.end_seconds], "score": s.score}
-            for s in sorted(own.ranked, key=lambda s: -s.score)
-        ]
-        for video, own in found.items()
-    }
+    results = {video: _entries(own.ranked) for video, own in found.items()}
     videos = {
-        video: {"class_scores": own.class_scores, "uncertainty": own.uncertainty}
+        video: {
+            "class_scores": own.class_scores,
+            "uncertainty": own.uncertainty,
+            "duration": own.duration_seconds,
+        }
         for video, own in found.items()
     }
-    head = {"version": str(FORMAT_VERSION), "external_data": {}}
-    return json.dumps(head | {"results": results, "videos": videos}) + "\n"
+    proposals = {"proposals": ranked} if (ranked := _proposals(found)) else {}
+    return json.dumps(_HEAD | {"results": results, "videos": videos} | proposals) + "\n"
+
+
+def proposals_json(found: Mapping[str, Found]) -> str:
+    """As ActivityNet's proposal task takes them."""
+    return json.dumps(_HEAD | {"results": _proposals(found)}) + "\n"
 
 
 def _uncertainty_column(found: Mapping[str, Found]) -> list[str]:
@@ -83,34 +108,51 @@ def videos_csv(found: Mapping[str, Found]) -> str:
 
 
 def is_shortlist(path: Path) -> bool:
-    return path.suffix.lower() != ".json"
+    return path.suffix.lower() not in (".json", *PICKLES)
 
 
 def read_results(path: Path) -> dict[str, Found]:
     """Where the file has no class scores, a class's is that of its best segment."""
-    segments, scores = (_read_csv(path), {}) if is_shortlist(path) else _read_json(path)
-    found = {}
-    for video, own in segments.items():
-        if not all(segment.label for segment in own):
+    if is_shortlist(path):
+        found = {video: Found(own, own) for video, own in _read_csv(path).items()}
+    elif path.suffix.lower() in PICKLES:
+        times = read_predictions(path).items()
+        found = {
+            video: Found([Segment(video, BOUNDARY, t, t) for t in own]) for video, own in times
+        }
+    else:
+        found = _read_json(path)
+    for video, own in found.items():
+        if not all(segment.label for segment in own.ranked):
             raise InputError(f"{path}: a segment of {video} has no label")
-        if any(segment.end_seconds < segment.start_seconds for segment in own):
+        if any(segment.end_seconds < segment.start_seconds for segment in own.ranked):
             raise InputError(f"{path}: a segment of {video} ends before it starts")
-        best = {s.label: s.score for s in sorted(own, key=lambda s: s.score)}
-        found[video] = Found(own, own if is_shortlist(path) else [], scores.get(video) or best)
+        if not own.class_scores:
+            own.class_scores.update(
+                (s.label, s.score) for s in sorted(own.ranked, key=itemgetter(4))
+            )
     return found
 
 
-def _read_json(path: Path) -> tuple[dict[str, list[Segment]], dict[str, dict[str, float]]]:
+def _read_json(path: Path) -> dict[str, Found]:
     try:
         document = _Results.model_validate_json(read_text(path))
     except ValidationError as error:
         raise InputError(f"{path} is not a results.json ({first_fault(error)})") from error
-    tidy = functools.cache(tidy_label)
-    segments = {
-        video: [Segment(video, tidy(r.label), *r.segment, r.score) for r in results]
-        for video, results in document.results.items()
-    }
-    return segments, {video: own.class_scores for video, own in document.videos.items()}
+    tidy, found = functools.cache(tidy_label), {}
+    for video, results in document.results.items():
+        entry, proposals = document.videos.get(video, VideoEntry()), document.proposals.get(video)
+        found[video] = Found(
+            [Segment(video, tidy(r.label), *r.segment, r.score) for r in results],
+            [],
+            entry.class_scores,
+            entry.uncertainty,
+            None
+            if proposals is None
+            else [Segment(video, "", *r.segment, r.score) for r in proposals],
+            entry.duration,
+        )
+    return found
 
 
 def _read_csv(path: Path) -> dict[str, list[Segment]]:

@@ -9,7 +9,9 @@ import numpy as np
 from pipeline.console import counted, printable, say
 from pipeline.errors import InputError, nearest
 from pipeline.labels.labels import Labels
+from pipeline.scoring.boundaries import BoundaryScores
 from pipeline.scoring.detection import Segment, average_precisions, hits, overlapping
+from pipeline.scoring.proposals import ProposalScores
 from pipeline.scoring.protocols import Protocol, Rules, in_rows, merged
 from pipeline.scoring.results import Found
 from pipeline.scoring.tags import tag_map
@@ -118,6 +120,8 @@ class Scores:
     detection: DetectionScores | None = None
     tags: TagScores | None = None
     shortlist: ListScores | None = None
+    proposals: ProposalScores | None = None
+    boundaries: BoundaryScores | None = None
 
     @property
     def map_by_iou(self) -> ByIou:
@@ -128,14 +132,30 @@ class Scores:
         return self.detection.average_map if self.detection else np.nan
 
     def as_json(self) -> dict[str, object]:
+        timed = [own for own in (self.boundaries, self.proposals, self.detection) if own]
         return {
-            **(self.detection.as_json() if self.detection else {"protocol": None, "videos": 0}),
+            "protocol": None,
+            "videos": 0,
+            **{key: value for own in timed for key, value in own.as_json().items()},
             "tags": self.tags and self.tags.as_json(),
             "shortlist": self.shortlist and self.shortlist.as_json(),
         }
 
+    def figures(self) -> dict[str, float]:
+        """The main ones, by name."""
+        figures: dict[str, float] = {}
+        for own in (self.boundaries, self.proposals):
+            figures |= own.figures() if own else {}
+        if self.detection:
+            figures["average_mAP"] = self.average_map
+            figures |= {f"mAP@{iou:g}": value for iou, value in self.map_by_iou.items()}
+        if self.shortlist and self.shortlist.precision is not None:
+            figures |= {"precision": self.shortlist.precision, "recall": self.shortlist.recall}
+        return figures | ({"classification_mAP": self.tags.map} if self.tags else {})
+
     def table(self, per_class: bool = False) -> str:
-        parts = (self.detection and self.detection.table(per_class), self.shortlist, self.tags)
+        detection = self.detection and self.detection.table(per_class)
+        parts = (self.boundaries, self.proposals, detection, self.shortlist, self.tags)
         return "\n".join(str(part) for part in parts if part)
 
     __str__ = table

@@ -1,4 +1,4 @@
-"""Reads `.npy` files, pickled ones too, without running any code from them.
+"""Reads `.npy` files and pickles without running any code from them.
 
 A pickle may name only NumPy's makers of arrays, and gets stand-ins for those. NumPy's own trust
 what they are given, and can be made to read memory as objects.
@@ -7,14 +7,17 @@ what they are given, and can be made to read memory as objects.
 import math
 import pickle
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from pipeline.errors import InputError
+
+T = TypeVar("T")
 
 
 def _text(value: str | bytes) -> str:
@@ -81,11 +84,19 @@ def read_array(file: BinaryIO) -> NDArray[Any]:
     return npy_format.read_array(file, allow_pickle=False)
 
 
-def read_npy(path: Path) -> NDArray[Any]:
+def _read(path: Path, reader: Callable[[BinaryIO], T]) -> T:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     with path.open("rb") as file:
         try:
-            return read_array(file)
+            return reader(file)
         except Exception as error:  # a damaged pickle can fail in any way
             raise InputError(f"{path} cannot be read ({error}); copy or save it again") from error
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    return _read(path, read_array)
+
+
+def read_pickle(path: Path) -> Any:
+    return _read(path, lambda file: _Unpickler(file).load())

@@ -43,6 +43,10 @@ class RunFolder:
         return self.path / "results.json"
 
     @property
+    def proposals(self) -> Path:
+        return self.path / "proposals.json"
+
+    @property
     def predictions(self) -> Path:
         return self.path / "predictions.csv"
 

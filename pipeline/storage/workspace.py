@@ -51,6 +51,10 @@ class ImportedSet(Record):
     sha256_by_name: dict[str, str]
     problems: dict[str, Problem]
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.sha256_by_name, *self.problems]
+
     def __str__(self) -> str:
         widths = " + ".join(str(recipe.width) for recipe in self.recipes)
         rate = float(self.recipes[0].rows_per_second)

@@ -1,6 +1,6 @@
 """A model from features to segments in seconds: the projection, a method, and the run's card."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,15 +10,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from models.contract import Detection, Method, Prediction
+from models.contract import Method
+from models.data import Detection, Prediction
 from models.methods import METHODS
 from models.projection import Projection
+from pipeline.console import Progress
 from pipeline.errors import InputError
 from pipeline.grid import Seconds, span_seconds
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import Found
 from pipeline.storage.features import StoredFeatures
+from pipeline.storage.recipes import Recipe
 from pipeline.storage.runs import RunCard
+from pipeline.storage.workspace import Workspace
 from pipeline.training.checkpoints import load_tensors, save_tensors
 from pipeline.training.settings import choose_settings
 
@@ -53,8 +57,11 @@ class Detector(nn.Module):
         )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(card.seed)
-            self.method: Method[Any] = METHODS[card.method](
-                settings, self.projection.widths, len(card.classes)
+            self.method: Method[Any, Any] = METHODS[card.method](
+                settings,
+                self.projection.widths,
+                len(card.classes),
+                float(card.recipes[0].grid.rows_per_second),
             )
 
     @classmethod
@@ -75,6 +82,20 @@ class Detector(nn.Module):
         prediction = self.method.to(device).eval().predict(ProjectedRows(features, self.projection))
         return self.in_seconds(video, prediction, features.times)
 
+    def find_all(
+        self,
+        space: Workspace,
+        sha256_by_name: Mapping[str, str],
+        recipes: Sequence[Recipe],
+        device: str,
+    ) -> dict[str, Found]:
+        found: dict[str, Found] = {}
+        with Progress("Predicting", len(sha256_by_name), lambda _: f"{len(found)} videos") as bar:
+            for video, sha256 in sha256_by_name.items():
+                found[video] = self.find(video, space.open(sha256, recipes), device)
+                bar.advance(1)
+        return found
+
     def in_seconds(self, video: str, prediction: Prediction, row_times: Seconds) -> Found:
         def segments(detections: Sequence[Detection]) -> list[Segment]:
             spans = np.array([(d.start_row, d.end_row) for d in detections], float).reshape(-1, 2)
@@ -88,4 +109,10 @@ class Detector(nn.Module):
         confident = [d for d in prediction.merged if d.score >= thresholds[d.label]]
         scores = dict(zip(self.card.classes, prediction.class_scores.tolist(), strict=True))
         ranked = segments(prediction.detections)
-        return Found(ranked, segments(confident), scores, prediction.uncertainty)
+        proposals = None
+        if prediction.proposals is not None:
+            proposals = [segment._replace(label="") for segment in segments(prediction.proposals)]
+        duration_seconds = float(row_times[-1, 1])
+        return Found(
+            ranked, segments(confident), scores, prediction.uncertainty, proposals, duration_seconds
+        )

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.console import counted, printable
-from pipeline.scoring.results import Found, predictions_csv, results_json, videos_csv
+from pipeline.scoring.results import (
+    Found,
+    predictions_csv,
+    proposals_json,
+    results_json,
+    videos_csv,
+)
 from pipeline.scoring.scores import DetectionScores, Scores
 from pipeline.storage.files import FORMAT_VERSION, write_text
 from pipeline.storage.runs import RunFolder
@@ -41,22 +47,13 @@ class Run:
 
     def spread(self) -> dict[str, dict[str, object]]:
         """Each score over the seeds, with the sample's standard deviation."""
-        figures = [run._figures() for run in (self, *self.repeats)]
+        figures = [run.scores.figures() for run in (self, *self.repeats)]
         by_name = {name: [own[name] for own in figures if name in own] for name in figures[0]}
         return {
             name: {"mean": statistics.mean(own), "std": statistics.stdev(own), "values": own}
             for name, own in by_name.items()
             if len(own) > 1
         }
-
-    def _figures(self) -> dict[str, float]:
-        scores, figures = self.scores, {}
-        if scores.detection:
-            figures["average_mAP"] = scores.average_map
-            figures |= {f"mAP@{iou:g}": value for iou, value in scores.map_by_iou.items()}
-        if scores.shortlist and scores.shortlist.precision is not None:
-            figures |= {"precision": scores.shortlist.precision, "recall": scores.shortlist.recall}
-        return figures | ({"classification_mAP": scores.tags.map} if scores.tags else {})
 
     def __str__(self) -> str:
         lines = str(self.scores).splitlines()
@@ -80,13 +77,15 @@ class Run:
             "checkpoint": vars(self.checkpoint),
             "thresholds": self.thresholds,
         }
-        if self.detection is None:  # scores of these very results stand without a new --truth
+        if metrics["protocol"] is None:  # scores of these very results stand without a new --truth
             with suppress(FileNotFoundError, ValueError):
                 earlier = dict(json.loads(files.metrics.read_bytes()))
-                if "mAP" in earlier and files.results.read_bytes() == results.encode():
+                if earlier.get("protocol") and files.results.read_bytes() == results.encode():
                     metrics = earlier | {"tags": metrics["tags"]}
         write_text(files.results, results)
         write_text(files.predictions, predictions_csv(found))
+        if any(own.proposals for own in found.values()):
+            write_text(files.proposals, proposals_json(found))
         write_text(files.videos, videos_csv(found))
         write_text(files.metrics, json.dumps(metrics, indent=1) + "\n")
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pipeline.console import counted, say
 from pipeline.labels.holdout import hold_out
 from pipeline.labels.labels import Labels
-from pipeline.training.fitting import Example
 
 _HELD_OUT_SHARE = 0.2
 
@@ -55,18 +54,6 @@ def _drawn(tags: Mapping[str, set[str]], share: float) -> set[str]:
     elif share:
         say("The labels have no split, and too few videos of each class to hold any out")
     return held
-
-
-def examples(labels: Labels, sha256_by_name: Mapping[str, str], *, spans: bool) -> list[Example]:
-    """Of the videos that have features."""
-    timed = defaultdict(list)
-    for segment in labels.instances() if spans else ():
-        timed[segment.video].append((segment.label, segment.start_seconds, segment.end_seconds))
-    return sorted(
-        Example(sha256_by_name[video], tuple(sorted(tags)), tuple(sorted(timed[video])))
-        for video, tags in labels.tags().items()
-        if video in sha256_by_name
-    )
 
 
 @dataclass(frozen=True)

@@ -4,28 +4,27 @@ import copy
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import Adam
 
-from models.contract import Method, TrainingSet
+from models.contract import Method
+from models.data import TrainingSet
 from pipeline.console import Progress, clock, say
 from pipeline.errors import InputError
 from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training import curves
 from pipeline.training.checkpoints import load_tensors, save_tensors
+from pipeline.training.judging import Judge
 
 SAVE_INTERVAL_SECONDS = 10.0
 _TRAINING_PER_SAVING = 20  # a large model is saved less often, to keep saving a small cost
 _JUDGEMENTS = 10
 _LOGGED_POINTS = 1000
-
-Judge = Callable[[Method[Any]], float]  # a score on validation videos; higher is better
 
 
 class Trainer:
@@ -33,16 +32,13 @@ class Trainer:
     all the state there is.
     """
 
-    def __init__(self, method: Method[Any], card: RunCard, files: RunFolder, device: str) -> None:
+    def __init__(
+        self, method: Method[Any, Any], card: RunCard, files: RunFolder, device: str
+    ) -> None:
         self._method = method.to(device).train()
         self._card, self._files, self._device = card, files, device
         self._iterations: int = method.settings.iterations
-        self._optimiser = Adam(
-            method.parameters(),
-            lr=method.settings.learning_rate,
-            weight_decay=method.settings.weight_decay,
-            fused=True,
-        )
+        self._optimiser = method.optimiser()
         averaged = max(round(method.settings.averaged_share * self._iterations), 1)
         self._unaveraged = self._iterations - averaged
         self._candidate = copy.deepcopy(method).eval()  # the weights, or their mean so far
@@ -54,6 +50,8 @@ class Trainer:
 
     def train(self, data: TrainingSet, judge: Judge | None = None) -> int:
         """Leave the last weights in the method, or the judge's choice. Returns their iteration."""
+        self._method.prepare(data)
+        self._candidate.load_state_dict(self._method.state_dict())
         self._resume()
         next_save = time.monotonic() + SAVE_INTERVAL_SECONDS
         # By default this would wake every GPU, even to train on the CPU.
@@ -98,20 +96,29 @@ class Trainer:
     def _step(self, data: TrainingSet) -> None:
         rng = np.random.default_rng([self._card.seed, self._done])
         torch.manual_seed(rng.integers(2**63))
-        batch = self._method.draw_batch(data, rng).to(self._device)
-        terms = self._method.losses(batch, self._done / self._iterations)
-        terms = {"total": self._method.total_loss(terms)} | terms
-        values = torch.stack(list(terms.values())).tolist()
-        if not math.isfinite(values[0]):
+        method, progress = self._method, self._done / self._iterations
+        batch = method.draw_batch(data, rng, self._done)
+        self._optimiser.zero_grad()
+        values: defaultdict[str, float] = defaultdict(float)
+        for share, part in method.parts(batch):
+            terms = method.losses(part.to(self._device), progress)
+            terms = {"total": method.total_loss(terms)} | terms
+            if terms["total"].requires_grad:  # else this batch has nothing to teach
+                (share * terms["total"]).backward()
+            for name, value in zip(terms, torch.stack([*terms.values()]).tolist(), strict=True):
+                values[name] += share * value
+        if not math.isfinite(values["total"]):
             raise InputError(
                 f"the loss overflowed at iteration {self._done}; --set a lower learning_rate"
             )
-        self._optimiser.zero_grad()
-        terms["total"].backward()
+        if method.max_gradient_norm:
+            torch.nn.utils.clip_grad_norm_(method.parameters(), method.max_gradient_norm)
+        for group in self._optimiser.param_groups:
+            group["lr"] = method.learning_rate(progress)
         self._optimiser.step()
         self._done += 1
-        for name, value in zip(terms, values, strict=True):
-            self._curves[name].append(value)
+        for name, value in values.items():
+            self._curves[name].append(float(np.float32(value)))  # as a saved state has it
         if self._done > self._unaveraged:
             self._blend_in(1 / (self._done - self._unaveraged))
 
@@ -119,6 +126,8 @@ class Trainer:
     def _blend_in(self, share: float) -> None:
         for mean, own in zip(self._candidate.parameters(), self._method.parameters(), strict=True):
             mean.copy_(own if share == 1 else mean.lerp(own, share))
+        for kept, state in zip(self._candidate.buffers(), self._method.buffers(), strict=True):
+            kept.copy_(state)
 
     def _judge(self, judge: Judge) -> float:
         if self._done <= self._unaveraged:

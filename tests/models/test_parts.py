@@ -4,9 +4,9 @@ import torch
 
 from models.contract import Batch, TrainingSet
 from models.projection import Projection
+from models.segments import contrast, runs, smooth, soft_nms
 from models.weak import sampling
 from models.weak.losses import co_activity
-from models.weak.segments import contrast, runs, smooth, soft_nms
 from models.weak.wtalc import WTalcSettings
 
 

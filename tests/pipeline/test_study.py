@@ -10,8 +10,8 @@ import torch
 
 import pipeline
 from models.methods import METHODS
+from models.segments import crossings, runs
 from models.thresholds import class_threshold
-from models.weak.segments import crossings, runs
 from pipeline.labels.formats import read_for_run
 from pipeline.labels.holdout import hold_out, stratify
 from pipeline.training import fitting

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.contract import Batch
+from models.weak.batch import Batch
 from models.weak.delu.network import Output
 from models.weak.delu.settings import DeluSettings
 from models.weak.losses import co_activity, mean_over_tagged, top_k_mean

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.contract import Batch, Detection, Method, Prediction, Rows, TrainingSet
+from models.contract import Method
+from models.data import Detection, Prediction, Rows, TrainingSet
+from models.segments import Scores, Spans, contrast, runs
+from models.suppression import inclusive_soft_nms, merge, rows_of
 from models.weak import sampling
-from models.weak.decoding import merge, peaks, rows_of
+from models.weak.batch import Batch
+from models.weak.decoding import peaks
 from models.weak.delu.losses import loss_terms, most_attended, suppress, uncertainty_of
 from models.weak.delu.network import CO2Net, Output
 from models.weak.delu.settings import PRESETS, DeluSettings
 from models.weak.losses import top_k_mean
-from models.weak.segments import Scores, Spans, contrast, runs, soft_nms
 from models.windows import by_windows, windows
 
 _INFERENCE_DIVISOR = 10
@@ -23,18 +26,24 @@ _CLASS_SCORE_WEIGHT = 0.2
 _NMS_SIGMA = 0.3
 
 
-class Delu(Method[DeluSettings]):
+class Delu(Method[DeluSettings, Batch]):
     settings_type = DeluSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
     published_streams = 2
 
-    def __init__(self, settings: DeluSettings, stream_widths: Sequence[int], classes: int) -> None:
-        super().__init__(settings, stream_widths, classes)
+    def __init__(
+        self,
+        settings: DeluSettings,
+        stream_widths: Sequence[int],
+        classes: int,
+        rows_per_second: float = 1.0,
+    ) -> None:
+        super().__init__(settings, stream_widths, classes, rows_per_second)
         self.network = CO2Net(
             stream_widths, classes, settings.attention_dropout, settings.dropout, settings.pool_rows
         )
 
-    def draw_batch(self, data: TrainingSet, rng: np.random.Generator) -> Batch:
+    def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> Batch:
         return sampling.draw_batch(data, self.settings, sampling.spread_rows, rng, self_pairs=False)
 
     @property
@@ -68,10 +77,11 @@ class Delu(Method[DeluSettings]):
             evidence = most_attended(suppressed[rows], attention[rows], divisor)
             return uncertainty_of(evidence, settings).item()
 
-        merged = merge(detections, logits.softmax(dim=1))
+        curves = logits.softmax(dim=1)[:, :-1]
+        merged = merge(detections, curves)
         merged = [replace(d, uncertainty=uncertainty(rows_of(d), 2)) for d in merged]
         overall = uncertainty(slice(None), int(settings.evidence_divisor))
-        return Prediction(detections, class_scores, merged, overall)
+        return Prediction(detections, class_scores, merged, curves.numpy(), overall)
 
     def _attention_and_logits(self, video: Rows) -> tuple[Tensor, Tensor]:
         """(T,) and (T, K + 1)."""
@@ -95,7 +105,9 @@ class Delu(Method[DeluSettings]):
         kept = np.flatnonzero(class_scores >= min(settings.class_threshold, class_scores.max()))
         for label in kept.tolist():
             scores = contrast(weighted[:, label], spans)
-            scores = soft_nms(spans, scores + _CLASS_SCORE_WEIGHT * class_scores[label], _NMS_SIGMA)
+            scores = inclusive_soft_nms(
+                spans, scores + _CLASS_SCORE_WEIGHT * class_scores[label], _NMS_SIGMA
+            )
             detections += [
                 Detection(label, start, end, score)
                 for (start, end), score in zip(spans.tolist(), scores.tolist(), strict=True)

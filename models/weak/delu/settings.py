@@ -1,12 +1,13 @@
 """DELU's settings, and the authors' as presets."""
 
 import statistics
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from models.weak.settings import AS_PUBLISHED, WeakSettings, clamp, pooling_divisor
+from models.contract import Dropout, clamp
+from models.data import Census
+from models.weak.settings import AS_PUBLISHED, WeakSettings, pooling_divisor
 
 _SEQUENCE_ROWS = (8, 1000)
 
@@ -16,12 +17,12 @@ class DeluSettings(WeakSettings):
     weight_decay: NonNegativeFloat = 1e-3
     projection_width: PositiveInt | Literal["none"] = 64
     projection_rms: PositiveFloat = 0.3
-    input_dropout: float = Field(0.3, ge=0, lt=1)
+    input_dropout: Dropout = 0.3
     appearance_shift: NonNegativeFloat = 0.5
 
     # The network
-    attention_dropout: float = Field(0.5, ge=0, lt=1)
-    dropout: float = Field(0.5, ge=0, lt=1)
+    attention_dropout: Dropout = 0.5
+    dropout: Dropout = 0.5
     pool_rows: PositiveInt = 1  # smooths logits and attention
 
     # The losses
@@ -48,8 +49,9 @@ class DeluSettings(WeakSettings):
             raise ValueError("must be odd")
         return rows
 
-    def _automatic(self, video_rows: Sequence[int]) -> dict[str, int]:
-        return super()._automatic(video_rows) | {
+    def _automatic(self, census: Census) -> dict[str, int]:
+        video_rows = census.video_rows
+        return super()._automatic(census) | {
             "sequence_rows": clamp(statistics.median_high(video_rows), *_SEQUENCE_ROWS),
             "top_k_divisor": pooling_divisor(video_rows, published=7),
             "evidence_divisor": pooling_divisor(video_rows, published=9),

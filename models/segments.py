@@ -38,27 +38,6 @@ def contrast(scores: Scores, spans: Spans) -> Scores:
     return np.asarray(inner / length - outer)
 
 
-def soft_nms(spans: Spans, scores: Scores, sigma: float) -> Scores:
-    """Gaussian soft-NMS: the best span lowers the scores of those it overlaps, then the next.
-
-    As in DELU's code, lengths and intersections count one row more than they have.
-    """
-    scores = scores.copy()
-    by_start = np.argsort(spans[:, 0], kind="stable")
-    # Spans only act on those they touch, so a long video is many small problems.
-    apart = spans[by_start[1:], 0] > np.maximum.accumulate(spans[by_start[:-1], 1])
-    for group in np.split(by_start, np.flatnonzero(apart) + 1):
-        waiting = np.sort(group)
-        while len(waiting) > 1:
-            best = waiting[scores[waiting].argmax()]
-            waiting = waiting[waiting != best]
-            (start, end), (starts, ends) = spans[best], spans[waiting].T
-            shared = np.maximum(np.minimum(end, ends) - np.maximum(start, starts) + 1, 0)
-            iou = shared / ((end - start + 1) + (ends - starts + 1) - shared)
-            scores[waiting] *= np.exp(-(iou**2) / sigma)
-    return scores
-
-
 def crossings(scores: Scores, spans: Spans, level: float) -> Scores:
     """Runs above a level, with their bounds where lines between the rows' centres cross it."""
     bounds = spans.astype(np.float64)

@@ -1,0 +1,127 @@
+"""UBoCo's and SBoCo's settings. The paper leaves most sizes open: docs/boundaries.md."""
+
+import math
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from models.contract import Dropout, Settings, Share, Supervision, clamp
+from models.data import Census
+
+STEP_SECONDS = 0.25
+_ITERATIONS = (200, 2000)
+_DRAWS_PER_WINDOW = 10
+
+
+class BoundarySettings(Settings):
+    after_training = Settings.after_training | {"min_gap_steps", "min_change"}
+    least_spread = 0.3
+
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.01  # decoupled
+    projection_width: PositiveInt | Literal["none"] = 128
+    epochs: PositiveInt | Literal["none"] = "none"  # `none` draws windows at random
+    max_gradient_norm: NonNegativeFloat = 0.0
+    batch_windows: PositiveInt = 16
+
+    granularity: float = Field(1.0, ge=0.1, le=1000)  # 4 finds events four times as long
+    window_steps: int = Field(40, ge=8, le=256)
+    width: PositiveInt = 64
+    input_dropout: Dropout = 0.0
+    similarity: Literal["cosine", "distance"] = "cosine"
+    gap_steps: PositiveInt = 8  # the contrastive loss takes pairs up to this far apart
+
+    min_gap_steps: NonNegativeFloat = 2.4  # nearer boundaries are one
+    min_change: NonNegativeFloat = 0.2  # of the features' spread; 0 lets noise make boundaries
+
+    def step_rows(self, rows_per_second: float) -> int:
+        return max(round(self.granularity * STEP_SECONDS * rows_per_second), 1)
+
+    def _automatic(self, census: Census) -> dict[str, int]:
+        window_rows = self.window_steps * self.step_rows(census.rows_per_second)
+        windows = sum(math.ceil(rows / window_rows) for rows in census.video_rows)
+        if self.epochs == "none":
+            draws = _DRAWS_PER_WINDOW * windows
+            return {"iterations": clamp(draws // self.batch_windows, *_ITERATIONS)}
+        return {"iterations": self.epochs * math.ceil(windows / self.batch_windows)}
+
+
+class UBoCoSettings(BoundarySettings):
+    after_training = BoundarySettings.after_training | {"parser", "min_contrast"}
+
+    min_confidence: Share = 0.0
+    encoder: bool = True  # false parses the features as they are, and trains nothing
+    parser: Literal["recursive", "threshold", "maxima"] = "recursive"
+    kernel_reach_steps: int = Field(2, ge=1, le=8)  # h
+    min_block_steps: PositiveInt = 5  # T1
+    training_contrast: NonNegativeFloat = 0.1  # T2, for the pseudo-labels
+    min_contrast: NonNegativeFloat = 0.1  # T2, for the result
+    top_share: Share = 0.1  # k: pseudo-labels are drawn from this share of a block's steps
+
+    @property
+    def learns_from(self) -> Supervision:
+        return "nothing"
+
+
+class SBoCoSettings(BoundarySettings):
+    after_training = BoundarySettings.after_training | {"peak_steps"}
+
+    min_confidence: Share = 0.1
+    decoder_width: PositiveInt = 8  # its stages are 1, 2, 4 and 2 times this
+    contrastive_weight: NonNegativeFloat = 0.5
+    splice_share: Share = 0.3  # of windows, which are joined from two
+    target_spread: Share = 0.0  # the target of the steps beside a boundary
+    peak_steps: PositiveInt = 5
+
+    @property
+    def learns_from(self) -> Supervision:
+        return "boundaries"
+
+
+_PUBLISHED = {
+    "iterations": "auto",
+    "weight_decay": 0.01,
+    "projection_width": "none",
+    "projection_rms": 1.0,
+    "averaged_share": 0.0,
+    "epochs": 10,
+    "granularity": 1.0,
+    "window_steps": 40,
+    "width": 512,
+    "input_dropout": 0.0,
+    "gap_steps": 8,
+    "min_gap_steps": 2.4,
+    "min_change": 0.0,
+}
+UBOCO_PRESETS: dict[str, dict[str, Any]] = {
+    "kinetics-gebd": _PUBLISHED
+    | {
+        "learning_rate": 1e-3,
+        "max_gradient_norm": 0.0,
+        "batch_windows": 32,
+        "similarity": "cosine",
+        "min_confidence": 0.0,
+        "encoder": True,
+        "parser": "recursive",
+        "kernel_reach_steps": 2,
+        "min_block_steps": 5,
+        "training_contrast": 0.1,
+        "min_contrast": 0.1,
+        "top_share": 0.1,
+    }
+}
+SBOCO_PRESETS: dict[str, dict[str, Any]] = {
+    "kinetics-gebd": _PUBLISHED
+    | {
+        "learning_rate": 1e-4,
+        "max_gradient_norm": 2.0,
+        "batch_windows": 256,
+        "similarity": "distance",
+        "min_confidence": 0.1,
+        "decoder_width": 64,
+        "contrastive_weight": 0.5,
+        "splice_share": 0.3,
+        "target_spread": 0.0,
+        "peak_steps": 5,
+    }
+}

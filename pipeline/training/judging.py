@@ -1,0 +1,71 @@
+"""Scores a checkpoint on the validation videos."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from models.contract import Method
+from pipeline.labels.labels import BOUNDARY, Label, Labels
+from pipeline.scoring.boundaries import score_boundaries
+from pipeline.scoring.detection import average_precisions
+from pipeline.scoring.proposals import score_proposals
+from pipeline.scoring.protocols import Rules
+from pipeline.scoring.tags import tag_map
+from pipeline.training.detector import Detector, ProjectedRows
+from pipeline.training.lesson import Criterion, Example, Lesson
+
+Judge = Callable[[Method[Any, Any]], float]  # higher is better
+
+
+def criterion(method: Method[Any, Any], validation: Sequence[Example]) -> Criterion | None:
+    """What chooses the checkpoint, if anything does."""
+    if not method.keeps_best:
+        return None
+    if method.gives == "boundaries":
+        return "F1" if any(any(example.boundaries) for example in validation) else None
+    if any(example.spans for example in validation):
+        return "AUC" if method.gives == "proposals" else "average mAP"
+    return "tag mAP" if any(example.tags for example in validation) else None
+
+
+def _as_labels(examples: Sequence[Example], boundaries: bool) -> Labels:
+    rows = []
+    for example in examples:
+        video = example.video_sha256
+        rows += [Label("", video, tag) for tag in example.tags or [""] * (not boundaries)]
+        rows += [Label("", video, label, None, (start, end)) for start, end, label in example.spans]
+        for annotator, times in enumerate(example.boundaries):
+            rows += [
+                Label("", video, BOUNDARY, time_seconds=time, annotator=str(annotator))
+                for time in times or [None]
+            ]
+    return Labels(Path(), "boundaries" if boundaries else "spans", rows)
+
+
+def make_judge(detector: Detector, lesson: Lesson) -> Judge | None:
+    if (measure := criterion(detector.method, lesson.validation)) is None:
+        return None
+    stored = {example.video_sha256: lesson.open(example) for example in lesson.validation}
+    truth = _as_labels(lesson.validation, boundaries=measure == "F1")
+
+    @torch.no_grad()
+    def judge(method: Method[Any, Any]) -> float:
+        found = {
+            video: detector.in_seconds(
+                video, method.predict(ProjectedRows(rows, detector.projection)), rows.times
+            )
+            for video, rows in stored.items()
+        }
+        if measure == "F1":
+            return score_boundaries(truth, found, Rules()).f1
+        if measure == "AUC":
+            return score_proposals(truth, found, Rules()).auc or 0
+        if measure == "tag mAP":
+            return tag_map(truth.tags(), {v: own.class_scores for v, own in found.items()}) or 0
+        ranked = [segment for own in found.values() for segment in own.ranked]
+        return 100 * float(np.mean([*average_precisions(truth.instances(), ranked).values()]))
+
+    return judge

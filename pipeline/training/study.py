@@ -1,0 +1,159 @@
+"""All of a run but its seed: which videos train, which are predicted, and how those score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from models.contract import Product, Settings
+from models.methods import METHODS
+from pipeline.console import counted, say
+from pipeline.errors import InputError
+from pipeline.labels.labels import BOUNDARY, Labels
+from pipeline.scoring.boundaries import score_boundaries
+from pipeline.scoring.class_scores import ClassScores, relabelled
+from pipeline.scoring.proposals import score_proposals
+from pipeline.scoring.protocols import PROTOCOLS, Rules
+from pipeline.scoring.results import Found
+from pipeline.scoring.scores import Scores, score_detections, score_shortlist, score_tags
+from pipeline.storage.recipes import Recipe
+from pipeline.storage.runs import RunFolder
+from pipeline.storage.workspace import Problem, Workspace
+from pipeline.training.detector import Detector
+from pipeline.training.fitting import fit
+from pipeline.training.judging import criterion
+from pipeline.training.lesson import Example, Lesson, examples
+from pipeline.training.outcome import Choice, Run
+from pipeline.training.splits import Unseen
+from pipeline.training.supervision import TRAINING
+
+
+@dataclass(frozen=True)
+class Material:
+    """Videos with their features in the workspace."""
+
+    feature_set: str
+    recipes: tuple[Recipe, ...]
+    ready: dict[str, str]  # SHA-256 by name
+    problems: dict[str, Problem]
+
+
+@dataclass(frozen=True)
+class Study:
+    space: Workspace
+    material: Material
+    labels: Labels  # with splits
+    truth: Labels | None  # for scoring only
+    method: str
+    settings: Settings
+    published: Path | None = None
+    class_scores: ClassScores | None = None
+    rules: Rules = Rules()  # noqa: RUF009
+    device: str = "cpu"
+
+    def run(self, name: str, seed: int) -> Run:
+        lesson, files = self.lesson(), RunFolder(self.space.runs_folder / name)
+        detector = fit(lesson, self.method, self.settings, seed, files, self.device, self.published)
+        chosen_by = "being given" if self.published else "being the last"
+        if measure := criterion(detector.method, lesson.validation):
+            chosen_by = f"{measure} on {counted(len(lesson.validation), 'val video')}"
+        if detector.iteration:
+            say(f"Kept the checkpoint of iteration {int(detector.iteration)}, for {chosen_by}")
+
+        found = self.find(detector)
+        if not found:
+            say(f"Every video was trained on. For others: pipeline predict {name}")
+        scores, on_choosers = self.score(found, lesson)
+        thresholds = dict(zip(lesson.classes, detector.thresholds.tolist(), strict=True))
+        choice = Choice(int(detector.iteration), chosen_by, on_choosers)
+        outcome = Run(files.path, seed, scores, choice, thresholds, self.material.problems)
+        outcome.save(found)
+        return outcome
+
+    def lesson(self) -> Lesson:
+        ready, shown = self.material.ready, self.settings.learns_from
+        training = examples(self.labels.in_split(*TRAINING), ready, shown)
+        if shown == "nothing":  # a copy is no second lesson
+            training = sorted(set(training))
+        classes = sorted({tag for example in training for tag in example.tags})
+        if self._product == "boundaries" and training:
+            classes = [BOUNDARY]
+        if not classes:
+            raise InputError("every labelled training video failed; see `pipeline status`")
+        validation: list[Example] = []
+        if not self.published and shown != "nothing":
+            richest = "spans" if shown == "tags" else shown
+            validation = examples(self.labels.in_split("val"), ready, richest)
+        trained = {example.video_sha256 for example in training}
+        order = self.labels.class_order if self._product != "boundaries" else ()
+        return Lesson(
+            self.space,
+            self.material.feature_set,
+            self.material.recipes,
+            tuple(dict.fromkeys([*order, *classes])),
+            training,
+            [example for example in validation if example.video_sha256 not in trained],
+        )
+
+    def find(self, detector: Detector) -> dict[str, Found]:
+        """In every video whose labels were not trained on."""
+        taught = self._taught()
+        videos = {video: own for video, own in self.material.ready.items() if video not in taught}
+        found = detector.find_all(self.space, videos, self.material.recipes, self.device)
+        if self.class_scores is not None:
+            return relabelled(
+                found, self.class_scores, detector.method.settings.labels_per_proposal
+            )
+        return found
+
+    def score(self, found: Mapping[str, Found], lesson: Lesson) -> tuple[Scores, bool]:
+        """The scores, and whether their videos also served as validation."""
+        ready, taught = self.material.ready, self._taught()
+        # A copy of a training video is no test. A failed video is one, in which nothing was found.
+        trained = {ready[video] for video in taught if video in ready}
+        failed = {video: Found() for video in self.material.problems if video not in taught}
+        scorable = {
+            v: own for v, own in (failed | dict(found)).items() if ready.get(v) not in trained
+        }
+        choosers = {example.video_sha256 for example in lesson.validation}
+        lost = self.labels.in_split("val").tags().keys() - ready.keys() if choosers else ()
+        chose = {video for video in scorable if ready.get(video) in choosers or video in lost}
+        unseen = Unseen(scorable.keys() - chose, chose)
+        tags, truth = (
+            unseen.part_of(self.labels),
+            unseen.part_of(self.truth) if self.truth else None,
+        )
+        scored = {*tags.tags(), *(truth.tags() if truth else ())}
+        return self.scores_of(tags, truth, scorable), not scored.isdisjoint(chose)
+
+    @property
+    def _product(self) -> Product:
+        return METHODS[self.method].gives
+
+    def _taught(self) -> set[str]:
+        unsupervised = self.settings.learns_from == "nothing"
+        return set() if unsupervised else set(self.labels.in_split(*TRAINING).tags())
+
+    def scores_of(self, tags: Labels, truth: Labels | None, found: Mapping[str, Found]) -> Scores:
+        # Other splits are no part of the benchmark, even where a protocol counts unlisted videos.
+        own = {video: found[video] for video in truth.tags()} if truth else {}
+        if self._product == "boundaries":
+            if truth is None or not own:
+                say("Boundaries cannot be scored: that takes --truth, with those of unseen videos")
+                return Scores()
+            return Scores(boundaries=score_boundaries(truth, own, self.rules))
+        if truth is None or not truth.instances():
+            say("Localization cannot be scored: that takes --truth, with spans of unseen videos")
+            return Scores(None, score_tags(tags, found), score_shortlist(tags, found))
+        rules, proposals = self.rules, None
+        if self._product == "proposals":
+            plain = replace(rules, protocol=PROTOCOLS["listed"])
+            named = rules.protocol.name in ("activitynet", "thumos14")
+            proposals = score_proposals(truth, own, rules if named else plain)
+            if rules.protocol.name == "thumos14":  # its detection rule fails on dense output
+                rules = plain
+        return Scores(
+            score_detections(truth, own, rules),
+            score_tags(tags if tags.rows else truth, found),
+            score_shortlist(truth, own),
+            proposals,
+        )
