@@ -42,6 +42,10 @@ class Settings(BaseModel):
     def learns_from(self) -> Supervision:
         """Training is given these labels, and no richer ones."""
 
+    @property
+    def tunes_backbone(self) -> bool:
+        return False
+
     def scaled(self, census: Census) -> Self:
         values = self._automatic(census).items()
         return self.model_copy(update={k: v for k, v in values if getattr(self, k) == "auto"})

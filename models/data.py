@@ -3,7 +3,7 @@
 Shapes everywhere: B videos or windows, T rows or steps, D feature width, K classes, N segments.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Protocol, Self
 
@@ -59,6 +59,12 @@ class Tensors:
 
     def to(self, device: str) -> Self:
         return replace(self, **{f.name: getattr(self, f.name).to(device) for f in fields(self)})
+
+    def split(self, size: int) -> Iterator[tuple[float, Self]]:
+        """Pieces along every tensor's first axis, each with its share of that."""
+        tensors = [getattr(self, f.name) for f in fields(self)]
+        for pieces in zip(*(tensor.split(size) for tensor in tensors), strict=True):
+            yield len(pieces[0]) / len(tensors[0]), type(self)(*pieces)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Thinning out segments that overlap."""
 
+import bisect
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -64,14 +66,15 @@ def rows_of(detection: Detection) -> slice:
     return slice(first, max(math.floor(detection.end_row + 0.5), first + 1))
 
 
-def disjoint(detections: Sequence[Detection], rows: int, classes: int) -> list[Detection]:
+def disjoint(detections: Sequence[Detection]) -> list[Detection]:
     """The best of each class's overlapping detections."""
-    taken = np.zeros((classes, rows), bool)
+    taken: defaultdict[int, list[tuple[float, float]]] = defaultdict(list)  # in order of time
     chosen = []
     for detection in sorted(detections, key=lambda detection: -detection.score):
-        own = detection.label, rows_of(detection)
-        if not taken[own].any():
-            taken[own] = True
+        own, span = taken[detection.label], (detection.start_row, detection.end_row)
+        at = bisect.bisect(own, span)
+        if all(end <= span[0] or span[1] <= start for start, end in own[max(at - 1, 0) : at + 1]):
+            own.insert(at, span)
             chosen.append(detection)
     return chosen
 
@@ -83,4 +86,4 @@ def merge(detections: Sequence[Detection], probabilities: Tensor) -> list[Detect
         values = np.sort(probabilities[rows_of(detection), detection.label].numpy())
         return float(values[len(values) // 2 :].mean())
 
-    return [replace(d, score=confidence(d)) for d in disjoint(detections, *probabilities.shape)]
+    return [replace(d, score=confidence(d)) for d in disjoint(detections)]

@@ -70,6 +70,7 @@ def main(
     variants: Annotated[list[str] | None, typer.Argument()] = None,
     truth: Annotated[Path | None, typer.Option(help="By default, the labels.")] = None,
     show: Annotated[str, typer.Option(help="Names of scores.")] = "average_mAP,list_F1",
+    start: Annotated[str, typer.Option(help="Changes that every row shares.")] = "",
     folds: int = 3,
     seeds: int = 2,
 ) -> None:
@@ -81,7 +82,7 @@ def main(
     cuts = [stratify(training.tags(), [1 / folds] * folds, seed) for seed in range(seeds)]
     table(f"{method}: {show.replace(',', ' / ')}", *features)
     for variant in ["", *(variants or ())]:
-        changes = dict(pair.split("=") for pair in variant.split(",") if pair)
+        changes = dict(pair.split("=") for pair in f"{start},{variant}".split(",") if pair)
         settings = choose_settings(method, changes.pop("preset", None), changes)
         cells = []
         for own in features:
@@ -100,7 +101,7 @@ def main(
             ]
             means = (np.mean([each[name] for each in pooled]) for name in show.split(","))
             cells.append(" / ".join(f"{mean:.1f}" for mean in means))
-        row(f"`{variant}`" if variant else "Defaults", *cells)
+        row(f"`{variant}`" if variant else "Start" if start else "Defaults", *cells)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from extractors.video.decoder import Video
 from extractors.video.pixels import to_grey
 from tools.generated import FPS, repeat, write_h264
 from tools.reference import opencv_flow
-from tools.seeded import save_seeded_weights
+from tools.seeded import BUILT_IN, save_seeded_weights
 from tools.timing import best_seconds, row, table
 
 _MATRIX_SIDE = 2048
@@ -39,7 +39,8 @@ def backbones(weights: dict[str, Path]) -> None:
     matrix = torch.randn(_MATRIX_SIDE, _MATRIX_SIDE)
     products = [partial(torch.nn.functional.linear, m, m) for m in (matrix, matrix.to_mkldnn())]
     table("Stream", "ms a row", "GFLOP/s", "Matrix product, GFLOP/s", "Share")
-    for stream, spec in STREAMS.items():
+    for stream in BUILT_IN:
+        spec = STREAMS[stream]
         shape = (_ROWS * spec.inputs, 3 if spec.modality == "rgb" else 2, 224, 224)
         inputs = torch.randint(256, shape, dtype=torch.uint8)
         seen = torch.arange(len(inputs)).view(_ROWS, -1)

@@ -8,8 +8,12 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import resnet50
 
+from extractors.backbones import i3d_r50
+from extractors.backbones.bninception import BNInception
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.streams import STREAMS
+
+BUILT_IN = [stream for stream in STREAMS if stream != "i3d-r50"]  # they need no extra
 
 
 def seeded_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -27,11 +31,22 @@ def seeded_tensors(module: nn.Module) -> dict[str, Tensor]:
     return tensors
 
 
+def bare_network(stream: str) -> nn.Module:
+    """With the tensors of the stream's public file."""
+    flow = STREAMS[stream].modality == "flow"
+    networks = {
+        "i3d": lambda: InceptionI3D(2 if flow else 3),
+        "i3d_r50": i3d_r50.build,
+        "resnet": resnet50,
+        "bninception": lambda: BNInception(10 if flow else 3),
+    }
+    network: nn.Module = networks[STREAMS[stream].module.rpartition(".")[2]]()
+    return network
+
+
 def save_seeded_weights(folder: Path) -> dict[str, Path]:
     """A file for each stream, in its publisher's layout."""
-    modules = {"i3d-rgb": InceptionI3D(3), "i3d-flow": InceptionI3D(2)}
-    files = {}
-    for stream in STREAMS:
-        files[stream] = folder / f"{stream}.pt"
-        torch.save(seeded_tensors(modules.get(stream) or resnet50()), files[stream])
+    files = {stream: folder / f"{stream}.pt" for stream in BUILT_IN}
+    for stream, path in files.items():
+        torch.save(seeded_tensors(bare_network(stream)), path)
     return files

@@ -12,8 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from extractors.backbones.folding import fold_batch_norms
-
 Triple = tuple[int, int, int]  # time, height, width
 
 
@@ -142,9 +140,8 @@ def _renamed(name: str) -> str:
     return name
 
 
-def load(tensors: Mapping[str, Tensor], modality: str) -> nn.Module:
+def load(tensors: Mapping[str, Tensor], modality: str) -> nn.Sequential:
     named = {_renamed(name): tensor for name, tensor in tensors.items()}
     network = InceptionI3D(channels=3 if modality == "rgb" else 2)
     network.load_state_dict({k: v for k, v in named.items() if not k.startswith("logits.")})
-    trunk = fold_batch_norms(network).to(memory_format=torch.channels_last_3d)
-    return nn.Sequential(_Prepare(), trunk)
+    return nn.Sequential(_Prepare(), network.to(memory_format=torch.channels_last_3d))

@@ -1,29 +1,46 @@
 """The registry of streams and feature sets. It loads no network, so reading it costs nothing."""
 
+import functools
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from extractors.backbones.weights import HubFile, Published, Url
+
+TIMM_PREFIX = "timm/"
 
 
 @dataclass(frozen=True)
 class Stream:
     """One network on one modality."""
 
-    # Has `load(tensors, modality)`, giving a network from (B, inputs, C, H, W) to (B, width).
-    # Its input is floats from 0 to 255, in the network's own precision.
+    # Has `load(tensors, variant or modality)`, giving its preprocessing and its trunk: from
+    # (B, inputs, C, H, W), floats from 0 to 255 in the network's own precision, to (B, width).
     module: str
     modality: Literal["rgb", "flow"]
-    inputs: int  # consecutive frames or flow fields that a row sees, around its middle
+    inputs: int  # frames or flow fields that a row sees, around its middle
     window_frames: int | None  # a row's length; None for one stride
     width: int
     cpu_batch_rows: int  # small, to stay in cache
     weights: Published
+    variant: str = ""
+    spacing_frames: int = 1  # between the inputs
+    short_side_px: int = 256
+    crop_px: int = 224
+    bicubic: bool = False
+    squashed: bool = False  # to a square, before the crop
+    foldable: bool = True  # each batch norm is declared right after its convolution
+
+    @property
+    def tunable(self) -> bool:
+        """Whether it is one of TSN's image networks."""
+        return self.window_frames is None and self.foldable
 
     def offsets(self, window_frames: int) -> range:
         """The frames, or pairs by their first frame, that a row sees, counted from its start."""
-        first = window_frames // 2 - self.inputs // 2
-        return range(first, first + self.inputs)
+        reach = self.inputs * self.spacing_frames
+        first = window_frames // 2 - reach // 2 + self.spacing_frames // 2
+        return range(first, first + reach, self.spacing_frames)
 
 
 _I3D_URL = (
@@ -47,16 +64,56 @@ _RESNET50 = Published(
     ),
     pin="sha256:5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
 )
+_TSN_URL = "https://yjxiong.blob.core.windows.net/ssn-models/"
+
+
+def _tsn_kinetics(modality: str, hash_start: str) -> Published:
+    """The publisher gives only the start of the SHA-256, in the file's name."""
+    name = f"bninception_{modality}_kinetics_init-{hash_start}.pth"
+    return Published(name, Url(_TSN_URL + name), f"sha256:{hash_start}")
+
+
+_BN_RGB, _BN_FLOW = _tsn_kinetics("rgb", "d4ee618d3399"), _tsn_kinetics("flow", "1410c1ccb470")
+_I3D_R50 = Published(
+    file_name="I3D_8x8_R50.pyth",
+    source=Url("https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/I3D_8x8_R50.pyth"),
+    pin="sha256:eabc0c8de27af9ee7aa6348fb3a18f2c53fee4e73806b26d4499748543e857d8",
+)
 
 STREAMS = {
     "i3d-rgb": Stream("extractors.backbones.i3d", "rgb", 16, 16, 1024, 2, _I3D_RGB),
     "i3d-flow": Stream("extractors.backbones.i3d", "flow", 16, 16, 1024, 2, _I3D_FLOW),
     "resnet50-rgb": Stream("extractors.backbones.resnet", "rgb", 1, None, 2048, 4, _RESNET50),
     "resnet50-flow": Stream("extractors.backbones.resnet", "flow", 5, None, 2048, 4, _RESNET50),
+    "bninception-rgb": Stream("extractors.backbones.bninception", "rgb", 1, None, 1024, 4, _BN_RGB),
+    "bninception-flow": Stream(
+        "extractors.backbones.bninception", "flow", 5, None, 1024, 4, _BN_FLOW
+    ),
+    "i3d-r50": Stream(
+        "extractors.backbones.i3d_r50", "rgb", 8, 64, 2048, 1, _I3D_R50, spacing_frames=8
+    ),
 }
 
 # RGB comes first, as in the community's feature files. A stream alone is a set too.
 FEATURE_SETS = {
     "i3d": ("i3d-rgb", "i3d-flow"),
     "resnet50": ("resnet50-rgb", "resnet50-flow"),
+    "bninception": ("bninception-rgb", "bninception-flow"),
 } | {name: (name,) for name in STREAMS}
+
+
+def streams_of(features: str) -> tuple[str, ...]:
+    """Those of a set, or of one of timm's models; none for an unknown name."""
+    of_timm = re.fullmatch(TIMM_PREFIX + r"\w+(\.[\w-]+)?", features, re.ASCII)
+    return (features,) if of_timm else FEATURE_SETS.get(features, ())
+
+
+def find_stream(name: str) -> Stream:
+    return STREAMS.get(name) or _timm_stream(name.removeprefix(TIMM_PREFIX))
+
+
+@functools.cache
+def _timm_stream(model: str) -> Stream:
+    from extractors.backbones.timm_models import describe
+
+    return describe(model)

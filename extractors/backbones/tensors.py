@@ -1,5 +1,6 @@
 """Reads a weights file without running any code from it."""
 
+import argparse
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,8 +16,12 @@ def read_tensors(path: Path) -> Mapping[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        with warnings.catch_warnings(action="ignore"):  # remarks on old pickle protocols
-            return dict(torch.load(path, map_location="cpu", weights_only=True))
+        with (
+            warnings.catch_warnings(action="ignore"),  # remarks on old pickle protocols
+            torch.serialization.safe_globals([argparse.Namespace]),  # a training's options
+        ):
+            content = dict(torch.load(path, map_location="cpu", weights_only=True))
+        return dict(content.get("state_dict") or content.get("model_state") or content)
     except Exception as error:  # each format's reader fails in ways of its own
         raise WeightsError(
             f"{path} is not a file of plain tensors; give a PyTorch state dict or .safetensors"

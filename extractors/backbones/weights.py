@@ -17,6 +17,10 @@ class WeightsError(Exception):
     """Weights that cannot be had or used. The message says what to do, in one line."""
 
 
+def missing_extra(stream: str, extra: str) -> WeightsError:
+    return WeightsError(f'{stream} needs another package; run pip install "untrimmed[{extra}]"')
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("UNTRIMMED_WEIGHTS") or user_cache_path("untrimmed") / "weights")
 
@@ -57,7 +61,7 @@ class Published:
 
     file_name: str
     source: Url | HubFile
-    pin: str  # "sha256:HEX" or "git-blob:HEX"
+    pin: str  # "git-blob:HEX", or "sha256:" with as much of the start of the hash as is known
 
     @property
     def path(self) -> Path:
@@ -94,4 +98,4 @@ class Published:
         content = path.read_bytes()
         if kind == "git-blob":
             return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == expected
-        return hashlib.sha256(content).hexdigest() == expected
+        return hashlib.sha256(content).hexdigest().startswith(expected)

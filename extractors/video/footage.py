@@ -1,11 +1,27 @@
 """What extraction needs of a video, whoever decodes it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Protocol, Self
 
 from extractors.video.pixels import Pixels
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A short side, for a network that asks more of the scaling than that."""
+
+    short_side_px: int
+    bicubic: bool = False
+    squashed: bool = False
+
+    def __call__(self, height: Fraction, width: Fraction) -> tuple[int, int]:
+        scale = self.short_side_px / min(height, width)
+        sides = round(height * scale), round(width * scale)
+        return (self.short_side_px,) * 2 if self.squashed else sides
+
 
 # A short side in pixels, or a function from the height and width shown to those wanted.
 Size = int | Callable[[Fraction, Fraction], tuple[int, int]]

@@ -16,13 +16,14 @@ from av.video.reformatter import (
 )
 
 from extractors.video.errors import VideoError
-from extractors.video.footage import Size
+from extractors.video.footage import Fit, Size
 from extractors.video.pixels import Pixels, centre_crop
 
 MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded size
 _SQUARE_TOLERANCE = Fraction(1, 100)
 # Without full chroma, the scaler makes every picture two or three levels too dark.
 _SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
+_BICUBIC = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT
 # With nothing to scale it has a short cut that ignores that, and only for some pixel formats.
 _CONVERTING = _SCALING | Interpolation.ACCURATE_RND
 _UNSPECIFIED_MATRIX = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
@@ -105,7 +106,8 @@ class Screen:
         assert self._shape is not None
         colour_options = _colour_options(frame)
         unscaled = (frame.height, frame.width) == (geometry.height_px, geometry.width_px)
-        if frame.height >= 2 * geometry.height_px:
+        bicubic = isinstance(self._size, Fit) and self._size.bicubic
+        if frame.height >= 2 * geometry.height_px and not bicubic:
             from extractors.video.shrink import to_height  # loads Numba
 
             frame = to_height(frame, geometry.height_px)
@@ -115,7 +117,7 @@ class Screen:
                 geometry.width_px,
                 geometry.height_px,
                 "rgb24",
-                interpolation=_CONVERTING if unscaled else _SCALING,
+                interpolation=_CONVERTING if unscaled else _BICUBIC if bicubic else _SCALING,
                 threads=1,
                 **colour_options,
             )

@@ -90,9 +90,7 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
         return Batch(functional.dropout(features, self.settings.input_dropout), lengths, marked)
 
     def parts(self, batch: Batch) -> Iterator[tuple[float, Batch]]:
-        pieces = (x.split(_WINDOWS_AT_ONCE) for x in vars(batch).values())
-        for part in map(Batch, *pieces):
-            yield len(part.lengths) / len(batch.lengths), part
+        return batch.split(_WINDOWS_AT_ONCE)
 
     @property
     def loss_weights(self) -> Mapping[str, float]:

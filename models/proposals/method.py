@@ -84,7 +84,7 @@ class Bsnpp(Method[BsnSettings, Batch]):
         for detection in detections:
             class_scores[detection.label] = max(class_scores[detection.label], detection.score)
         curves = cover[:, None] * logits.softmax(dim=1).numpy()
-        merged = disjoint(detections, *logits.shape)
+        merged = disjoint(detections)
         return Prediction(detections, class_scores, merged, curves, proposals=proposals)
 
     def _proposals(self, video: Rows) -> list[Detection]:

@@ -11,7 +11,7 @@ from models.data import Census, Marks
 from models.windows import Window, sliding
 
 _MEDIAN_SPAN_STEPS = 12  # rows are pooled to keep the median span under twice this
-_DURATION_STEPS = (8, 32)
+_DURATION_STEPS = (8, 24)
 _MOST_SCALES = 6
 _ITERATIONS = (400, 3000)
 

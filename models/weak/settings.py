@@ -45,8 +45,8 @@ class WeakSettings(Settings):
     min_video_rows: PositiveInt = 1  # a shorter video is drawn only for pairs, and yields nothing
 
     # Augmentation. The shift adds this much of a random training row to every row of a video.
-    input_dropout: Dropout = 0.0
-    appearance_shift: NonNegativeFloat = 0.0
+    input_dropout: Dropout = 0.3
+    appearance_shift: NonNegativeFloat = 0.5
 
     decoding: Literal["peaks", "paper"] = "peaks"
     smoothing_rows: NonNegativeInt = 3

@@ -33,7 +33,7 @@ Features = Annotated[
     str | None,
     Option(
         metavar="SET",
-        help="i3d, resnet50, an imported set, or one stream, such as i3d-rgb.",
+        help="i3d, resnet50, bninception, i3d-r50, timm/MODEL, an imported set, or one stream.",
         show_default="the workspace's; at first i3d on a GPU, else resnet50",
     ),
 ]
@@ -165,7 +165,7 @@ def import_(
 
 @app.command()
 def run(
-    method: Annotated[str, Argument(help="delu, wtalc, bsnpp, uboco or sboco.")],
+    method: Annotated[str, Argument(help="delu, wtalc, timestamp, bsnpp, uboco or sboco.")],
     videos: Videos = None,
     labels: Annotated[
         Path | None,

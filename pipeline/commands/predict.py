@@ -25,6 +25,7 @@ from pipeline.storage.recipes import Recipe, StreamRecipe
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 from pipeline.training.detector import Detector
+from pipeline.training.fine_tuning import tuned_recipe
 
 _NAMED = 5
 
@@ -68,7 +69,8 @@ def predict(
     space = Workspace(workspace)
     if out is not None:
         _check_out(Path(out))
-    detector = Detector.load(_find_run(run, space).checkpoint)
+    files = find_run(run, space)
+    detector = Detector.load(files.checkpoint)
     card, on_device = detector.card, resolve_device(device)
     if classes_from is not None and detector.method.gives != "proposals":
         raise InputError("--classes-from labels the proposals of bsnpp; drop it")
@@ -76,6 +78,8 @@ def predict(
     if extracted := tuple(r for r in card.recipes if isinstance(r, StreamRecipe)):
         if features not in (None, card.feature_set):
             raise InputError(f"{run} takes {card.feature_set} features of videos; drop --features")
+        if detector.method.settings.tunes_backbone:
+            extracted = (tuned_recipe(extracted[0], space, files),)
         done = _extract(
             Plan(card.feature_set, extracted), detector, space, videos, weights or {}, device
         )
@@ -123,7 +127,11 @@ def _extract(
     device: Device,
 ) -> Extraction:
     folder = Folder.choose(space, videos)
-    known = space.choices.recipe_by_stream if videos is None else {}
+    known = (
+        space.choices.recipe_by_stream
+        if videos is None and not detector.method.settings.tunes_backbone
+        else {}
+    )
     check_plan(plan, {s: own for s, own in known.items() if suits(type(detector.method), own)})
     offer_weights(space, plan.recipes, weights)
     say(str(plan))
@@ -177,7 +185,7 @@ def _check_out(out: Path) -> None:
             ) from error
 
 
-def _find_run(run: Path | str, workspace: Workspace) -> RunFolder:
+def find_run(run: Path | str, workspace: Workspace) -> RunFolder:
     folders = [RunFolder(workspace.runs_folder / run), RunFolder(Path(run))]
     for folder in folders:
         if folder.checkpoint.exists():

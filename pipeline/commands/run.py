@@ -15,6 +15,7 @@ from pipeline.errors import InputError
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import choose_plan_for
 from pipeline.extraction.weights import WeightsOption
+from pipeline.labels.clicks import as_clicks
 from pipeline.scoring.protocols import choose_rules
 from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.workspace import ImportedSet, Workspace
@@ -64,6 +65,10 @@ def run(
     source = (space.imported(features) if videos is None else None) or Folder.choose(space, videos)
     tagged = read_labels(labels, source.labels, source.names, chosen.learns_from)
     true = read_truth(truth, tagged, source.names, kind.gives)
+    if chosen.learns_from == "points":
+        tagged = as_clicks(tagged, getattr(chosen, "simulated_clicks", "ts"))
+    if chosen.tunes_backbone and features is None and not isinstance(source, ImportedSet):
+        features = "bninception-flow"  # the paper's
     class_scores = None
     if classes_from is not None:
         class_scores = class_scores_from(classes_from, videos, weights, device, space)
@@ -73,7 +78,9 @@ def run(
     else:
         plan = choose_plan_for(kind, space, features, weights or {}, device)
         done = source.extract(plan, device)
-        own = Material(plan.feature_set, plan.recipes, done.sha256_by_name, done.problems)
+        own = Material(
+            plan.feature_set, plan.recipes, done.sha256_by_name, done.problems, done.sources
+        )
 
     for timed in {id(each): each for each in (tagged, true) if each}.values():
         timed.of_videos(own.ready).report_beyond(

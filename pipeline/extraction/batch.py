@@ -26,6 +26,7 @@ class Extraction:
     sha256_by_name: dict[str, str]  # those with features, partial ones included
     problems: dict[str, Problem]  # failed or partial, now or in an earlier run
     computed: int
+    sources: Sequence[Source] = ()
 
 
 def problem_of(
@@ -82,7 +83,7 @@ class Batch:
             f"{len(ready)} of {counted(len(self._sources), 'video')} done: {computed} computed, "
             f"{len(ready) - computed} already cached" + (f"; {partial} partial" if partial else "")
         )
-        return Extraction(ready, self._problems, computed)
+        return Extraction(ready, self._problems, computed, self._sources)
 
     def _probe(self, source: Source) -> None:
         from extractors.video.decoder import Video

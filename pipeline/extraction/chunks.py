@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from extractors.backbones.streams import STREAMS
+from extractors.backbones.streams import find_stream
 from extractors.device.transfer import send_ahead
 from extractors.flow.quantise import STILL
 from extractors.video.footage import Drawable
@@ -52,13 +52,13 @@ def crop_fields(fields: Fields, crop_px: int) -> Fields:
 
 
 def _offsets(recipe: StreamRecipe) -> range:
-    return STREAMS[recipe.stream].offsets(recipe.window_frames)
+    return find_stream(recipe.stream).offsets(recipe.window_frames)
 
 
 def _frame_offsets(recipe: StreamRecipe) -> range:
     """The frames behind a row, counted from its start. A flow field takes two."""
     offsets = _offsets(recipe)
-    return range(offsets.start, offsets.stop + (recipe.flow is not None))
+    return range(offsets.start, offsets.stop + (recipe.flow is not None), offsets.step)
 
 
 def _places(items: Iterable[int], start: int = 0) -> dict[int, int]:

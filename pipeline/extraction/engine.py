@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from extractors.backbones.network import Network
-from extractors.backbones.streams import STREAMS
+from extractors.backbones.streams import find_stream
 from extractors.backbones.weights import WeightsError
 from extractors.device.transfer import fetch, hand_over
 from extractors.flow.solvers import Solver
 from extractors.video.errors import VideoError
-from extractors.video.footage import Opener
+from extractors.video.footage import Fit, Opener
 from pipeline.conveyor import Belt, convey
 from pipeline.errors import InputError
 from pipeline.extraction.chunks import Chunk, Chunks, Motion, crop_fields
@@ -137,9 +137,10 @@ class Engine:
             return
         recipe, work = entries[0].recipe, _Work(self, source.sha256, entries)
         solver_device = self.solver.device if self.solver else self.device
-        stored: list[range] = []
+        spec, stored = find_stream(recipe.stream), list[range]()
+        size = Fit(recipe.short_side_px, spec.bicubic, spec.squashed)
         with belt, self.open_video(source.path, belt.check) as video:
-            pictures = belt.until_stopped(video.pictures(recipe.fps, recipe.short_side_px))
+            pictures = belt.until_stopped(video.pictures(recipe.fps, size))
             chunks = Chunks(pictures, entries, work.cache, self.device, solver_device)
             for chunk in chunks:
                 _check_unchanged(source)
@@ -153,7 +154,7 @@ class Engine:
             work.cache.finish()
         times = recipe.grid.row_times(chunks.row_count, video.duration_seconds)
         for entry in entries:
-            entry.finish(stored, times, STREAMS[entry.recipe.stream].width)
+            entry.finish(stored, times, find_stream(entry.recipe.stream).width)
 
 
 def _check_unchanged(source: Source) -> None:

@@ -1,13 +1,14 @@
 """Settles the recipes from the options, the workspace's memory and the defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from extractors.backbones.streams import FEATURE_SETS, STREAMS
+from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream, find_stream, streams_of
+from extractors.backbones.weights import WeightsError
 from extractors.flow.settings import TVL1Settings
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up, validated
@@ -17,8 +18,6 @@ from pipeline.storage.recipes import FlowRecipe, StreamRecipe
 from pipeline.storage.workspace import Workspace
 
 _REVISION = 1
-_SHORT_SIDE_PX = 256
-_CROP_PX = 224
 _FLOW_BOUND_PX = 20
 
 
@@ -52,22 +51,31 @@ class Sampling(BaseModel):
     stride: int = Field(16, ge=1, le=10_000)
 
 
+def describe_streams(streams: Iterable[str]) -> list[Stream]:
+    try:
+        return [find_stream(stream) for stream in streams]
+    except WeightsError as error:  # timm is missing, or has no such model
+        raise InputError(str(error)) from error
+
+
 def make_recipe(stream: str, sampling: Sampling, weights_sha256: str) -> StreamRecipe:
-    spec = look_up(stream, STREAMS, "stream")
+    if stream not in streams_of(stream):
+        look_up(stream, STREAMS, "stream")
+    (spec,) = describe_streams([stream])
     flow = FlowRecipe(
         revision=_REVISION,
         fps=sampling.fps,
-        short_side_px=_SHORT_SIDE_PX,
+        short_side_px=spec.short_side_px,
         bound_px=_FLOW_BOUND_PX,
         tvl1=TVL1Settings().model_dump(),
     )
     return StreamRecipe(
         revision=_REVISION,
         fps=sampling.fps,
-        short_side_px=_SHORT_SIDE_PX,
+        short_side_px=spec.short_side_px,
         stream=stream,
         weights_sha256=weights_sha256,
-        crop_px=_CROP_PX,
+        crop_px=spec.crop_px,
         stride_frames=sampling.stride,
         window_frames=spec.window_frames or sampling.stride,
         flow=flow if spec.modality == "flow" else None,
@@ -91,7 +99,8 @@ def choose_plan(
         features = choices.feature_set
     if features is None:
         features = "i3d" if resolve_device(device) == "cuda" else "resnet50"
-    streams = look_up(features, FEATURE_SETS, "feature set")
+    streams = streams_of(features) or look_up(features, FEATURE_SETS, "feature set")
+    describe_streams([*streams, *(s for name in weights for s in streams_of(name))])
     for stream, sha256 in choose_weights(workspace, streams, weights).items():
         choices.recipe_by_stream[stream] = make_recipe(stream, sampling, sha256)
     for name, members in FEATURE_SETS.items():
@@ -118,7 +127,7 @@ def choose_plan_for(
     """The workspace's features if they suit. Else those that do, which displace none of its own."""
     choices = workspace.choices
     wanted = features or (None if workspace.imported() else choices.feature_set)
-    streams = FEATURE_SETS.get(wanted or "", ())
+    streams = streams_of(wanted or "")
     at_hand = [choices.recipe_by_stream[s] for s in streams if s in choices.recipe_by_stream]
     if (at_hand and suits(needs, at_hand[0])) or needs.stride_frames == Sampling().stride:
         return choose_plan(workspace, features, None, None, weights, device)
@@ -154,7 +163,7 @@ def _choose_sampling(
     """What is not given stays as these features, or else the workspace's, last had it."""
     known = workspace.choices.recipe_by_stream
     sets = (features or "", workspace.choices.feature_set or "")
-    last = next((known[s] for name in sets for s in FEATURE_SETS.get(name, ()) if s in known), None)
+    last = next((known[s] for name in sets for s in streams_of(name) if s in known), None)
     values: dict[str, object] = {"fps": last.fps, "stride": last.stride_frames} if last else {}
     if fps is not None:
         values["fps"] = fps

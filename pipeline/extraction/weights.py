@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from extractors.backbones.streams import FEATURE_SETS, STREAMS
+from extractors.backbones.streams import FEATURE_SETS, find_stream, streams_of
 from extractors.backbones.weights import WeightsError
 from pipeline.console import say
 from pipeline.errors import InputError, look_up
@@ -19,8 +19,8 @@ def _given_files(weights: WeightsOption) -> dict[str, Path | None]:
     """By stream, with None for the published weights."""
     files: dict[str, Path | None] = {}
     for name, file in weights.items():
-        streams = look_up(name, FEATURE_SETS, "stream")
-        if file != _PUBLISHED and len({STREAMS[stream].weights for stream in streams}) > 1:
+        streams = streams_of(name) or look_up(name, FEATURE_SETS, "stream")
+        if file != _PUBLISHED and len({find_stream(stream).weights for stream in streams}) > 1:
             raise InputError(f"give --weights a file for each of {' and '.join(streams)}")
         path = None if file == _PUBLISHED else Path(file).expanduser().absolute()
         if path is not None and not path.is_file():
@@ -38,7 +38,7 @@ def choose_weights(
         if path is None:
             choices.weights_by_stream.pop(stream, None)
             continue
-        sha256, last = _note(workspace, path), choices.recipe_by_stream.get(stream)
+        sha256, last = note_weights(workspace, path), choices.recipe_by_stream.get(stream)
         if last is None or last.weights_sha256 != sha256:
             from pipeline.extraction.engine import load_network
 
@@ -56,7 +56,7 @@ def offer_weights(
     given = _given_files(weights)
     for recipe in recipes:
         path = given.get(recipe.stream)
-        if path is not None and _note(workspace, path) != recipe.weights_sha256:
+        if path is not None and note_weights(workspace, path) != recipe.weights_sha256:
             raise InputError(
                 f"{path} is not the {recipe.stream} weights that the run was trained with "
                 f"(SHA-256 {recipe.weights_sha256[:12]}); give those, or train again"
@@ -69,8 +69,8 @@ def weights_file(workspace: Workspace, recipe: StreamRecipe) -> Path:
     path = workspace.choices.weights_by_sha256.get(wanted)
     if path is not None and path.is_file() and workspace.digests.sha256(path) == wanted:
         return path
-    kind, pinned = STREAMS[recipe.stream].weights.pin.split(":")
-    if pinned == wanted or (kind != "sha256" and path is None):
+    kind, pinned = find_stream(recipe.stream).weights.pin.split(":")
+    if pinned == wanted or (path is None and (kind != "sha256" or wanted.startswith(pinned))):
         published = _fetch_published(recipe.stream)
         if workspace.digests.sha256(published) == wanted:
             return published
@@ -81,7 +81,7 @@ def weights_file(workspace: Workspace, recipe: StreamRecipe) -> Path:
     )
 
 
-def _note(workspace: Workspace, path: Path) -> str:
+def note_weights(workspace: Workspace, path: Path) -> str:
     sha256 = workspace.digests.sha256(path)
     workspace.choices.weights_by_sha256[sha256] = path
     return sha256
@@ -92,7 +92,7 @@ def _current(workspace: Workspace, stream: str, afresh: bool) -> str:
     path = workspace.choices.weights_by_stream.get(stream)
     last = workspace.choices.recipe_by_stream.get(stream)
     if path is not None and path.is_file():
-        return _note(workspace, path)
+        return note_weights(workspace, path)
     if last is not None and not afresh:
         return last.weights_sha256
     if path is not None:
@@ -101,7 +101,7 @@ def _current(workspace: Workspace, stream: str, afresh: bool) -> str:
 
 
 def _fetch_published(stream: str) -> Path:
-    published = STREAMS[stream].weights
+    published = find_stream(stream).weights
     if not published.path.exists():
         say(f"Fetching the weights of {stream}")
     try:

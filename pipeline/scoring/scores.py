@@ -114,6 +114,36 @@ class ListScores:
 
 
 @dataclass(frozen=True)
+class ClickScores:
+    """Of training from single timestamps."""
+
+    right: int  # of the true spans in unseen videos, those given their class
+    spans: int
+    plateau_ious: tuple[float, float] | None  # with the true training spans, before and after
+
+    def figures(self) -> dict[str, float]:
+        ious = zip(
+            ("plateau_IoU_before", "plateau_IoU_after"), self.plateau_ious or (), strict=False
+        )
+        accuracy = {"accuracy": 100 * self.right / self.spans} if self.spans else {}
+        return accuracy | {name: 100 * iou for name, iou in ious}
+
+    def __str__(self) -> str:
+        lines = []
+        if self.spans:
+            accuracy = self.figures()["accuracy"]
+            lines.append(
+                f"Top-1 accuracy (%) on {counted(self.spans, 'true span')}: {accuracy:.2f}"
+            )
+        if self.plateau_ious:
+            before, after = (100 * iou for iou in self.plateau_ious)
+            lines.append(
+                f"Plateaus' IoU (%) with the true training spans: {before:.1f}, then {after:.1f}"
+            )
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
 class Scores:
     """Whichever the labels allow."""
 
@@ -122,6 +152,7 @@ class Scores:
     shortlist: ListScores | None = None
     proposals: ProposalScores | None = None
     boundaries: BoundaryScores | None = None
+    clicks: ClickScores | None = None
 
     @property
     def map_by_iou(self) -> ByIou:
@@ -137,6 +168,7 @@ class Scores:
             "protocol": None,
             "videos": 0,
             **{key: value for own in timed for key, value in own.as_json().items()},
+            **(self.clicks.figures() if self.clicks else {}),
             "tags": self.tags and self.tags.as_json(),
             "shortlist": self.shortlist and self.shortlist.as_json(),
         }
@@ -144,7 +176,7 @@ class Scores:
     def figures(self) -> dict[str, float]:
         """The main ones, by name."""
         figures: dict[str, float] = {}
-        for own in (self.boundaries, self.proposals):
+        for own in (self.boundaries, self.proposals, self.clicks):
             figures |= own.figures() if own else {}
         if self.detection:
             figures["average_mAP"] = self.average_map
@@ -155,8 +187,8 @@ class Scores:
 
     def table(self, per_class: bool = False) -> str:
         detection = self.detection and self.detection.table(per_class)
-        parts = (self.boundaries, self.proposals, detection, self.shortlist, self.tags)
-        return "\n".join(str(part) for part in parts if part)
+        parts = (self.boundaries, self.proposals, self.clicks, detection, self.shortlist, self.tags)
+        return "\n".join(str(part) for part in parts if part and str(part))
 
     __str__ = table
 

@@ -72,6 +72,10 @@ class FlowEntry:
             with self._dropping_if_damaged(path), reading_h5(path) as h5:
                 self._files[path] = h5["pairs"][:]
 
+    @property
+    def pairs(self) -> Pairs:
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *self._files.values()]))
+
     def read(self, pairs: Sequence[int]) -> dict[int, Field]:
         """Those of the pairs, given in rising order, that are cached."""
         fields: dict[int, Field] = {}

@@ -70,6 +70,24 @@ class RunFolder:
     def seeds(self) -> Path:
         return self.path / "seeds.json"
 
+    @property
+    def extents(self) -> Path:
+        return self.path / "extents.csv"
+
+    @property
+    def plateaus(self) -> Path:
+        return self.path / "plateaus.svg"
+
+    @property
+    def backbone(self) -> Path:
+        """Fine-tuned weights."""
+        return self.path / "backbone.safetensors"
+
+    @property
+    def frames(self) -> Path:
+        """Exists only while fine-tuning on RGB is unfinished."""
+        return self.path / "frames"
+
     def set_aside(self) -> Path:
         """Make room for another run of this name: `delu` becomes `delu.1`, or `delu.2`."""
         names = (self.path.with_name(f"{self.path.name}.{n}") for n in itertools.count(1))

@@ -14,9 +14,10 @@ from models.contract import Method
 from models.data import Detection, Prediction
 from models.methods import METHODS
 from models.projection import Projection
+from models.timestamp.method import Timestamp
 from pipeline.console import Progress
 from pipeline.errors import InputError
-from pipeline.grid import Seconds, span_seconds
+from pipeline.grid import Seconds, span_rows, span_seconds
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import Found
 from pipeline.storage.features import StoredFeatures
@@ -81,6 +82,13 @@ class Detector(nn.Module):
     def find(self, video: str, features: StoredFeatures, device: str) -> Found:
         prediction = self.method.to(device).eval().predict(ProjectedRows(features, self.projection))
         return self.in_seconds(video, prediction, features.times)
+
+    @torch.no_grad()
+    def classify(self, features: StoredFeatures, spans: Sequence[Segment]) -> list[str]:
+        assert isinstance(self.method, Timestamp)
+        rows = span_rows(np.array([span[2:4] for span in spans]), features.times)
+        labels = self.method.eval().classify(ProjectedRows(features, self.projection), rows)
+        return [self.card.classes[label] for label in labels]
 
     def find_all(
         self,

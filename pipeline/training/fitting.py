@@ -5,7 +5,8 @@ import json
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import astuple
+from contextlib import ExitStack
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training.checkpoints import load_tensors
 from pipeline.training.detector import Detector, ProjectedRows
+from pipeline.training.fine_tuning import tunable_recipe, tuned_features, tuning
 from pipeline.training.judging import criterion, make_judge
 from pipeline.training.lesson import Lesson
 from pipeline.training.thresholds import set_thresholds
@@ -43,6 +45,8 @@ def fit(
     published: Path | None = None,
 ) -> Detector:
     """Trains, resumes, or finds the work done. `published` weights take the place of training."""
+    if settings.tunes_backbone:
+        tunable_recipe(lesson)
     stored = [lesson.open(example) for example in lesson.training]
     marks = [e.marks(lesson.classes, v.times) for e, v in zip(lesson.training, stored, strict=True)]
     if settings.learns_from in ("spans", "points") and not any(len(own.spans) for own in marks):
@@ -77,7 +81,7 @@ def fit(
         say("Only settings that follow training differ, so its weights serve again")
         detector.load_state_dict(reusable[0])
         write_text(folder.losses, reusable[1])
-    elif settings.projection_width != "none":
+    elif card.settings["projection_width"] != "none":
         detector.projection.fit(_sample(stored, np.random.default_rng(seed)), settings.least_spread)
     if not (reusable or published) and any(True for _ in detector.method.parameters()):
         say(
@@ -85,9 +89,16 @@ def fit(
             f"{counted(len(card.classes), 'class')}, on {device}: "
             f"{textwrap.shorten(', '.join(card.classes), 200)}"
         )
-        trainer = Trainer(detector.method, card, folder, device)
-        data = _training_set(detector, lesson, stored, marks)
-        detector.iteration.fill_(trainer.train(data, make_judge(detector, lesson)))
+        with ExitStack() as stack:
+            if settings.tunes_backbone:
+                videos = stack.enter_context(tuning(detector.method, lesson, folder, device))
+            else:
+                videos = _projected(detector, stored)
+            data = _training_set(detector, lesson, videos, marks)
+            trainer = Trainer(detector.method, card, folder, device)
+            detector.iteration.fill_(trainer.train(data, make_judge(detector, lesson)))
+    if settings.tunes_backbone:
+        lesson = replace(lesson, recipes=tuned_features(lesson, folder, device))
     set_thresholds(detector, lesson, device)
     detector.save(folder.checkpoint)
     folder.training_state.unlink(missing_ok=True)
@@ -99,9 +110,7 @@ def _sample(videos: Sequence[StoredFeatures], rng: np.random.Generator) -> Tenso
     return torch.cat([torch.from_numpy(v[rng.permutation(len(v))[:each]]) for v in videos])
 
 
-def _training_set(
-    detector: Detector, lesson: Lesson, stored: Sequence[StoredFeatures], marks: Sequence[Marks]
-) -> TrainingSet:
+def _projected(detector: Detector, stored: Sequence[StoredFeatures]) -> list[Rows]:
     videos: list[Rows] = [ProjectedRows(video, detector.projection) for video in stored]
     row_bytes, room_bytes, lazy = 4 * sum(detector.projection.widths), MEMORY_BYTES, 0
     for index, video in enumerate(videos):
@@ -112,8 +121,15 @@ def _training_set(
             lazy += 1
     if lazy:
         say(f"Reading {counted(lazy, 'video')} from the cache as needed, to bound memory")
+    return videos
+
+
+def _training_set(
+    detector: Detector, lesson: Lesson, videos: Sequence[Rows], marks: Sequence[Marks]
+) -> TrainingSet:
     tags = torch.tensor([[float(c in e.tags) for c in lesson.classes] for e in lesson.training])
-    blank = (n for n, video in enumerate(videos) if not any(part.any() for part in windows(video)))
+    weak = videos if detector.method.settings.learns_from == "tags" else ()
+    blank = (n for n, video in enumerate(weak) if not any(part.any() for part in windows(video)))
     return TrainingSet(videos, tags, marks, frozenset(blank), detector.card.seed)
 
 
@@ -142,7 +158,7 @@ def _same_training(
     folder: RunFolder, detector: Detector, lesson: Lesson
 ) -> tuple[dict[str, Tensor], str] | None:
     """The tensors and losses of the folder's run, if training again would give just those."""
-    if not (folder.checkpoint.exists() and folder.losses.exists()):
+    if not (folder.checkpoint.exists() and folder.losses.exists()) or folder.backbone.exists():
         return None
     earlier, tensors = load_tensors(folder.checkpoint)
     # Decoding has a say in which checkpoint validation videos choose.

@@ -9,6 +9,7 @@ import numpy as np
 
 from models.contract import Supervision
 from models.data import Marks
+from pipeline.extraction.sources import Source
 from pipeline.grid import Seconds, span_rows
 from pipeline.labels.labels import Labels
 from pipeline.storage.features import StoredFeatures
@@ -38,15 +39,15 @@ class Example:
 
 def examples(
     labels: Labels, sha256_by_name: Mapping[str, str], shown: Supervision
-) -> list[Example]:
-    """Of the videos that have features. Neither names nor the order of labels play a part."""
+) -> dict[str, Example]:
+    """Of the videos that have features, sorted. Neither names nor the labels' order play a part."""
     timed = defaultdict(list)
     lasting = [span for span in labels.instances() if span.end_seconds > span.start_seconds]
     for span in lasting if shown == "spans" else labels.points() if shown == "points" else ():
         timed[span.video].append((span.start_seconds, span.end_seconds, span.label))
     boundaries = labels.boundaries({}) if shown == "boundaries" else {}
-    return sorted(
-        Example(
+    by_name = {
+        video: Example(
             sha256_by_name[video],
             () if shown in ("boundaries", "nothing") else tuple(sorted(tags)),
             tuple(sorted(timed[video])),
@@ -54,7 +55,8 @@ def examples(
         )
         for video, tags in labels.tags().items()
         if video in sha256_by_name
-    )
+    }
+    return dict(sorted(by_name.items(), key=lambda pair: pair[1]))
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Lesson:
     classes: tuple[str, ...]
     training: Sequence[Example]  # sorted
     validation: Sequence[Example] = ()  # sorted
+    sources: Sequence[Source] = ()  # the video files, if the features are not imported
 
     def open(self, example: Example) -> StoredFeatures:
         return self.workspace.open(example.video_sha256, self.recipes)

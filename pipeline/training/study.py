@@ -1,24 +1,35 @@
 """All of a run but its seed: which videos train, which are predicted, and how those score."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from models.contract import Product, Settings
 from models.methods import METHODS
+from models.timestamp.method import Timestamp
 from pipeline.console import counted, say
 from pipeline.errors import InputError
+from pipeline.extraction.sources import Source
 from pipeline.labels.labels import BOUNDARY, Labels
 from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.class_scores import ClassScores, relabelled
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import PROTOCOLS, Rules
 from pipeline.scoring.results import Found
-from pipeline.scoring.scores import Scores, score_detections, score_shortlist, score_tags
+from pipeline.scoring.scores import (
+    ClickScores,
+    Scores,
+    score_detections,
+    score_shortlist,
+    score_tags,
+)
 from pipeline.storage.recipes import Recipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem, Workspace
 from pipeline.training.detector import Detector
+from pipeline.training.extents import extents_of, mean_ious, save_extents
+from pipeline.training.fine_tuning import tuned_features
 from pipeline.training.fitting import fit
 from pipeline.training.judging import criterion
 from pipeline.training.lesson import Example, Lesson, examples
@@ -35,6 +46,7 @@ class Material:
     recipes: tuple[Recipe, ...]
     ready: dict[str, str]  # SHA-256 by name
     problems: dict[str, Problem]
+    sources: Sequence[Source] = ()
 
 
 @dataclass(frozen=True)
@@ -59,10 +71,14 @@ class Study:
         if detector.iteration:
             say(f"Kept the checkpoint of iteration {int(detector.iteration)}, for {chosen_by}")
 
-        found = self.find(detector)
+        if self.settings.tunes_backbone:
+            lesson = replace(lesson, recipes=tuned_features(lesson, files, self.device))
+        found = self.find(detector, lesson)
         if not found:
             say(f"Every video was trained on. For others: pipeline predict {name}")
-        scores, on_choosers = self.score(found, lesson)
+        scores, truth, on_choosers = self.score(found, lesson)
+        if isinstance(detector.method, Timestamp):
+            scores = replace(scores, clicks=self.account_for_clicks(detector, lesson, truth, files))
         thresholds = dict(zip(lesson.classes, detector.thresholds.tolist(), strict=True))
         choice = Choice(int(detector.iteration), chosen_by, on_choosers)
         outcome = Run(files.path, seed, scores, choice, thresholds, self.material.problems)
@@ -71,7 +87,7 @@ class Study:
 
     def lesson(self) -> Lesson:
         ready, shown = self.material.ready, self.settings.learns_from
-        training = examples(self.labels.in_split(*TRAINING), ready, shown)
+        training = list(examples(self.labels.in_split(*TRAINING), ready, shown).values())
         if shown == "nothing":  # a copy is no second lesson
             training = sorted(set(training))
         classes = sorted({tag for example in training for tag in example.tags})
@@ -82,7 +98,7 @@ class Study:
         validation: list[Example] = []
         if not self.published and shown != "nothing":
             richest = "spans" if shown == "tags" else shown
-            validation = examples(self.labels.in_split("val"), ready, richest)
+            validation = list(examples(self.labels.in_split("val"), ready, richest).values())
         trained = {example.video_sha256 for example in training}
         order = self.labels.class_order if self._product != "boundaries" else ()
         return Lesson(
@@ -92,21 +108,24 @@ class Study:
             tuple(dict.fromkeys([*order, *classes])),
             training,
             [example for example in validation if example.video_sha256 not in trained],
+            self.material.sources,
         )
 
-    def find(self, detector: Detector) -> dict[str, Found]:
+    def find(self, detector: Detector, lesson: Lesson) -> dict[str, Found]:
         """In every video whose labels were not trained on."""
         taught = self._taught()
         videos = {video: own for video, own in self.material.ready.items() if video not in taught}
-        found = detector.find_all(self.space, videos, self.material.recipes, self.device)
+        found = detector.find_all(self.space, videos, lesson.recipes, self.device)
         if self.class_scores is not None:
             return relabelled(
                 found, self.class_scores, detector.method.settings.labels_per_proposal
             )
         return found
 
-    def score(self, found: Mapping[str, Found], lesson: Lesson) -> tuple[Scores, bool]:
-        """The scores, and whether their videos also served as validation."""
+    def score(
+        self, found: Mapping[str, Found], lesson: Lesson
+    ) -> tuple[Scores, Labels | None, bool]:
+        """The scores, the truth behind them, and whether its videos also served as validation."""
         ready, taught = self.material.ready, self._taught()
         # A copy of a training video is no test. A failed video is one, in which nothing was found.
         trained = {ready[video] for video in taught if video in ready}
@@ -123,7 +142,28 @@ class Study:
             unseen.part_of(self.truth) if self.truth else None,
         )
         scored = {*tags.tags(), *(truth.tags() if truth else ())}
-        return self.scores_of(tags, truth, scorable), not scored.isdisjoint(chose)
+        return self.scores_of(tags, truth, scorable), truth, not scored.isdisjoint(chose)
+
+    def account_for_clicks(
+        self, detector: Detector, lesson: Lesson, unseen: Labels | None, files: RunFolder
+    ) -> ClickScores:
+        """Save what became of the clicks, and classify the true spans of unseen videos."""
+        method, ready = detector.method, self.material.ready
+        assert isinstance(method, Timestamp)
+        names = list(examples(self.labels.in_split(*TRAINING), ready, self.settings.learns_from))
+        extents = extents_of(method, lesson, names)
+        save_extents(
+            extents, names, method.clicks.gains[: int(method.clicks.updates)].tolist(), files
+        )
+        spans, right = sorted(unseen.instances()) if unseen else [], 0
+        for video, group in itertools.groupby(spans, key=lambda span: span.video):
+            if video in ready:
+                own, features = list(group), self.space.open(ready[video], lesson.recipes)
+                given = detector.classify(features, own)
+                right += sum(span.label == label for span, label in zip(own, given, strict=True))
+        return ClickScores(
+            right, len(spans), mean_ious(extents, self.truth) if self.truth else None
+        )
 
     @property
     def _product(self) -> Product:

@@ -1,3 +1,4 @@
+import argparse
 import hashlib
 import http.server
 import re
@@ -11,17 +12,19 @@ import torchvision
 from safetensors.torch import save_file
 
 from extractors.backbones import i3d, resnet
+from extractors.backbones.folding import fold_batch_norms
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.network import Network
-from extractors.backbones.streams import STREAMS
+from extractors.backbones.streams import STREAMS, find_stream
+from extractors.backbones.tsn import Tsn
 from extractors.backbones.weights import Published, Url, WeightsError
-from tools.seeded import seeded_tensors
+from tools.seeded import bare_network, seeded_tensors
 
 
 def checkpoint(stream):
     """Seeded tensors in the layout of the stream's public file."""
-    if stream.startswith("resnet50"):
-        return seeded_tensors(torchvision.models.resnet50())
+    if stream not in ("i3d-rgb", "i3d-flow"):
+        return seeded_tensors(bare_network(stream))
     head = {
         "logits.conv3d.weight": torch.zeros(157, 1024, 1, 1, 1),
         "logits.conv3d.bias": torch.zeros(157),
@@ -46,17 +49,24 @@ def saved(tensors, name="weights.pt", **options):
 
 
 @pytest.mark.parametrize(
-    ("channels", "norm", "elements"),
-    [(3, 210.171, [0.0600021, 1.88966, 11.6051]), (2, 209.004, [0.0591184, 1.90296, 11.5959])],
+    ("stream", "shape", "norm", "elements"),
+    [
+        ("i3d-rgb", (3, 16), 210.171, [0.0600021, 1.88966, 11.6051]),
+        ("i3d-flow", (2, 16), 209.004, [0.0591184, 1.90296, 11.5959]),
+        ("bninception-rgb", (3,), 115.390, [3.02275, 0.149516, 2.70754]),
+        ("i3d-r50", (3, 8), 40664.8, [406.258, 571.328, 163.313]),
+    ],
 )
-def test_i3d_matches_the_reference_definition(channels, norm, elements):
-    network = InceptionI3D(channels).eval()
+@pytest.mark.parametrize("folded", [False, True])
+def test_it_matches_the_reference_definition(stream, shape, norm, elements, folded):
+    network = bare_network(stream).eval()
     network.load_state_dict(seeded_tensors(network))
-    video = np.random.RandomState(0).uniform(-1, 1, (1, channels, 16, 224, 224))
+    network = fold_batch_norms(network) if folded else network
+    video = np.random.RandomState(0).uniform(-1, 1, (1, *shape, 224, 224))
     with torch.no_grad():
         feature = network(torch.from_numpy(video).float())[0]
-    assert feature.norm().item() == pytest.approx(norm, abs=2e-3)
-    assert feature[[0, 500, 1023]].tolist() == pytest.approx(elements, abs=1e-4)
+    assert feature.norm().item() == pytest.approx(norm, rel=1e-5)
+    assert feature[[0, 500, 1023]].tolist() == pytest.approx(elements, abs=1e-4, rel=2e-5)
 
 
 @pytest.mark.parametrize("stream", STREAMS)
@@ -85,7 +95,8 @@ def test_folding_leaves_no_batch_norm_and_the_same_rows():
         expected = plain(torch.from_numpy(inputs).transpose(1, 2) / 127.5 - 1).numpy()
     rows = rows_of(Network("i3d-flow", saved(tensors), "cpu"), inputs)
     np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
-    for folded in (i3d.load(tensors, "flow"), resnet.load(checkpoint("resnet50-rgb"), "rgb")):
+    for unfolded in (i3d.load(tensors, "flow"), resnet.load(checkpoint("resnet50-rgb"), "rgb")):
+        folded = fold_batch_norms(unfolded)
         assert not any("BatchNorm" in type(module).__name__ for module in folded.modules())
 
 
@@ -171,7 +182,9 @@ def server(monkeypatch):
 HELLO = "sha256:" + hashlib.sha256(b"hello\n").hexdigest()
 
 
-@pytest.mark.parametrize("pin", [HELLO, "git-blob:ce013625030ba8dba906f756967f9e9ca394464a"])
+@pytest.mark.parametrize(
+    "pin", [HELLO, HELLO[:19], "git-blob:ce013625030ba8dba906f756967f9e9ca394464a"]
+)
 def test_a_download_is_checked_and_kept(server, pin):
     weights = Published("w.pt", Url(server + "w.pt"), pin)
     assert weights.fetch().read_bytes() == b"hello\n"
@@ -188,3 +201,77 @@ def test_a_failed_download_leaves_nothing_and_says_where_the_file_goes(server, n
     with pytest.raises(WeightsError, match=f"{cause}.*save it as {re.escape(str(weights.path))}"):
         weights.fetch()
     assert not list(weights.path.parent.iterdir())
+
+
+def test_bninception_loads_each_public_layout():
+    tensors, inputs = checkpoint("bninception-rgb"), clips("bninception-rgb", 1)
+    head = {"weight": torch.zeros(3, 1024), "bias": torch.zeros(3)}
+
+    def layout(prefix, heads, shape=lambda name, tensor: tensor):
+        trunk = {prefix + name: shape(name, tensor) for name, tensor in tensors.items()}
+        return trunk | {f"{name}.{k}": v for name in heads for k, v in head.items()}
+
+    layouts = [
+        layout("", ["last_linear"]),
+        layout("", ["fc"], lambda name, tensor: tensor[None] if "_bn." in name else tensor),
+        {"state_dict": layout("backbone.", ["cls_head.fc_cls"])},
+        {
+            "state_dict": layout("module.base_model.", ["module.fc_verb", "module.fc_noun"]),
+            "args": argparse.Namespace(modality="RGB"),
+        },
+    ]
+    plain = bare_network("bninception-rgb").eval()
+    plain.load_state_dict(tensors)
+    bgr = torch.from_numpy(inputs[:, 0]).flip(1) - torch.tensor([104.0, 117, 128])[:, None, None]
+    with torch.no_grad():
+        expected = plain(bgr).numpy()
+    for own in layouts:
+        rows = rows_of(Network("bninception-rgb", saved(own), "cpu"), inputs)
+        np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
+
+    stack = clips("bninception-flow", 1)
+    with torch.no_grad():
+        summed = torch.from_numpy(stack - 128.0).float().sum(dim=(1, 2))
+        expected = plain(summed.expand(1, 3, 224, 224) / 3).numpy()
+    rows = rows_of(Network("bninception-flow", saved(tensors), "cpu"), stack)
+    np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
+
+
+def test_i3d_r50_sees_every_eighth_frame_and_loads_the_public_layout():
+    assert list(STREAMS["i3d-r50"].offsets(64)) == list(range(4, 64, 8))
+    tensors = checkpoint("i3d-r50") | {"blocks.6.proj.bias": torch.zeros(400)}
+    assert Network("i3d-r50", saved({"model_state": tensors, "epoch": 3}), "cpu")
+
+
+@pytest.mark.parametrize("name", ["test_vit.r160_in1k", "test_efficientnet.r160_in1k"])
+def test_a_timm_model_gives_what_timm_does(name):
+    import timm
+
+    model, spec = timm.create_model(name).eval(), find_stream(f"timm/{name}")
+    config, picture = model.pretrained_cfg, np.random.default_rng(0).integers(0, 256, (3, 160, 160))
+    mean, std = (np.array(config[key])[:, None, None] for key in ("mean", "std"))
+    with torch.no_grad():
+        features = model.forward_features(torch.tensor((picture / 255 - mean) / std).float()[None])
+        expected = model.forward_head(features, pre_logits=True).numpy()
+    network = Network(f"timm/{name}", saved(model.state_dict()), "cpu")
+    np.testing.assert_allclose(rows_of(network, picture[None, None]), expected, atol=1e-4)
+    assert (spec.width, spec.crop_px, spec.short_side_px) == (expected.shape[1], 160, 168)
+
+
+def test_tsn_trains_one_norm_and_mirrors_motion():
+    tsn = Tsn("bninception-flow", saved(checkpoint("bninception-rgb")), 5).train()
+    norms = [m for m in tsn.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    assert [(m.training, m.weight.requires_grad) for m in norms] == [(True, True)] + [
+        (False, False)
+    ] * 68
+    stacks = torch.full((2, 5, 2, 256, 340), 150, dtype=torch.uint8)
+    stacks[:, :, 1] = torch.arange(340) // 2
+    views = [tsn.view(stacks, np.random.default_rng(seed)) for seed in range(30)]
+    for view in views:
+        mirrored = view[0, 0, 1, 0, 0] > view[0, 0, 1, 0, -1]
+        assert view.shape == (2, 5, 2, 224, 224)
+        assert (view[:, :, 0] == (105 if mirrored else 150)).all()
+        assert torch.equal(view[0], view[1])
+    widths = {round(abs(int(v[0, 0, 1, 0, 0]) - int(v[0, 0, 1, 0, -1])) / 16) * 32 for v in views}
+    assert widths == {192, 224, 256}
+    assert torch.equal(tsn.view(stacks, None), stacks[..., 16:240, 58:282])

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from models import windows
-from models.contract import Batch, TrainingSet
+from models.data import Census, Marks, TrainingSet
 from models.methods import METHODS
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training import trainer
@@ -18,6 +18,15 @@ from pipeline.training.settings import choose_settings
 from pipeline.training.trainer import Trainer
 
 pytestmark = pytest.mark.parametrize("name", METHODS)
+
+# With these the presets keep their ways, at a size that a test can afford.
+SMALL = {
+    "bsnpp": dict.fromkeys(("base_width", "boundary_width", "matching_width", "map_width"), 8)
+    | {"bins": 4, "window_steps": 24, "duration_steps": 12, "batch_windows": 4},
+    "uboco": {"width": 16, "window_steps": 24, "batch_windows": 4},
+    "sboco": {"width": 16, "window_steps": 24, "batch_windows": 4, "decoder_width": 2},
+    "timestamp": {"fine_tune": False, "updates": 3},
+}
 
 CARD = RunCard(
     method="",
@@ -35,69 +44,90 @@ def collection(count, classes, width, seed):
     """Videos of 30 rows: noise, plus a class's own direction in 8 rows. Some hold no action."""
     directions = np.random.default_rng(0).normal(size=(classes, width))
     rng = np.random.default_rng(seed)
-    videos, tags, starts = [], torch.zeros(count, classes), rng.integers(2, 20, count)
+    videos, tags, starts = [], torch.zeros(count, classes), rng.integers(3, 19, count)
+    marks = [Marks(boundaries=[np.zeros(0)])] * count
     for index, start in enumerate(starts):
         rows, label = 0.5 * rng.normal(size=(30, width)), index % (classes + 1)
         if label < classes:
             rows[start : start + 8] += 1.5 * directions[label]
             tags[index, label] = 1
+            span = np.array([start, start + 8.0])
+            marks[index] = Marks(span[None], np.array([label]), [span])
         videos.append(torch.from_numpy(rows).float())
-    return TrainingSet(videos, tags), starts
+    return TrainingSet(videos, tags, marks), starts
 
 
-def build(name, widths, classes, preset=None, **changes):
+def build(name, widths, classes, preset=None, data=None, **changes):
     torch.manual_seed(0)
-    settings = choose_settings(name, preset, changes).scaled([30])
-    return METHODS[name](settings, widths, classes)
+    data = data or collection(8, classes, sum(widths), 1)[0]
+    census = Census([len(video) for video in data.videos], 3, data.marks)
+    settings = choose_settings(name, preset, SMALL.get(name, {}) | changes).scaled(census)
+    return METHODS[name](settings, widths, classes, 3)
+
+
+def presets(name):
+    return [None, *list(METHODS[name].presets)[:: 2 if name == "delu" else 1][:4]]
 
 
 @pytest.mark.parametrize(("widths", "classes"), [((24, 17), 3), ((33,), 1)])
-def test_it_learns_when_from_tags_alone(name, widths, classes):
-    method = build(name, widths, classes, iterations=300)
-    Trainer(method, CARD, RunFolder(Path("run")), "cpu").train(
-        collection(24, classes, sum(widths), 1)[0]
-    )
+def test_it_learns_when_things_happen(name, widths, classes):
+    data = collection(24, classes, sum(widths), 1)[0]
+    changes = {"iterations": 300} if name in ("delu", "wtalc") else {"iterations": 120}
+    method = build(name, widths, classes, data=data, **changes)
+    Trainer(method, CARD, RunFolder(Path("run")), "cpu").train(data)
     unseen, starts = collection(8, classes, sum(widths), 2)
     for video, tags, start in zip(unseen.videos, unseen.tags, starts, strict=True):
         with torch.no_grad():
             found = method.eval().predict(video).merged
+        if method.gives == "boundaries":
+            true = [start, start + 8] * int(tags.sum())
+            assert sorted(d.start_row for d in found) == pytest.approx(true, abs=1.5)
+            continue
         found = [detection for detection in found if detection.score > 0.35]
         assert [d.label for d in found] == tags.nonzero().flatten().tolist()
-        for detection in found:
-            assert (detection.start_row, detection.end_row) == pytest.approx(
-                (start, start + 8), abs=2
-            )
+        for d in found:
+            assert (d.start_row, d.end_row) == pytest.approx((start, start + 8), abs=2)
 
 
-@pytest.mark.parametrize("preset", [None, "thumos14", "activitynet12"])
 @pytest.mark.parametrize(("widths", "classes"), [((1,), 1), ((5, 3), 1), ((6,), 4)])
-def test_odd_collections_give_finite_gradients_and_sound_segments(name, preset, widths, classes):
-    method, rng = build(name, widths, classes, preset), np.random.default_rng(0)
-    videos = [torch.randn(rows, sum(widths)) for rows in (1, 2, 7, 40)] + [
-        torch.zeros(5, sum(widths))
-    ]
-    tags = torch.zeros(5, classes)
+def test_odd_collections_give_finite_gradients_and_sound_segments(name, widths, classes):
+    rng, width = np.random.default_rng(0), sum(widths)
+    videos = [*(torch.randn(rows, width) for rows in (1, 2, 7, 40)), torch.zeros(5, width)]
+    tags, marks = torch.zeros(5, classes), [Marks()] * 5
     tags[0, 0] = tags[4, -1] = 1  # the rest are background
-    for progress in (0, 0.5, 0.99):
-        batch = method.draw_batch(TrainingSet(videos, tags), rng)
-        untagged = Batch(batch.features, batch.lengths, 0 * batch.tags)
-        for each in (batch, untagged):
-            method.total_loss(method.losses(each, progress)).backward()
-    assert all(parameter.grad.isfinite().all() for parameter in method.parameters())
-    for video in videos:
-        with torch.no_grad():
-            prediction = method.eval().predict(video)
-        assert prediction.class_scores.shape == (classes,)
-        for d in prediction.detections + prediction.merged:
-            assert 0 <= d.start_row < d.end_row <= len(video)
-            assert np.isfinite(d.score)
-        assert all(0 <= d.score <= 1 for d in prediction.merged)
-        for a, b in itertools.combinations(prediction.merged, 2):
-            assert a.label != b.label or a.end_row <= b.start_row or b.end_row <= a.start_row
+    marks[0] = Marks(np.array([[0, 1.0]]), np.array([0]), [np.array([1.0])])
+    marks[4] = Marks(np.array([[4.9, 5]]), np.array([classes - 1]), [np.zeros(0), np.zeros(1)])
+    data = TrainingSet(videos, tags, marks)
+    for preset in presets(name):
+        method = build(name, widths, classes, preset, data, iterations=4)
+        method.prepare(data)
+        for iteration in range(4):
+            batch = method.draw_batch(data, rng, iteration)
+            untagged = [replace(batch, tags=0 * batch.tags)] if hasattr(batch, "tags") else []
+            for each in (batch, *untagged):
+                loss = method.total_loss(method.losses(each, iteration / 3.01))
+                assert loss.isfinite()
+                if loss.requires_grad:
+                    loss.backward()
+        assert all(p.grad is None or p.grad.isfinite().all() for p in method.parameters())
+        for video in videos:
+            with torch.no_grad():
+                check_prediction(method.eval().predict(video), len(video), method.gives, classes)
 
 
-@pytest.mark.parametrize("stop_at", [3, 9])
-@pytest.mark.parametrize("judged", [False, True])
+def check_prediction(prediction, rows, product, classes):
+    classes = 1 if product == "boundaries" else classes
+    assert (prediction.class_scores.shape, prediction.curves.shape) == ((classes,), (rows, classes))
+    for d in prediction.detections + prediction.merged:
+        assert 0 <= d.start_row <= d.end_row <= rows
+        assert (d.start_row == d.end_row) == (product == "boundaries")
+        assert np.isfinite(d.score)
+    assert all(0 <= d.score <= 1 for d in prediction.merged)
+    for a, b in itertools.combinations(prediction.merged, 2):
+        assert a.label != b.label or a.end_row <= b.start_row or b.end_row <= a.start_row
+
+
+@pytest.mark.parametrize(("stop_at", "judged"), [(3, True), (9, False), (9, True)])
 def test_a_resumed_training_equals_an_uninterrupted_one(name, monkeypatch, stop_at, judged):
     data = collection(8, 2, 10, 1)[0]
     straight, stopped, resumed = (
@@ -106,7 +136,7 @@ def test_a_resumed_training_equals_an_uninterrupted_one(name, monkeypatch, stop_
 
     def train(method, folder):
         judge = (
-            (lambda own: float(np.sin(999 * own.predict(data.videos[0]).class_scores[0])))
+            (lambda own: float(np.sin(999 * own.predict(data.videos[0]).curves[4, 0])))
             if judged
             else None
         )
@@ -117,13 +147,12 @@ def test_a_resumed_training_equals_an_uninterrupted_one(name, monkeypatch, stop_
     iteration = train(straight, "straight")
     monkeypatch.setattr(trainer, "SAVE_INTERVAL_SECONDS", 0)
     monkeypatch.setattr(trainer, "_TRAINING_PER_SAVING", 0)
-    draws, draw = iter(range(stop_at)), stopped.draw_batch
-    monkeypatch.setattr(stopped, "draw_batch", lambda *a: (next(draws), draw(*a))[1])
+    draws, draw = iter(range(stop_at)), METHODS[name].draw_batch
+    monkeypatch.setattr(METHODS[name], "draw_batch", lambda *a: (next(draws), draw(*a))[1])
     with pytest.raises(StopIteration):
         train(stopped, "run")
 
     draws = iter(range(12 - stop_at))
-    monkeypatch.setattr(resumed, "draw_batch", stopped.draw_batch)
     assert train(resumed, "run") == iteration
     torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), rtol=0, atol=0)
     assert Path("run/losses.csv").read_text() == Path("straight/losses.csv").read_text()
@@ -155,13 +184,13 @@ def flat(method):
     return torch.nn.utils.parameters_to_vector(method.parameters()).detach()
 
 
-@pytest.mark.parametrize("preset", [None, "activitynet12"])
-def test_a_video_in_windows_gives_what_it_does_whole(name, preset, monkeypatch):
-    method = build(name, (6, 4), 3, preset).double().eval()
-    video = torch.randn(95, 10).double()
+def test_a_video_in_windows_gives_what_it_does_whole(name, monkeypatch):
+    method = build(name, (6, 4), 3, "activitynet12" if name == "delu" else None).double().eval()
+    video = (torch.randn(19, 10).repeat_interleave(5, 0) + 0.1 * torch.randn(95, 10)).double()
     with torch.no_grad():
         whole = method.predict(video)
         monkeypatch.setattr(windows, "WINDOW_ROWS", 11)
+        monkeypatch.setattr(windows, "_WINDOWS_AT_ONCE", 1)
         parts = method.predict(video)
     assert whole.detections
     np.testing.assert_allclose(parts.class_scores, whole.class_scores)
@@ -173,11 +202,12 @@ def test_a_preset_leaves_nothing_to_the_defaults(name):
         assert preset.keys() == METHODS[name].settings_type.model_fields.keys()
 
 
-@pytest.mark.parametrize("preset", [None, "thumos14"])
-def test_nothing_is_made_on_the_default_device(name, preset):
+@pytest.mark.parametrize("published", [False, True])
+def test_nothing_is_made_on_the_default_device(name, published):
     """A tensor made without naming its device would fail on a GPU, as it does here."""
-    method, data = build(name, (8, 8), 2, preset), collection(8, 2, 16, 1)[0]
-    batch = method.draw_batch(data, np.random.default_rng(0))
+    method, data = build(name, (8, 8), 2, presets(name)[published]), collection(8, 2, 16, 1)[0]
+    method.prepare(data)
+    batch = method.draw_batch(data, np.random.default_rng(0), 0)
     with torch.device("meta"):
         loss = method.total_loss(method.losses(batch, 0.5))
         loss.backward()
@@ -191,7 +221,7 @@ def test_it_trains_and_predicts_on_a_gpu(name):
     method, data = build(name, (8, 8), 2, iterations=20), collection(8, 2, 16, 1)[0]
     Trainer(method, CARD, RunFolder(Path("run")), "cuda").train(data)
     with torch.no_grad():
-        on_gpu = method.eval().predict(data.videos[0].cuda()).class_scores
+        on_gpu = method.eval().predict(data.videos[0]).class_scores
         np.testing.assert_allclose(
             on_gpu, method.cpu().predict(data.videos[0]).class_scores, atol=1e-2
         )

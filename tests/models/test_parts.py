@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from models.contract import Batch, TrainingSet
+from models import suppression
+from models.data import TrainingSet
 from models.projection import Projection
-from models.segments import contrast, runs, smooth, soft_nms
+from models.segments import contrast, runs, smooth
 from models.weak import sampling
+from models.weak.batch import Batch
 from models.weak.losses import co_activity
 from models.weak.wtalc import WTalcSettings
 
@@ -34,7 +36,8 @@ def test_contrast_is_inner_less_outer(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_soft_nms_in_groups_equals_soft_nms_over_all(seed):
+def test_soft_nms_among_neighbours_equals_soft_nms_over_all(seed, monkeypatch):
+    monkeypatch.setattr(suppression, "_BLOCK", 4)
     rng = np.random.default_rng(seed)
     spans, scores = random_spans(rng, 150), rng.normal(size=30)
     expected, waiting = scores.copy(), set(range(30))
@@ -44,7 +47,7 @@ def test_soft_nms_in_groups_equals_soft_nms_over_all(seed):
         for other in waiting:
             a, b = (set(range(spans[k, 0], spans[k, 1] + 1)) for k in (best, other))
             expected[other] *= np.exp(-((len(a & b) / len(a | b)) ** 2) / 0.3)
-    np.testing.assert_allclose(soft_nms(spans, scores, 0.3), expected)
+    np.testing.assert_allclose(suppression.inclusive_soft_nms(spans, scores, 0.3), expected)
 
 
 def test_smoothing_is_savitzky_golay_of_order_one():
@@ -71,7 +74,10 @@ def test_rows_are_drawn_as_the_papers_do(length):
 def test_paired_slots_share_a_class(self_pairs):
     tags = torch.tensor([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0.0]])
     data = TrainingSet([torch.full((4, 1), float(k)) for k in range(5)], tags)
-    settings, rng = WTalcSettings(sequence_rows=4), np.random.default_rng(0)
+    settings, rng = (
+        WTalcSettings(sequence_rows=4, input_dropout=0, appearance_shift=0),
+        np.random.default_rng(0),
+    )
     batches = [
         sampling.draw_batch(data, settings, sampling.crop_rows, rng, self_pairs=self_pairs)
         for _ in range(50)

@@ -7,8 +7,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import pipeline
-from models.contract import Batch
 from models.methods import METHODS
+from models.weak.batch import Batch
 from pipeline.training.settings import choose_settings
 from tests.seeded import seeded_video
 from tools.seeded import seeded_tensors

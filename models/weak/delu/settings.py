@@ -17,8 +17,6 @@ class DeluSettings(WeakSettings):
     weight_decay: NonNegativeFloat = 1e-3
     projection_width: PositiveInt | Literal["none"] = 64
     projection_rms: PositiveFloat = 0.3
-    input_dropout: Dropout = 0.3
-    appearance_shift: NonNegativeFloat = 0.5
 
     # The network
     attention_dropout: Dropout = 0.5
@@ -29,7 +27,7 @@ class DeluSettings(WeakSettings):
     evidence_divisor: PositiveInt | Literal["auto"] = "auto"  # the paper's r_a; top_k_divisor is r
     evidence_loss: Literal["balanced", "squared"] = "balanced"
     progressive_amplitude: float = Field(0.7, ge=0, le=1)  # delta
-    progressive_order: Literal["argsort", "rank"] = "argsort"  # the code's; the paper's
+    progressive_order: Literal["argsort", "rank"] = "rank"  # the code's; the paper's
     casl_weight: NonNegativeFloat = 1.0
     mutual_weight: NonNegativeFloat = 1.0
     norm_weight: NonNegativeFloat = 0.8

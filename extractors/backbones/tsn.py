@@ -1,0 +1,60 @@
+"""An image network as TSN (Wang et al., 2016) fine-tunes it: its augmentation and partial norm."""
+
+import itertools
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional
+
+from extractors.backbones.network import read_network
+from extractors.backbones.streams import find_stream
+from extractors.video.pixels import centre
+
+_SCALES = {"flow": (1, 0.875, 0.75), "rgb": (1, 0.875, 0.75, 0.66)}
+# In quarters of the room around a crop: corners, the centre, the sides' and the quadrants' middles.
+_PLACES = [(y, x) for y, x in itertools.product(range(5), repeat=2) if (y + x) % 2 == 0]
+
+
+class Tsn(nn.Module):
+    """Every batch norm but the first keeps its statistics and its scale."""
+
+    def __init__(self, stream: str, weights: Path, frames_per_row: int) -> None:
+        super().__init__()
+        self.frames_per_row, self._spec = frames_per_row, find_stream(stream)
+        self.prepare, self.trunk = read_network(stream, weights)
+        self._frozen = [m for m in self.trunk.modules() if isinstance(m, nn.BatchNorm2d)][1:]
+        for norm in self._frozen:
+            norm.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self._frozen:
+            norm.eval()
+        return self
+
+    def view(self, stacks: Tensor, rng: np.random.Generator | None) -> Tensor:
+        """uint8 (N, T, C, H, W) -> the same, cropped: at the centre, or all alike at random."""
+        crop_px, (height, width) = self._spec.crop_px, stacks.shape[3:]
+        if rng is None:
+            return stacks[..., centre(height, crop_px), centre(width, crop_px)]
+        sides = [int(min(height, width) * scale) for scale in _SCALES[self._spec.modality]]
+        sides = [crop_px if abs(side - crop_px) < 3 else side for side in sides]
+        shapes = [(a, b) for i, a in enumerate(sides) for b in sides[max(i - 1, 0) : i + 2]]
+        rows, columns = shapes[rng.integers(len(shapes))]
+        down, right = _PLACES[rng.integers(len(_PLACES))]
+        top, left = down * ((height - rows) // 4), right * ((width - columns) // 4)
+        crops: Tensor = stacks[..., top : top + rows, left : left + columns].flatten(0, 1)
+        crops = functional.interpolate(crops, (crop_px, crop_px), mode="bilinear", antialias=True)
+        crops = crops.reshape(*stacks.shape[:3], crop_px, crop_px)
+        if rng.random() < 0.5:
+            crops = crops.flip(4)
+            if self._spec.modality == "flow":  # mirrored, a motion to the right goes left
+                crops[:, :, 0] = 255 - crops[:, :, 0]
+        return crops
+
+    def forward(self, views: Tensor) -> Tensor:
+        """(N, T, C, H, W) -> (N, width)."""
+        features: Tensor = self.trunk(self.prepare(views.float()))
+        return features

@@ -1,0 +1,49 @@
+"""One click for each span: the given one, or one simulated as in the single-timestamp paper."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from pipeline.console import counted, say
+from pipeline.labels.labels import Labels
+
+Simulation = Literal["ts", "ts-in-gt"]
+
+_SLACK_SECONDS = 1.0
+_MOST_DRAWS = 10_000
+
+
+def simulate(start: float, end: float, kind: Simulation, rng: np.random.Generator) -> float:
+    """`ts` is even over the span and a second either side; `ts-in-gt` is normal, and inside it."""
+    if kind == "ts":
+        return rng.uniform(max(start - _SLACK_SECONDS, 0), end + _SLACK_SECONDS)
+    middle = (start + end) / 2
+    draws = (rng.normal(middle, _SLACK_SECONDS) for _ in range(_MOST_DRAWS))
+    return next((time for time in draws if start <= time <= end), middle)
+
+
+def as_clicks(labels: Labels, kind: Simulation, seed: int = 0) -> Labels:
+    """Points, with no span left in them. The order of the rows plays no part."""
+    if labels.kind == "points":
+        return labels
+    spans = sorted(
+        (r.video, r.span_seconds, r.label, n)
+        for n, r in enumerate(labels.rows)
+        if r.label and r.span_seconds
+    )
+    times = {
+        n: row.time_seconds for n, row in enumerate(labels.rows) if row.time_seconds is not None
+    }
+    if not times:
+        say(f"{labels.path} holds spans, so a click is simulated for each ({kind})")
+        rng = np.random.default_rng(seed)
+        times = {n: round(simulate(*span, kind, rng), 3) for _, span, _, n in spans}
+    elif lacking := [n for *_, n in spans if n not in times]:
+        count = counted(len(lacking), "span")
+        say(f"{labels.rows[lacking[0]].place}: passing over {count} with no click")
+    rows = [
+        replace(row, span_seconds=None, time_seconds=times.get(n))
+        for n, row in enumerate(labels.rows)
+    ]
+    return replace(labels, kind="points", rows=rows)

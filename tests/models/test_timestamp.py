@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import least_squares
+
+from models.data import Census, Marks, TrainingSet
+from models.segments import runs
+from models.timestamp import updating
+from models.timestamp.method import Timestamp
+from models.timestamp.plateau import draw_frames, fit_plateaus, plateau
+from models.timestamp.settings import TimestampSettings
+from pipeline.training.settings import choose_settings
+
+X = np.arange(1000.0)
+SETTINGS = TimestampSettings(max_shift_seconds="none")
+
+
+def test_the_plateau_function():
+    values = plateau(X, 500, 45, 0.75)
+    assert values[[500, 540, 545, 550]] == pytest.approx([1, 0.977, 0.5, 0.023], abs=1e-3)
+    assert (values.sum(), plateau(1e9, 0, 45, 1)) == (pytest.approx(90), 0)
+
+
+def test_frames_follow_the_plateau_and_never_repeat():
+    rng = np.random.default_rng(0)
+    frames = draw_frames(np.tile([10.0, 45, 0.75], (2000, 1)), np.full(2000, 300), 5, rng)
+    assert all(len(set(own)) == 5 for own in frames)
+    weights = plateau(X, 10, 45, 0.75)
+    assert frames.mean() == pytest.approx(np.average(X, weights=weights), abs=0.5)
+    assert set(draw_frames(np.array([[50.0, 1, 1]]), np.array([2]), 5, rng)[0]) <= {0, 1}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fits_are_as_good_as_scipys(seed):
+    noise = np.convolve(np.random.default_rng(seed).normal(size=3000), np.hanning(80), "same")
+    scores = 1 / (1 + np.exp(-noise[::6].repeat(6) / 2))
+    spans = np.concatenate([runs(scores > level) for level in (0.1, 0.5, 0.9)])
+    spans, ratios = spans[np.diff(spans)[:, 0] >= 15], []
+    for (start, end), fit in zip(spans, fit_plateaus(scores, spans), strict=True):
+        x, y, bounds = (
+            np.arange(start, end),
+            scores[start:end],
+            ([start, 0, 0], [end - 1, (end - start) / 2, 1]),
+        )
+        first = x[y.argmax()], len(x) / 2, y.max()
+        best = least_squares(lambda p, x=x, y=y: plateau(x, *p) - y, first, bounds=bounds)
+        assert ((bounds[0] <= fit) & (fit <= bounds[1])).all()
+        ratios.append(((plateau(x, *fit) - y) ** 2).sum() / (2 * best.cost))
+    assert np.quantile(ratios, 0.9) < 1.01
+
+
+def test_proposals_leave_out_short_runs_and_duplicates():
+    scores = plateau(X, 300, 60, 0.3) + plateau(X, 700, 6, 1)
+    (proposals,) = updating.propose([scores], 15)
+    assert proposals[0] == pytest.approx([300, 60, 0.3], abs=0.01)
+    assert np.abs(proposals[proposals[:, 0] < 500, 0] - 300).max() < 1
+    assert sum(np.abs(proposals - proposals[0]).max(axis=1) < 0.05) == 1
+    assert (updating.propose([scores], 30)[0][:, 0] < 500).all()
+
+
+def test_a_proposal_must_lie_between_the_neighbours_and_be_surer():
+    plateaus = np.array([[c, 45, 0.75] for c in (100.0, 400, 800)])
+    responses = {0: plateau(X, 600, 40, 0.5), 1: plateau(X, 400, 200, 0.5)}
+    arguments = plateaus, plateaus[:, 0], np.array([0, 1, 0]), responses
+    best, gains = updating.candidates(*arguments, SETTINGS)
+    assert (gains > 0).tolist() == [False, False, True]
+    assert best[2, 0] == pytest.approx(600, abs=1)
+    window = responses[0][round(best[2, 0] - best[2, 1]) : round(best[2, 0] + best[2, 1]) + 1]
+    assert gains[2] == pytest.approx(window.mean())
+    assert not updating.candidates(*arguments, TimestampSettings(max_shift_seconds=6))[1].any()
+
+
+def test_the_best_quarter_takes_a_damped_step():
+    plateaus, best = np.tile([100, 45, 0.75], (8, 1)), np.tile([200, 5, 0.35], (8, 1))
+    moved, gain = updating.step(plateaus, best, np.array([0, 0.1, 0.5, 0, 0.3, 0, 0, 0]), SETTINGS)
+    assert np.flatnonzero(moved[:, 0] != 100).tolist() == [2, 4]
+    assert [*moved[2], gain] == pytest.approx([150, 35, 0.65, 0.4])
+
+
+def test_the_curriculum_ranks_a_class_across_videos():
+    scores = np.array([[9, 8, 1, 2], [3, 4, 0, 0], [7, 0, 0, 0], [0, 0.2, 0.1, 0]])
+    places = updating.curriculum(scores, np.array([0, 0, 0, 1]), 0.25, np.random.default_rng(0))
+    assert [set(own) for own in places] == [{0, 1}, {-1}, {0}, {1}]
+
+
+def started(rate, preset=None, **changes):
+    marks = [Marks(np.array([[10.0, 10], [20, 20]]) * rate, np.array([0, 1]))]
+    data = TrainingSet([torch.arange(30.0 * rate)[:, None] / rate], torch.ones(1, 2), marks)
+    settings = choose_settings("timestamp", preset, changes | {"fine_tune": False})
+    method = Timestamp(settings.scaled(Census([30 * rate], rate, marks)), (1,), 2, rate)
+    method.prepare(data)
+    return method, data
+
+
+@pytest.mark.parametrize("rate", [2, 5, 60])
+def test_settings_are_seconds_at_any_rate(rate):
+    (method, data), rng = started(rate, curriculum_share=1), np.random.default_rng(0)
+    batches = [method.draw_batch(data, rng, n) for n in range(100)]
+    seconds = torch.cat([b.actions[b.labels == 0].flatten() for b in batches]) + 0.5 / rate
+    assert (seconds.mean(), seconds.std()) == pytest.approx((10, 3 / 12**0.5), abs=0.1)
+    outside = torch.cat([b.between[b.is_background].flatten() for b in batches]) + 0.5 / rate
+    assert min((outside - click).abs().min() for click in (10, 20)) > 1.5 - 0.6 / rate - 1 / 30
+
+
+def test_the_papers_schedule(monkeypatch):
+    (method, data), rng, seen = started(1, "beoid"), np.random.default_rng(0), []
+    monkeypatch.setattr(method, "_update", lambda _: seen.append(epoch))
+    for epoch in range(method.settings.iterations):
+        method._begin_epoch(data, epoch, rng)
+    assert seen == list(range(500, 1000, 20))
