@@ -8,13 +8,14 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from models.boundaries.parsing import Parsed
 from models.boundaries.settings import BoundarySettings
 from models.contract import Method
 from models.data import Detection, Prediction, Rows, Tensors, TrainingSet
 from models.segments import Scores
-from models.windows import Window, sliding
+from models.windows import Window, real_steps, sliding
 
 S = TypeVar("S", bound=BoundarySettings)
 
@@ -73,6 +74,21 @@ class BoundaryMethod(Method[S, Batch]):
             start = np.clip(tile.start_row + rng.integers(-half, half), 0, last_start)
             placed.append((video, Window(int(start), self.step_rows, steps)))
         return placed
+
+    def read_windows(
+        self, data: TrainingSet, placed: list[tuple[int, Window]]
+    ) -> tuple[Tensor, Tensor]:
+        """(B, T, D) features, and (B,) lengths."""
+        features = torch.stack([window.read(data.videos[video]) for video, window in placed])
+        return features, torch.tensor([own.length(len(data.videos[v])) for v, own in placed])
+
+    def augmented(self, features: Tensor, lengths: Tensor, rng: np.random.Generator) -> Tensor:
+        """A shift of a whole window leaves its boundaries, and hides which scene it is."""
+        others = torch.from_numpy(rng.permutation(len(lengths)))
+        steps = torch.from_numpy(rng.integers(lengths[others].numpy()))
+        shifted = features + self.settings.appearance_shift * features[others, steps, None]
+        real = real_steps(lengths, features.shape[1])[..., None]
+        return functional.dropout(shifted * real, self.settings.input_dropout)
 
     def sliding_windows(self, video: Rows) -> list[Window]:
         return sliding(len(video), self.step_rows, self.settings.window_steps, self.hop_steps)

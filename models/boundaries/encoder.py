@@ -4,15 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models.boundaries.settings import BoundarySettings
+
 STREAMS = 4
 
 
-def _block(width: int, kernel_steps: int) -> nn.Module:
+def _block(width: int, kernel_steps: int) -> nn.Sequential:
     first, second = (nn.Conv1d(width, width, kernel_steps, padding="same") for _ in range(2))
     return nn.Sequential(first, nn.PReLU(), second)
 
 
-def _mlp(width: int) -> nn.Module:
+def _mlp(width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
 
@@ -33,12 +35,21 @@ class _Mixer(nn.Module):
 class Encoder(nn.Module):
     """(B, T, D) -> (B, 4, T, C): streams that see 1, 5 and 9 steps, and the whole window."""
 
-    def __init__(self, feature_width: int, width: int, steps: int) -> None:
+    def __init__(self, feature_width: int, settings: BoundarySettings) -> None:
         super().__init__()
-        self.project = nn.Sequential(nn.Conv1d(feature_width, width, 1), nn.PReLU())
+        width, steps = settings.width, settings.window_steps
+        first, slope = nn.Conv1d(feature_width, width, 1), nn.PReLU()
+        self.project = nn.Sequential(first, slope)
         self.short, self.middle = _block(width, 1), _block(width, 3)
         self.wide = nn.Sequential(nn.PReLU(), _block(width, 3))
         self.mixers = nn.ModuleList(_Mixer(width, steps) for _ in range(2))
+        if settings.identity_start:  # a rotation, and then residual branches that add nothing
+            lasts = [m[-1] for m in self.modules() if isinstance(m, nn.Sequential) and len(m) == 3]
+            for tensor in (first.bias, *(own for last in lasts for own in last.parameters())):
+                assert tensor is not None
+                nn.init.zeros_(tensor)
+            nn.init.orthogonal_(first.weight)
+            nn.init.ones_(slope.weight)
 
     def forward(self, features: Tensor, real: Tensor) -> Tensor:
         real = real[:, None]  # (B, 1, T)
@@ -67,7 +78,9 @@ def self_similarity(streams: Tensor, real: Tensor, kind: str) -> Tensor:
     return centred / (mean(centred.square()) + 1e-8).sqrt() * pairs
 
 
-def contrastive_loss(matrices: Tensor, boundaries: Tensor, real: Tensor, gap_steps: int) -> Tensor:
+def contrastive_loss(
+    matrices: Tensor, boundaries: Tensor, real: Tensor, settings: BoundarySettings
+) -> Tensor:
     """BoCo: of near steps, the mean similarity across (B, T) boundaries less that within events.
 
     Boundary steps belong to neither side. Without pairs of both kinds it is a constant 0.
@@ -75,10 +88,12 @@ def contrastive_loss(matrices: Tensor, boundaries: Tensor, real: Tensor, gap_ste
     events, inner = boundaries.cumsum(dim=1), real & ~boundaries
     steps = torch.arange(real.shape[1], device=real.device)
     apart = (steps[:, None] - steps).abs()
-    near = inner[:, :, None] & inner[:, None] & (apart > 0) & (apart <= gap_steps)
+    near = inner[:, :, None] & inner[:, None] & (apart > 0) & (apart <= settings.gap_steps)
     same = events[:, :, None] == events[:, None]
     within, across = near & same, near & ~same
     if not (within.any() and across.any()):
         return matrices.new_zeros(())
     similarity = matrices.mean(dim=1)
+    if settings.least_similarity != "none":
+        similarity = similarity.clamp(min=settings.least_similarity)
     return similarity[across].mean() - similarity[within].mean()

@@ -68,7 +68,7 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
         rows_per_second: float = 1.0,
     ) -> None:
         super().__init__(settings, stream_widths, classes, rows_per_second)
-        self.encoder = Encoder(sum(stream_widths), settings.width, settings.window_steps)
+        self.encoder = Encoder(sum(stream_widths), settings)
         self.decoder = Decoder(settings.decoder_width)
 
     def similarities(self, features: Tensor, lengths: Tensor) -> Tensor:
@@ -77,8 +77,7 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
 
     def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> Batch:
         placed = self.place_windows(data, rng, iteration)
-        features = torch.stack([window.read(data.videos[video]) for video, window in placed])
-        lengths = torch.tensor([window.length(len(data.videos[video])) for video, window in placed])
+        features, lengths = self.read_windows(data, placed)
         marked = torch.stack([_targets(data.marks[v].boundaries, own, rng) for v, own in placed])
         whole = features.clone(), lengths.clone(), marked.clone()
         for own in np.flatnonzero(rng.random(len(placed)) < self.settings.splice_share):
@@ -87,7 +86,7 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
                 joint = int(rng.integers(2, shared - 2))
                 features[own, joint:], marked[own, joint:] = (x[other, joint:] for x in whole[::2])
                 lengths[own], marked[own, joint] = whole[1][other], True
-        return Batch(functional.dropout(features, self.settings.input_dropout), lengths, marked)
+        return Batch(self.augmented(features, lengths, rng), lengths, marked)
 
     def parts(self, batch: Batch) -> Iterator[tuple[float, Batch]]:
         return batch.split(_WINDOWS_AT_ONCE)
@@ -104,7 +103,7 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
         logits = self.decoder(matrices)
         return {
             "boundary": functional.binary_cross_entropy_with_logits(logits[real], targets[real]),
-            "contrastive": contrastive_loss(matrices, batch.boundaries, real, settings.gap_steps),
+            "contrastive": contrastive_loss(matrices, batch.boundaries, real, settings),
         }
 
     def candidates(self, video: Rows) -> tuple[Parsed, Scores]:

@@ -10,7 +10,7 @@ from models.data import Census
 
 STEP_SECONDS = 0.25
 _ITERATIONS = (200, 2000)
-_DRAWS_PER_WINDOW = 10
+_DRAWS_PER_WINDOW = 5
 
 
 class BoundarySettings(Settings):
@@ -22,14 +22,18 @@ class BoundarySettings(Settings):
     projection_width: PositiveInt | Literal["none"] = 128
     epochs: PositiveInt | Literal["none"] = "none"  # `none` draws windows at random
     max_gradient_norm: NonNegativeFloat = 0.0
-    batch_windows: PositiveInt = 16
+    batch_windows: PositiveInt = 8
 
     granularity: float = Field(1.0, ge=0.1, le=1000)  # 4 finds events four times as long
     window_steps: int = Field(40, ge=8, le=256)
-    width: PositiveInt = 64
-    input_dropout: Dropout = 0.0
+    width: PositiveInt = 128
+    identity_start: bool = True  # the untrained encoder keeps the features' own similarities
+    input_dropout: Dropout = 0.3
+    appearance_shift: NonNegativeFloat = 1.0  # adds so much of a random step to a whole window
     similarity: Literal["cosine", "distance"] = "cosine"
     gap_steps: PositiveInt = 8  # the contrastive loss takes pairs up to this far apart
+    # It pushes no pair below this. Events driven to opposites take turns on a single axis.
+    least_similarity: float | Literal["none"] = 0.0
 
     min_gap_steps: NonNegativeFloat = 2.4  # nearer boundaries are one
     min_change: NonNegativeFloat = 0.2  # of the features' spread; 0 lets noise make boundaries
@@ -52,11 +56,14 @@ class UBoCoSettings(BoundarySettings):
     min_confidence: Share = 0.0
     encoder: bool = True  # false parses the features as they are, and trains nothing
     parser: Literal["recursive", "threshold", "maxima"] = "recursive"
-    kernel_reach_steps: int = Field(2, ge=1, le=8)  # h
+    kernel_reach_steps: int = Field(3, ge=1, le=8)  # h
     min_block_steps: PositiveInt = 5  # T1
-    training_contrast: NonNegativeFloat = 0.1  # T2, for the pseudo-labels
-    min_contrast: NonNegativeFloat = 0.1  # T2, for the result
-    top_share: Share = 0.1  # k: pseudo-labels are drawn from this share of a block's steps
+    training_contrast: NonNegativeFloat = 0.35  # T2, for the pseudo-labels
+    min_contrast: NonNegativeFloat = 0.2  # T2, for the result
+    top_share: Share = 0.0  # k: pseudo-labels are drawn from this share of a block's steps
+    # The features' own share in the matrix that gives the pseudo-labels. An encoder that only
+    # hears itself sharpens any drift into a boundary.
+    anchor_share: Share = 1.0
 
     @property
     def learns_from(self) -> Supervision:
@@ -88,7 +95,10 @@ _PUBLISHED = {
     "granularity": 1.0,
     "window_steps": 40,
     "width": 512,
+    "identity_start": False,
     "input_dropout": 0.0,
+    "appearance_shift": 0.0,
+    "least_similarity": "none",
     "gap_steps": 8,
     "min_gap_steps": 2.4,
     "min_change": 0.0,
@@ -108,6 +118,7 @@ UBOCO_PRESETS: dict[str, dict[str, Any]] = {
         "training_contrast": 0.1,
         "min_contrast": 0.1,
         "top_share": 0.1,
+        "anchor_share": 0.0,
     }
 }
 SBOCO_PRESETS: dict[str, dict[str, Any]] = {

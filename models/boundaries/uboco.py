@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from models.boundaries.common import Batch, BoundaryMethod
 from models.boundaries.encoder import Encoder, contrastive_loss, self_similarity
@@ -30,9 +29,8 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
         rows_per_second: float = 1.0,
     ) -> None:
         super().__init__(settings, stream_widths, classes, rows_per_second)
-        sizes = sum(stream_widths), settings.width, settings.window_steps
-        self.encoder = Encoder(*sizes) if settings.encoder else None
-        self.register_buffer("anchor", torch.zeros(()), persistent=False)  # keeps the device
+        self.encoder = Encoder(sum(stream_widths), settings) if settings.encoder else None
+        self.register_buffer("place", torch.zeros(()), persistent=False)  # keeps the device
 
     def similarities(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, D) -> (B, streams, T, T)."""
@@ -43,15 +41,18 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
     @torch.no_grad()
     def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> Batch:
         """The boundaries are pseudo-labels, parsed afresh for every batch."""
-        settings, placed = self.settings, self.place_windows(data, rng, iteration)
-        features = torch.stack([window.read(data.videos[video]) for video, window in placed])
-        lengths = torch.tensor([window.length(len(data.videos[video])) for video, window in placed])
-        matrices = self.similarities(features.to(self.device), lengths.to(self.device))
+        settings, anchor = self.settings, self.settings.anchor_share
+        features, lengths = self.read_windows(data, self.place_windows(data, rng, iteration))
+        real = real_steps(lengths, settings.window_steps)
+        matrices = anchor * self_similarity(features[:, None], real, settings.similarity)[:, 0]
+        if anchor < 1:
+            learnt = self.similarities(features.to(self.device), lengths.to(self.device))
+            matrices += (1 - anchor) * learnt.mean(dim=1).cpu()
         boundaries = torch.zeros(features.shape[:2], dtype=torch.bool)
-        for own, matrix, n in zip(boundaries, matrices.mean(dim=1).cpu(), lengths, strict=True):
+        for own, matrix, n in zip(boundaries, matrices, lengths, strict=True):
             parsed = recursive(matrix[:n, :n].numpy(), settings, settings.training_contrast, rng)
             own[[step for step, _ in parsed]] = True
-        return Batch(functional.dropout(features, settings.input_dropout), lengths, boundaries)
+        return Batch(self.augmented(features, lengths, rng), lengths, boundaries)
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
@@ -60,7 +61,7 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
     def losses(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         matrices = self.similarities(batch.features, batch.lengths)
         real = real_steps(batch.lengths, matrices.shape[2])
-        loss = contrastive_loss(matrices, batch.boundaries, real, self.settings.gap_steps)
+        loss = contrastive_loss(matrices, batch.boundaries, real, self.settings)
         # Boundaries a window: a collapse shows as none, or as one in every few steps.
         return {"contrastive": loss, "boundaries": batch.boundaries.sum() / len(real)}
 

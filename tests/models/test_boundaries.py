@@ -30,14 +30,17 @@ def test_the_kernel_is_its_literal_sum(reach):
 
 @pytest.mark.parametrize("parser", ["recursive", "threshold", "maxima"])
 def test_parsers_find_blocks_and_nothing_in_a_constant(parser):
-    settings = UBoCoSettings(parser=parser, min_contrast=0.3)
+    settings = UBoCoSettings(parser=parser, min_contrast=0.3, kernel_reach_steps=2)
     steps = [step for step, _ in parse(blocks(10, 8, 22), settings)]
     assert steps == pytest.approx([9.5, 17.5], abs=0.5)
     assert parse(np.ones((40, 40)), UBoCoSettings(parser=parser, min_contrast=0)) == []
 
 
 def test_pseudo_labels_are_drawn_from_the_top_scores():
-    settings, rngs = UBoCoSettings(min_block_steps=30), map(np.random.default_rng, range(40))
+    settings, rngs = (
+        UBoCoSettings(min_block_steps=30, kernel_reach_steps=2, top_share=0.1),
+        map(np.random.default_rng, range(40)),
+    )
     assert {recursive(blocks(20, 22), settings, 0.1, rng)[0][0] for rng in rngs} == {18, 19, 20, 21}
 
 
@@ -48,7 +51,8 @@ def test_of_equal_peaks_the_first_counts():
 def test_the_contrastive_loss_is_its_literal_means():
     matrices, lengths = torch.randn(2, 3, 12, 12), torch.tensor([12, 9])
     marked, real = torch.zeros(2, 12, dtype=torch.bool), real_steps(lengths, 12)
-    assert contrastive_loss(matrices, marked, real, 4) == 0
+    settings = UBoCoSettings(gap_steps=4, least_similarity="none")
+    assert contrastive_loss(matrices, marked, real, settings) == 0
     marked[0, [3, 8]] = marked[1, 5] = True
     sides = {True: [], False: []}
     for clip, length in enumerate(lengths):
@@ -56,12 +60,17 @@ def test_the_contrastive_loss_is_its_literal_means():
             if abs(i - j) <= 4 and not marked[clip, [i, j]].any():
                 sides[bool(marked[clip, min(i, j) : max(i, j)].any())] += [*matrices[clip, :, i, j]]
     expected = np.mean(sides[True]) - np.mean(sides[False])
-    assert contrastive_loss(matrices, marked, real, 4).item() == pytest.approx(expected, abs=1e-6)
+    assert contrastive_loss(matrices, marked, real, settings).item() == pytest.approx(
+        expected, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("kind", ["cosine", "distance"])
 def test_padding_changes_no_similarity(kind):
-    encoder, real = Encoder(3, 8, 12), real_steps(torch.tensor([7]), 12)
+    encoder, real = (
+        Encoder(3, UBoCoSettings(width=8, window_steps=12, identity_start=False)),
+        real_steps(torch.tensor([7]), 12),
+    )
     quiet = torch.randn(1, 12, 3) * real[..., None]
     ours, theirs = (
         self_similarity(encoder(x, real), real, kind) for x in (quiet, quiet + ~real[..., None])
@@ -77,3 +86,12 @@ def test_windows_neither_lose_nor_double_a_boundary(seed, granularity):
     method = UBoCo(UBoCoSettings(encoder=False, granularity=granularity), (40,), 1, 4)
     found = sorted(d.start_row for d in method.predict(video).detections)
     assert found == pytest.approx(lengths.cumsum()[:-1], abs=granularity / 2)
+
+
+def test_the_untrained_encoder_keeps_the_features_similarities():
+    features, lengths = torch.randn(2, 40, 20), torch.tensor([40, 40])
+    learnt, plain = (
+        UBoCo(UBoCoSettings(encoder=own), (20,), 1).similarities(features, lengths)
+        for own in (True, False)
+    )
+    torch.testing.assert_close(learnt, plain.expand_as(learnt))
