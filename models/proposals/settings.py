@@ -62,7 +62,7 @@ class BsnSettings(Settings):
     # Decoding
     fusion_root: bool = True
     soft_nms: Literal["none", "gaussian", "activitynet"] = "gaussian"
-    nms_sigma: PositiveFloat = 0.4
+    nms_sigma: PositiveFloat = 0.9
     min_proposals: PositiveInt = 100  # a long video keeps one for every two steps
     labels_per_proposal: PositiveInt = 1
 
