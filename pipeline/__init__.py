@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from extractors.flow.tvl1 import tvl1 as tvl1
+    from pipeline.commands.clean import clean as clean
     from pipeline.commands.demo import demo as demo
     from pipeline.commands.evaluate import evaluate as evaluate
     from pipeline.commands.extract import extract as extract
@@ -25,6 +26,7 @@ _MODULES = {
     "Features": "pipeline.storage.features",
     "InputError": "pipeline.errors",
     "Workspace": "pipeline.storage.workspace",
+    "clean": "pipeline.commands.clean",
     "demo": "pipeline.commands.demo",
     "evaluate": "pipeline.commands.evaluate",
     "extract": "pipeline.commands.extract",

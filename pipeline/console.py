@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Self
 
-from rich import progress
+from rich import filesize, progress
 from rich.console import Console
 
 _CONSOLE = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -26,6 +26,10 @@ def say(message: str) -> None:
 
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def in_bytes(size: int) -> str:
+    return filesize.decimal(size)
 
 
 def counted(count: int, noun: str) -> str:
@@ -99,6 +103,9 @@ class VideoProgress(Progress):
     def advance_video(self, name: str, worked: float, skipped: float = 0) -> None:
         self._left_seconds[name] -= worked + skipped
         self.advance(worked, skipped)
+
+    def complete(self, name: str) -> None:
+        self.advance_video(name, max(self._left_seconds[name], 0))
 
     def finish(self, name: str) -> None:
         self.total -= self._left_seconds.pop(name)

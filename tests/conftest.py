@@ -1,5 +1,6 @@
 import hashlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from pipeline.cli.main import main
 # With no GPU, the Triton kernel runs under Triton's interpreter. It reads this as it is imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:  # the tests' processes share the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
@@ -64,8 +68,10 @@ def command(monkeypatch, capsys):
     def run(line):
         monkeypatch.setattr(sys, "argv", ["pipeline", *line.split()])
         capsys.readouterr()
+        handler = signal.getsignal(signal.SIGTERM)
         with pytest.raises(SystemExit) as stop:
             main()
+        signal.signal(signal.SIGTERM, handler)
         return stop.value.code, *capsys.readouterr()
 
     return run

@@ -100,6 +100,15 @@ def cut_in_half(path):
     return path
 
 
+def blank_the_middle(path, cut=False):
+    """A tenth of the file becomes zeros, or goes."""
+    content = bytearray(path.read_bytes())
+    start, size = (len(content) // share // 188 * 188 for share in (2, 10))
+    content[start : start + size] = b"" if cut else bytes(size)
+    path.write_bytes(content)
+    return path
+
+
 def watch(path, fps=25, short_side_px=96):
     """The pictures, and the closed video."""
     from extractors.video.decoder import Video

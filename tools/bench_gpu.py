@@ -26,7 +26,6 @@ from extractors.backbones.streams import FEATURE_SETS, STREAMS
 from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.scene import moving_scene
-from extractors.video.errors import VideoError
 from extractors.video.footage import Footage, Opener
 from extractors.video.pixels import to_grey
 from pipeline.extraction.decoders import lane_count, nvdec_seats
@@ -181,16 +180,17 @@ class Bench:
         if find_spec("av") is None:
             row("1080p H.264", "needs PyAV")
             return
-        from extractors.video.nvdec import Decoder
+        from extractors.video.decoder import Video
+        from pipeline.decoding.client import Decoders
 
         paths = [self.folder / f"{index}.mp4" for index in range(lanes)]
         write_h264(paths, self.video_seconds)
-        with Decoder(0).open(paths[0]) as video:
+        with Video(paths[0]) as video:
             next(video.shown(256)).frame.rgb  # noqa: B018 (compiles the shrinking)
-        report("1080p H.264, software", Decoder(0).open, paths)
-        decoder = Decoder(nvdec_seats(self.device))
+        report("1080p H.264, software", Decoders("pyav").open, paths)
+        decoder = Decoders("pyav", nvdec_seats(self.device))
         report("1080p H.264, NVDEC allowed", decoder.open, paths)
-        print(f"\nNVDEC gave {sum(decoder.frames_from_engine):,} frames")
+        print(f"\nNVDEC decoded {len(decoder.by_nvdec)} of {len(paths)} videos")
 
     def _looping(self, seconds: float, path: Path, check: object) -> Footage:
         return Looping(self._loop, seconds)
@@ -209,7 +209,7 @@ class Bench:
     ) -> tuple[float, Tensor]:
         """The speed against real time, and the first video's rows."""
 
-        def finished(source: Source, error: VideoError | None) -> None:
+        def finished(source: Source, error: Exception | None) -> None:
             if error:
                 raise error
 
@@ -218,7 +218,7 @@ class Bench:
         solver, seconds = solvers.choose_solver(device), list[float]()
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             workspace = Workspace(folder)
-            budget = FlowBudget.of(workspace.flow_folder, None)
+            budget = FlowBudget(2**40)
             engine = Engine(workspace, recipes, networks, device, solver, budget, open_video)
             work = partial(
                 engine.extract, sources, lanes, lambda _, s, __: seconds.append(s), finished

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from extractors.scene import moving_scene
-from extractors.video.footage import Size
+from extractors.video.footage import Size, Wanted
 from extractors.video.pixels import Pixels
 
 FPS = 25
@@ -28,6 +28,7 @@ class Looping:
     loop: Pixels  # (N, H, W, 3)
     duration_seconds: float
     damage: None = None
+    bookmarks: tuple[()] = ()
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +36,7 @@ class Looping:
     def __exit__(self, *exception: object) -> None:
         pass
 
-    def pictures(self, fps: Fraction, size: Size) -> Iterator[_Drawn]:
+    def pictures(self, fps: Fraction, size: Size, wanted: Wanted) -> Iterator[_Drawn]:
         return itertools.islice(
             itertools.cycle(map(_Drawn, self.loop)), round(self.duration_seconds * fps)
         )

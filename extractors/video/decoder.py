@@ -1,6 +1,10 @@
 """Reads one video from start to end with PyAV, a few frames in memory at a time."""
 
-from collections.abc import Iterator
+import copy
+import itertools
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Self
@@ -10,8 +14,9 @@ from av.codec.hwaccel import HWAccel
 from av.stream import Disposition
 
 from extractors.video import timeline
+from extractors.video.damage import Damage
 from extractors.video.errors import VideoError
-from extractors.video.footage import Size
+from extractors.video.footage import Bookmark, Size
 from extractors.video.picture import Picture, Screen
 from extractors.video.timeline import Timed
 
@@ -25,18 +30,38 @@ _STATE_THEIR_LENGTH = {"mov", "matroska", "avi", "asf", "flv", "mxf"}
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)
 _AVI_UNKNOWN_FRAMES = 2**30  # what a writer that cannot seek back leaves in the header
 _ASSUMED_FPS = Fraction(25)
+_CONTAINER_OPTIONS = {
+    "format_whitelist": _READERS,
+    "protocol_whitelist": "file",
+    "enable_drefs": "0",
+}
+_BROADCAST = ("mpeg", "mpegts")
+_GAP_SECONDS = Fraction(1, 2)
+_SKIPPED_BYTES = 256  # more between two packets than any header takes
+_RUN_UP_SECONDS = 2  # before a bookmark, for the decoder and the clock to settle
+_REMEMBERED_PACKETS = 64
+MAX_PX = 2**27  # of a frame: 16K video has a little less
+
+
+def _identity(shown: Timed[Picture]) -> tuple[int | None, str, int]:
+    return shown.frame.position, str(shown.length_seconds), zlib.crc32(shown.frame.rgb.data)
 
 
 class Video:
     """An open video. `duration_seconds` and `damage` are final once `pictures` has run out."""
 
-    def __init__(self, path: Path, engine: HWAccel | None = None) -> None:
+    def __init__(
+        self, path: Path, engine: HWAccel | None = None, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called for every packet, and may raise."""
+        self._path, self._check = path, check
         if not path.is_file():  # a pipe would be waited on for ever
             raise VideoError("not a regular file; move it out of the folder")
         try:
             self._container = av.open(
                 str(path.absolute()),  # so that no name is read as a protocol, like "http:"
-                container_options={"format_whitelist": _READERS, "protocol_whitelist": "file"},
+                container_options=_CONTAINER_OPTIONS,
+                options={"max_pixels": str(MAX_PX)},
                 metadata_errors="replace",
                 hwaccel=engine,
             )
@@ -52,6 +77,8 @@ class Video:
             raise
         self.duration_seconds = 0.0
         self.damage: str | None = None
+        self._gaps, self._faulty = Damage(), False  # so far; since the last frame
+        self._positions: dict[int | None, int | None] = {}  # of the latest packets, by pts
         self._read_to_seconds = Fraction(0)  # of picture or sound, on the file's own clock
 
     def __enter__(self) -> Self:
@@ -72,23 +99,91 @@ class Video:
         """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""
         return timeline.resample(self.shown(size), fps)
 
+    def runs(
+        self, fps: Fraction, size: Size, bookmark: Bookmark | None = None
+    ) -> Iterator[tuple[range, Timed[Picture]]]:
+        """`pictures`, each once with its frames: from a bookmark, if a seek finds that again."""
+        if bookmark is None:
+            return timeline.on_grid(self.shown(size), fps)
+        if (rest := self._from_bookmark(bookmark, size)) is not None:
+            return timeline.on_grid(self._accounted(rest), fps, bookmark.frame)
+        self._rewind()
+        return self.runs(fps, size)
+
+    def bookmark(self, frame: int, shown: Timed[Picture]) -> Bookmark:
+        """For the picture that `runs` has just given."""
+        pts, gaps = shown.frame.source.pts, copy.deepcopy(self._gaps)
+        return Bookmark(frame, shown.start_seconds, pts, _identity(shown), gaps)
+
     def shown(self, size: Size) -> Iterator[Timed[Picture]]:
         """Every frame once, with its time on screen."""
-        frames = self._timed(Screen(size))
+        return self._accounted(self._in_order(Screen(size)))
+
+    def _in_order(self, screen: Screen) -> Iterator[Timed[Picture]]:
+        frames = self._timed(screen)
         if self._format in _DECODING_ORDER_ONLY:
             frames = timeline.sort_times(frames, _MAX_REORDER_FRAMES)
+        return timeline.as_shown(frames)
+
+    def _accounted(self, frames: Iterator[Timed[Picture]]) -> Iterator[Timed[Picture]]:
+        """Keeps the duration and the damage up to date."""
         last = None
-        for last in timeline.as_shown(frames):
-            self.duration_seconds = float(last.end_seconds)
-            yield last
+        for timed in frames:
+            self.duration_seconds = float(timed.end_seconds)
+            # The picture before a fault is the one held while frames are missing.
+            start = (last if last and timed.frame.faulty else timed).start_seconds
+            key = bool(timed.frame.source.key_frame)
+            self._gaps.follow(float(start), self.duration_seconds, timed.frame.faulty, key)
+            self.damage, last = str(self._gaps) or None, timed
+            yield timed
         if last is None:
             raise VideoError("none of its frames can be decoded; copy or export it again")
+        self._gaps.follow(float(last.start_seconds), self.duration_seconds, self._faulty, True)
+        faults = [str(self._gaps)]
+        if self._cut_short(last.length_seconds):
+            faults.append(
+                f"cut short at {self.duration_seconds:.1f} s of {self.stated_seconds:.1f} s"
+            )
+        if any(faults) and self._format == "avi":  # whose only clock is the count of its frames
+            faults.append("if frames were lost midway, later times are early")
+        self.damage = "; ".join(filter(None, faults)) or None
+
+    def _cut_short(self, last_frame_seconds: Fraction = Fraction(0)) -> bool:
         stated = self.stated_seconds if self._format in _STATE_THEIR_LENGTH else None
-        slack = _LENGTH_SLACK_SECONDS + last.length_seconds
-        if stated and self._read_to_seconds + slack < stated:
-            self.damage = f"cut short at {self.duration_seconds:.1f} s of {stated:.1f} s"
-        if self.damage and self._format == "avi":  # whose only clock is the count of its frames
-            self.damage += "; if frames were lost midway, later times are early"
+        return self._read_to_seconds + _LENGTH_SLACK_SECONDS + last_frame_seconds < (stated or 0)
+
+    def _from_bookmark(self, mark: Bookmark, size: Size) -> Iterator[Timed[Picture]] | None:
+        """Seeking lands on wrong frames with some codecs, so nothing is taken on trust."""
+        screen, time_base = Screen(size), self._stream.time_base
+        if mark.pts is None or time_base is None:
+            return None
+        next(self._timed(screen))  # which gives the video its shape
+        run_up = round(_RUN_UP_SECONDS / time_base)
+        try:
+            self._seek(max(mark.pts - run_up, self._stream.start_time or 0))
+        except av.FFmpegError:
+            return None
+        frames = self._in_order(screen)
+        for timed in frames:
+            pts = timed.frame.source.pts
+            if pts == mark.pts and _identity(timed) == mark.identity:
+                self._gaps, shift = (
+                    copy.deepcopy(mark.damage),
+                    mark.start_seconds - timed.start_seconds,
+                )
+                timed.frame.faulty = self._gaps.spreading
+                rest = itertools.chain([timed], frames)
+                return (replace(own, start_seconds=own.start_seconds + shift) for own in rest)
+            if pts is None or pts > mark.pts + run_up:
+                break
+        return None
+
+    def _rewind(self) -> None:
+        self._container.close()
+        Video.__init__(self, self._path, check=self._check)
+
+    def _seek(self, pts: int) -> None:
+        self._container.seek(pts, stream=self._stream)
 
     def _main_stream(self) -> av.VideoStream:
         """The stream that a player takes, which is never the cover art."""
@@ -100,6 +195,9 @@ class Video:
         stream = next((s for s in moving if best and s.index == best.index), moving[0])
         if stream.codec_context is None:
             raise VideoError("its codec is not supported; export it as H.264")
+        if stream.width * stream.height > MAX_PX:
+            raise VideoError(f"its picture is over {MAX_PX // 10**6} megapixels; scale it down")
+        stream.codec_context.options = {"max_pixels": str(MAX_PX)}  # should it grow midway
         # Frame threads would be faster, but they hide errors and lose the frames next to one.
         stream.codec_context.thread_type = "SLICE"
         return stream
@@ -118,12 +216,15 @@ class Video:
             start_seconds = due_seconds if frame.pts is None else frame.pts * time_base
             length_seconds = frame.duration * time_base if frame.duration > 0 else period_seconds
             due_seconds = start_seconds + length_seconds
-            yield Timed(screen.picture(frame, aspect), start_seconds, length_seconds)
+            picture = screen.picture(frame, aspect)
+            picture.faulty, picture.position = self._faulty, self._positions.get(frame.pts)
+            self._faulty = False
+            yield Timed(picture, start_seconds, length_seconds)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """Every frame that can be had. Damage is noted and passed over."""
         # A broadcast capture starts anywhere, so its first packets need not decode.
-        settled = self._format not in ("mpeg", "mpegts")
+        settled = self._format not in _BROADCAST
         for packet in self._packets():
             try:
                 frames = self._stream.codec_context.decode(packet)
@@ -139,8 +240,13 @@ class Video:
 
     def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
         """The video's packets, then None to drain the decoder."""
+        due_seconds, read_to_bytes, skipped_bytes = None, None, 0
         try:
             for packet in self._container.demux():
+                self._check()
+                if packet.pos is not None:
+                    skipped_bytes += max(packet.pos - (read_to_bytes or packet.pos), 0)
+                    read_to_bytes = packet.pos + packet.size
                 stamp = packet.dts if packet.pts is None else packet.pts
                 # A timecode track or a subtitle can span the whole file in one packet.
                 if (
@@ -151,6 +257,18 @@ class Video:
                     end_seconds = (stamp + (packet.duration or 0)) * packet.time_base
                     self._read_to_seconds = max(self._read_to_seconds, end_seconds)
                 if packet.size and packet.stream.index == self._stream.index:
+                    if stamp is not None and packet.time_base:
+                        # A still picture makes a gap too, except in a broadcast; but no bytes.
+                        lost = self._format in _BROADCAST or (
+                            self._format == "matroska" and skipped_bytes > _SKIPPED_BYTES
+                        )
+                        slack = _GAP_SECONDS + 4 * (packet.duration or 0) * packet.time_base
+                        if lost and due_seconds and end_seconds > due_seconds + slack:
+                            self._note_damage()
+                        due_seconds, skipped_bytes = max(due_seconds or end_seconds, end_seconds), 0
+                    self._positions[packet.pts] = packet.pos
+                    if len(self._positions) > _REMEMBERED_PACKETS:
+                        del self._positions[next(iter(self._positions))]
                     yield packet  # type: ignore[misc]
         except av.FFmpegError as error:
             if isinstance(error, OSError):  # the disk failed, not the video: keep no verdict
@@ -159,4 +277,4 @@ class Video:
         yield None
 
     def _note_damage(self) -> None:
-        self.damage = self.damage or f"damaged from about {self.duration_seconds:.1f} s"
+        self._faulty = True

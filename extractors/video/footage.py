@@ -1,12 +1,15 @@
 """What extraction needs of a video, whoever decodes it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
-from extractors.video.pixels import Pixels
+from extractors.video.damage import Damage
+
+if TYPE_CHECKING:
+    from extractors.video.pixels import Pixels
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,33 @@ class Fit:
 Size = int | Callable[[Fraction, Fraction], tuple[int, int]]
 
 
+@dataclass(frozen=True)
+class Bookmark:
+    """Where decoding can go on from. After a seek, it must meet this very frame again."""
+
+    frame: int  # the first of the grid that shows it
+    start_seconds: Fraction
+    pts: int | None
+    identity: tuple[int | None, str, int]  # its packet's place in the file, its length, its CRC
+    damage: Damage  # up to and with it
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The frames that will be looked at: from `first` on, those at some places in each period."""
+
+    period: int
+    phases: frozenset[int]
+    first: int = 0
+    bookmark: Bookmark | None = None  # at or before `first`
+
+    def __call__(self, frame: int) -> bool:
+        return frame >= self.first and frame % self.period in self.phases
+
+
 class Drawable(Protocol):
     @property
-    def rgb(self) -> Pixels:
+    def rgb(self) -> "Pixels":
         """(H, W, 3)."""
 
 
@@ -42,11 +69,15 @@ class Footage(Protocol):
     @property
     def damage(self) -> str | None: ...
 
+    @property
+    def bookmarks(self) -> Sequence[Bookmark]:
+        """The latest few, if it makes any."""
+
     def __enter__(self) -> Self: ...
 
     def __exit__(self, *exception: object) -> None: ...
 
-    def pictures(self, fps: Fraction, size: Size) -> Iterator[Drawable]:
+    def pictures(self, fps: Fraction, size: Size, wanted: Wanted) -> Iterator[Drawable]:
         """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""
 
 

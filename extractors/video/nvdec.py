@@ -45,9 +45,8 @@ class _CheckedVideo(Video):
     """Both decode the first frames. At any difference, error or damage, software takes over."""
 
     def __init__(self, path: Path, decoder: Decoder, check: Callable[[], None]) -> None:
-        super().__init__(path)
-        self._path, self._decoder, self._seats = path, decoder, decoder.seats
-        self._check = check
+        super().__init__(path, check=check)
+        self._decoder, self._seats = decoder, decoder.seats
         self._engine = ExitStack()
         self._engine_finished = False
         self._from_engine = 0
@@ -78,7 +77,7 @@ class _CheckedVideo(Video):
                     self.duration_seconds, self.damage = hardware.duration_seconds, hardware.damage
                     return
         for _ in itertools.islice(software, self._from_engine):
-            self._check()
+            pass
         yield from software
 
     def _open_engine(self) -> Video | None:
@@ -91,7 +90,7 @@ class _CheckedVideo(Video):
         self._engine.callback(self._seats.release)
         try:
             engine = HWAccel("cuda", allow_software_fallback=False)
-            return self._engine.enter_context(Video(self._path, engine))
+            return self._engine.enter_context(Video(self._path, engine, self._check))
         except (VideoError, RuntimeError, ValueError):  # no driver, engine or such FFmpeg build
             return None
 

@@ -69,7 +69,7 @@ class _Geometry:
         ]
 
 
-def _colour_options(frame: VideoFrame) -> dict[str, Any]:
+def colour_options(frame: VideoFrame) -> dict[str, Any]:
     """What the scaler must be told. It reads a stated range and matrix from the frame itself."""
     if frame.color_trc in _HDR_TRANSFERS:  # tone-map, as on an ordinary screen
         return {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries": ColorPrimaries.BT709}
@@ -104,7 +104,7 @@ class Screen:
 
     def draw(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
         assert self._shape is not None
-        colour_options = _colour_options(frame)
+        told = colour_options(frame)
         unscaled = (frame.height, frame.width) == (geometry.height_px, geometry.width_px)
         bicubic = isinstance(self._size, Fit) and self._size.bicubic
         if frame.height >= 2 * geometry.height_px and not bicubic:
@@ -119,7 +119,7 @@ class Screen:
                 "rgb24",
                 interpolation=_CONVERTING if unscaled else _BICUBIC if bicubic else _SCALING,
                 threads=1,
-                **colour_options,
+                **told,
             )
         except FFmpegError as error:
             raise VideoError("its colour format is not supported; export it as BT.709") from error
@@ -137,10 +137,12 @@ class Picture:
 
     def __init__(self, screen: Screen, frame: VideoFrame, geometry: _Geometry) -> None:
         self._screen = screen
-        self._frame = frame
+        self.source = frame
+        self.faulty = False  # damaged, or the first after damage
+        self.position: int | None = None  # of its packet in the file
         self._geometry = geometry
 
     @cached_property
     def rgb(self) -> Pixels:
         """(H, W, 3)."""
-        return self._screen.draw(self._frame, self._geometry)
+        return self._screen.draw(self.source, self._geometry)

@@ -1,6 +1,7 @@
 """From a file's timestamps, as they really come, to an even rate. Times are exact seconds."""
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -89,10 +90,17 @@ def _checked(frame: Timed[T]) -> Timed[T]:
     return frame
 
 
+def on_grid(
+    shown: Iterable[Timed[T]], fps: Fraction, first: int = 0
+) -> Iterator[tuple[range, Timed[T]]]:
+    """Each frame that is on screen at some k / fps, with those k."""
+    for frame in shown:
+        stop = max(math.ceil((frame.end_seconds - ROUNDING_SECONDS) * fps), 1)
+        if stop > first:
+            yield range(first, stop), frame
+            first = stop
+
+
 def resample(shown: Iterable[Timed[T]], fps: Fraction) -> Iterator[T]:
     """The frame on screen at 0, 1 / fps, 2 / fps and so on, until the last one leaves."""
-    tick = 0
-    for frame in shown:
-        while tick == 0 or tick < (frame.end_seconds - ROUNDING_SECONDS) * fps:
-            yield frame.frame
-            tick += 1
+    return (timed.frame for frames, timed in on_grid(shown, fps) for _ in frames)

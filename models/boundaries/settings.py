@@ -73,11 +73,11 @@ class UBoCoSettings(BoundarySettings):
 class SBoCoSettings(BoundarySettings):
     after_training = BoundarySettings.after_training | {"peak_steps"}
 
-    min_confidence: Share = 0.1
+    min_confidence: Share = 0.35
     decoder_width: PositiveInt = 8  # its stages are 1, 2, 4 and 2 times this
     contrastive_weight: NonNegativeFloat = 0.5
     splice_share: Share = 0.3  # of windows, which are joined from two
-    target_spread: Share = 0.0  # the target of the steps beside a boundary
+    target_spread: Share = 0.5  # the target of the steps beside a boundary
     peak_steps: PositiveInt = 5
 
     @property

@@ -220,7 +220,7 @@ class Timestamp(Method[TimestampSettings, Batch]):
         for video in np.unique(videos):
             own = np.flatnonzero(videos == video)
             inputs = data.videos[video][self._inputs(data, video, frames[own].ravel())]
-            each = zip(own, inputs.split(frames.shape[1]), strict=True)
+            each = zip(own.tolist(), inputs.split(frames.shape[1]), strict=True)
             views |= {place: self.backbone.view(one, rng) for place, one in each}
         return torch.stack([views[place] for place in range(len(videos))])
 

@@ -27,7 +27,11 @@ Workspace = Annotated[Path, Option(metavar="DIR", help="Where caches and runs ar
 OnDevice = Annotated[Device, Option(help="Where flow and the networks run.")]
 Videos = Annotated[
     Path | None,
-    Option(metavar="DIR", help="A folder of videos.", show_default="the workspace's"),
+    Option(
+        metavar="DIR",
+        help="A folder of videos, or a text file of paths.",
+        show_default="the workspace's",
+    ),
 ]
 Features = Annotated[
     str | None,
@@ -121,6 +125,18 @@ def extract(
             show_default="as last time; at first auto, a quarter of the free disk",
         ),
     ] = None,
+    decoder: Annotated[Literal["pyav", "decord"], Option(help="What decodes.")] = "pyav",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only print the time and disk it would take.")
+    ] = False,
+    limit: Annotated[
+        int | None, Option(metavar="N", help="A pilot: only the first N videos.")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Only this share, from 0/N.")] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Processes.", show_default="one a GPU, or for 8 cores")
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
     workspace: Workspace = _WORKSPACE,
 ) -> None:
     """Decode videos, and cache their flow and features. Stop and resume at will."""
@@ -132,8 +148,16 @@ def extract(
         weights=_weights(weights),
         device=device,
         flow_cache=flow_cache,
+        decoder=decoder,
+        dry_run=dry_run,
+        limit=limit,
+        shard=shard,
+        workers=workers,
+        ray=ray,
         workspace=workspace,
     )
+    if dry_run:
+        print(extraction.estimate)
     raise _exit(extraction.problems)
 
 
@@ -389,6 +413,18 @@ def flow(
 def status(workspace: Workspace = _WORKSPACE) -> None:
     """Show what is done, failed and pending, and the disk used."""
     print(pipeline.status(workspace=workspace))
+
+
+@app.command()
+def clean(
+    kinds: Annotated[
+        list[str] | None, Argument(help="Any of flow, stale and temporary.", show_default="all")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="Remove it.")] = False,
+    workspace: Workspace = _WORKSPACE,
+) -> None:
+    """Show what flow, stale features and temporary files take; with --yes, remove them."""
+    print(pipeline.clean(kinds, yes=yes, workspace=workspace))
 
 
 @app.command()

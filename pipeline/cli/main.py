@@ -3,29 +3,19 @@
 import errno
 import io
 import os
+import signal
 import sys
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
-from pathlib import Path
 
 from pipeline.cli.app import app
 from pipeline.console import say
 from pipeline.errors import InputError
-
-
-def _use_our_own_packages() -> None:
-    """`models` and `extractors` are namespace packages, so they hide nobody's folder of that name.
-
-    The price is that such a folder on PYTHONPATH would hide ours. This process is ours alone.
-    """
-    for name in ("extractors", "models"):
-        spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [str(Path(__file__).parents[2] / name)]
-        sys.modules.setdefault(name, module_from_spec(spec))
+from pipeline.namespaces import use_our_own_packages
 
 
 def main() -> None:
-    _use_our_own_packages()
+    use_our_own_packages()
+    # A scheduler's notice unwinds like Ctrl-C, which keeps what is computed and frees claims.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # a failed download gets our one line
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 CSV, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

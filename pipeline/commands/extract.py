@@ -5,12 +5,15 @@ from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+from pipeline.console import say
+from pipeline.decoding.messages import DecoderName
 from pipeline.devices import Device
 from pipeline.errors import InputError
-from pipeline.extraction.batch import Extraction
+from pipeline.extraction.batch import Batch, Extraction, Means
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import choose_plan
 from pipeline.extraction.weights import WeightsOption
+from pipeline.scheduling.selection import Selection
 from pipeline.storage.workspace import Workspace
 
 
@@ -23,16 +26,32 @@ def extract(
     weights: WeightsOption | None = None,
     device: Device = "auto",
     flow_cache: int | str | None = None,
+    decoder: DecoderName = "pyav",
+    dry_run: bool = False,
+    limit: int | None = None,
+    shard: str | tuple[int, int] | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     workspace: Path | str = "workspace",
 ) -> Extraction:
-    """Cache features for every video below a folder. What is not given stays as it last was."""
+    """Cache features for every video below a folder, or in a list of paths.
+
+    The videos, features and flow budget stay as they last were, unless they are given.
+    """
+    selection = Selection.parse(shard, limit)
+    means = Means(device, decoder, workers, ray, selection.shards)
     space = Workspace(workspace)
     folder = Folder.choose(space, videos)
     if flow_cache is not None:
         space.choices.flow_cache_bytes = _size_bytes(flow_cache)
-    plan = choose_plan(space, features, fps, stride, weights or {}, device)
+    plan = choose_plan(space, features, fps, stride, weights or {}, device, fetch=not dry_run)
+    if dry_run:
+        say(str(plan))
+        return Extraction(
+            {}, {}, 0, (), Batch(space, folder.sources(selection), plan.recipes, means).estimate
+        )
     space.choices.feature_set = plan.feature_set
-    return folder.extract(plan, device)
+    return folder.extract(plan, means, selection)
 
 
 def _size_bytes(size: int | str) -> int | None:

@@ -164,8 +164,8 @@ class _Importer:
                 self.seconds += times[-1, 1]
                 halves = np.split(values, [recipes[0].width], axis=1)
                 for recipe, part in zip(recipes, halves, strict=False):
-                    if not (file := space.file(done[name], recipe)).done:
-                        file.write([part], times, recipe.width)
+                    if not space.has_sound(done[name], [recipe]):
+                        space.file(done[name], recipe).write([part], times, recipe.width)
         return done
 
     def _read(self, item: Item) -> list[Matrix]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline.console import counted, say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, nearest
-from pipeline.extraction.batch import Batch, Extraction
+from pipeline.extraction.batch import Batch, Extraction, Means
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import Plan, check_plan, suits
 from pipeline.extraction.weights import WeightsOption, offer_weights
@@ -20,6 +20,7 @@ from pipeline.scoring.results import (
     read_results,
     results_json,
 )
+from pipeline.storage.features import again_if_damaged
 from pipeline.storage.files import write_text
 from pipeline.storage.recipes import Recipe, StreamRecipe
 from pipeline.storage.runs import RunCard, RunFolder
@@ -49,6 +50,7 @@ class Predictions:
         return predictions_csv(self.found).removesuffix("\n")
 
 
+@again_if_damaged
 def predict(
     run: Path | str,
     videos: Path | str | None = None,
@@ -135,7 +137,8 @@ def _extract(
     check_plan(plan, {s: own for s, own in known.items() if suits(type(detector.method), own)})
     offer_weights(space, plan.recipes, weights)
     say(str(plan))
-    batch = Batch(space, folder.sources(), plan.recipes, device)
+    batch = Batch(space, folder.sources(), plan.recipes, Means(device))
+    batch.prepare()
     space.save_choices()
     return batch.run()
 

@@ -12,11 +12,13 @@ from pipeline.commands.predict import class_scores_from
 from pipeline.console import say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError
+from pipeline.extraction.batch import Means
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import choose_plan_for
 from pipeline.extraction.weights import WeightsOption
 from pipeline.labels.clicks import as_clicks
 from pipeline.scoring.protocols import choose_rules
+from pipeline.storage.features import again_if_damaged
 from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.workspace import ImportedSet, Workspace
 from pipeline.training.outcome import Run
@@ -28,6 +30,7 @@ from pipeline.training.supervision import read_labels, read_truth
 _MOST_SEEDS = 100
 
 
+@again_if_damaged
 def run(
     method: str,
     *,
@@ -77,7 +80,7 @@ def run(
         own = Material(source.name, source.recipes, source.sha256_by_name, source.problems)
     else:
         plan = choose_plan_for(kind, space, features, weights or {}, device)
-        done = source.extract(plan, device)
+        done = source.extract(plan, Means(device))
         own = Material(
             plan.feature_set, plan.recipes, done.sha256_by_name, done.problems, done.sources
         )

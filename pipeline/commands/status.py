@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ByteSize
-
-from pipeline.console import counted, printable
+from pipeline.console import counted, in_bytes, printable
 from pipeline.extraction.batch import problem_of
+from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import Plan
-from pipeline.extraction.sources import Source, find_videos, identify, remembered_sources
+from pipeline.extraction.sources import videos_in
 from pipeline.storage.files import size_bytes
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
@@ -29,7 +28,7 @@ class Status:
     def __str__(self) -> str:
         states = [problem.state for problem in self.problems.values()]
         total = counted(len(self.done) + len(self.pending) + len(states), "video")
-        disk = {k: ByteSize(n).human_readable(True, " ") for k, n in self.disk_bytes.items()}
+        disk = {k: in_bytes(n) for k, n in self.disk_bytes.items()}
         lines = [
             f"Videos: {self.videos_folder}",
             str(self.plan),
@@ -54,11 +53,12 @@ def status(*, workspace: Path | str = "workspace") -> Status:
         pending = list(plan.sha256_by_name.keys() - set(done))
     else:
         folder, done, problems = space.choices.videos_folder, [], {}
-        sources, pending = _sources(space)
-        for source in sources:
+        there = videos_in(folder) if folder and folder.exists() else None
+        pending = []
+        for source in Folder(space, folder or Path(), there).sources():
             if problem := problem_of(space, source, plan.recipes):
                 problems[source.name] = problem
-            elif space.has(source.sha256, plan.recipes):
+            elif space.has_sound(source.sha256, plan.recipes):
                 done.append(source.name)
             else:
                 pending.append(source.name)
@@ -75,21 +75,3 @@ def status(*, workspace: Path | str = "workspace") -> Status:
             r.path.name: "trained" if r.checkpoint.exists() else "unfinished" for r in runs
         },
     )
-
-
-def _sources(workspace: Workspace) -> tuple[list[Source], list[str]]:
-    """The videos that may be known, and the names of those that are plainly new."""
-    folder = workspace.choices.videos_folder
-    if folder is None or not folder.is_dir():
-        return remembered_sources(workspace), []
-    sources, new = [], []
-    for name, path in find_videos(folder).items():
-        if (
-            path.is_file()
-            and name not in workspace.sha256_by_name
-            and not workspace.digests.may_know(path)
-        ):
-            new.append(name)
-        else:
-            sources.append(identify(name, path, workspace.digests))
-    return sources, new

@@ -1,22 +1,33 @@
 """Brings a list of videos up to date. A bad one is reported, and the others finish."""
 
+import shutil
+import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from joblib import cpu_count
 
 from extractors.video.errors import VideoError
 from pipeline.console import VideoProgress, counted, say
+from pipeline.decoding.messages import DecoderName, Probe
 from pipeline.devices import Device, resolve_device
-from pipeline.extraction.sources import Source
+from pipeline.errors import InputError, look_up
+from pipeline.extraction.estimate import Estimate, estimate, lengths_seconds
+from pipeline.extraction.limits import check_length
+from pipeline.extraction.sources import Source, identify_all, in_threads
 from pipeline.extraction.weights import weights_file
-from pipeline.storage.flow import FlowBudget
+from pipeline.storage.files import abandoned, replacing
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Problem, Workspace
 
 if TYPE_CHECKING:
-    from extractors.video.footage import Opener
-    from pipeline.extraction.engine import Engine
+    from pipeline.scheduling.worker import Job
+
+_MOST_WORKERS = 256
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,29 @@ class Extraction:
     problems: dict[str, Problem]  # failed or partial, now or in an earlier run
     computed: int
     sources: Sequence[Source] = ()
+    estimate: Estimate | None = None  # of the work that there was to do
+
+
+@dataclass(frozen=True)
+class Means:
+    """What does the work. None of it is part of a recipe."""
+
+    device: Device = "auto"
+    decoder: DecoderName = "pyav"
+    workers: int | None = None
+    ray: str | None = None
+    shards: int = 1  # commands that share the disk
+
+    def __post_init__(self) -> None:
+        look_up(self.decoder, dict.fromkeys(get_args(DecoderName)), "decoder")
+        if self.decoder == "decord" and not find_spec("decord"):
+            raise InputError('--decoder decord needs it; run pip install "untrimmed[decord]"')
+        if self.workers is not None and not 1 <= self.workers <= _MOST_WORKERS:
+            raise InputError(f"--workers takes 1 to {_MOST_WORKERS}")
+        if self.ray == "local":
+            raise InputError("--ray joins a running cluster; for this machine alone, drop it")
+        if self.device != "auto" and not self.ray:
+            resolve_device(self.device)
 
 
 def problem_of(
@@ -34,117 +68,208 @@ def problem_of(
 ) -> Problem | None:
     """A problem counts where it is the outcome for these features."""
     if source.sha256 is None:
-        return Problem(state="failed", reason=source.unreadable)
-    problem = workspace.problem(source.sha256)
-    expected = "partial" if workspace.has(source.sha256, recipes) else "failed"
-    return problem if problem and problem.state == expected else None
+        return Problem(state="failed", reason=source.unreadable) if source.unreadable else None
+    if problem := workspace.problem(source.sha256):
+        expected = "partial" if workspace.has(source.sha256, recipes) else "failed"
+        return problem if problem.state == expected else None
+    return None
 
 
 class Batch:
-    """Making one finds the work and loads the networks: all that bad input can go wrong in."""
+    """Making one finds the work and estimates it, and changes nothing."""
 
     def __init__(
         self,
         workspace: Workspace,
         sources: Sequence[Source],
         recipes: Sequence[StreamRecipe],
-        device: Device,
+        means: Means,
     ) -> None:
-        self._workspace, self._sources, self._recipes = workspace, sources, recipes
+        self._workspace, self._recipes, self._means = workspace, recipes, means
+        self.sources = list(sources)
         self._problems: dict[str, Problem] = {}
-        self._pending: list[tuple[Source, float | None]] = []  # with the stated length in seconds
-        if device != "auto":
-            resolve_device(device)
-        for source in sources:
-            if source.sha256 is None or workspace.has(source.sha256, recipes):
-                self._report(source)
-            elif not source.path.exists():  # no fault of the video's, so not recorded
-                self._report(source, Problem(state="failed", reason="not there; give --videos DIR"))
-            else:
-                self._probe(source)
-        if self._pending:
-            files = {recipe.stream: weights_file(workspace, recipe) for recipe in recipes}
-            from pipeline.extraction.engine import load_network
+        lacking = [
+            s for s in sources if not (s.unreadable or workspace.has_sound(s.sha256, recipes))
+        ]
+        there = [source for source in lacking if source.path.exists()]
+        probed = in_threads("Looking at", there, self._probe)
+        self._probes = {source.name: own for source, own in zip(there, probed, strict=True)}
+        self._gone = {source.name for source in lacking} - self._probes.keys()
+        self._pending = {name: own for name, own in self._probes.items() if isinstance(own, Probe)}
+        self._device, self._workers = "cpu", 1
+        machine = "cpu", int(cpu_count())
+        if self._pending and means.ray:
+            machine = "ray", 1
+        elif self._pending:
+            from pipeline.scheduling.processes import worker_count
 
-            self._device = resolve_device(device)
-            self._networks = {s: load_network(s, path, self._device) for s, path in files.items()}
+            self._device = resolve_device(means.device)
+            self._workers = min(means.workers or worker_count(self._device), len(self._pending))
+            machine = machine if self._device == "cpu" else (self._device, self._workers)
+        self.estimate = estimate(
+            workspace, [*self._pending.values()], recipes, machine, means.shards
+        )
+
+    def prepare(self) -> None:
+        """The last of what bad input can go wrong in."""
+        if self._pending:
+            for line in str(self.estimate).splitlines():
+                say(line)
+            self.estimate.check_disk()
+            self._weights = {r.stream: weights_file(self._workspace, r) for r in self._recipes}
+        self.sources = identify_all(self.sources, self._workspace.digests)
 
     def run(self) -> Extraction:
-        if self._pending:
-            self._work()
-        ready = {
-            source.name: source.sha256
-            for source in self._sources
-            if source.sha256 and self._workspace.has(source.sha256, self._recipes)
-        }
-        computed = sum(source.name in ready for source, _ in self._pending)
+        workspace, pending = self._workspace, []
+        for source in self.sources:
+            if source.name in self._gone:  # no fault of the video's, so not recorded
+                self._report(source, Problem(state="failed", reason="not there; give --videos DIR"))
+                continue
+            own = self._probes.get(source.name)
+            if own and source.sha256 and not workspace.has_sound(source.sha256, self._recipes):
+                for path in workspace.drop_damaged(source.sha256, self._recipes):
+                    say(f"{source.name}: {path} was damaged, and is computed again")
+                if isinstance(own, Probe):
+                    pending.append(source)
+                    continue
+                workspace.set_problem(source.sha256, Problem(state="failed", reason=str(own)))
+            self._report(source)
+        try:
+            if pending:
+                self._work(pending)
+            ready = {
+                source.name: source.sha256
+                for source in self.sources
+                if source.sha256 and workspace.has_sound(source.sha256, self._recipes)
+            }
+        finally:
+            workspace.digests.save()
+        computed = sum(source.name in ready for source in pending)
         partial = sum(problem.state == "partial" for problem in self._problems.values())
         say(
-            f"{len(ready)} of {counted(len(self._sources), 'video')} done: {computed} computed, "
+            f"{len(ready)} of {counted(len(self.sources), 'video')} done: {computed} computed, "
             f"{len(ready) - computed} already cached" + (f"; {partial} partial" if partial else "")
         )
-        return Extraction(ready, self._problems, computed, self._sources)
+        return Extraction(ready, self._problems, computed, self.sources, self.estimate)
 
-    def _probe(self, source: Source) -> None:
-        from extractors.video.decoder import Video
+    def _probe(self, source: Source, check: Callable[[], None]) -> Probe | VideoError:
+        from pipeline.decoding.client import DecoderDiedError, probe
 
         try:
-            with Video(source.path) as video:
-                next(video.shown(self._recipes[0].short_side_px)).frame.rgb  # noqa: B018
-                self._pending.append((source, video.stated_seconds))
+            try:
+                own = probe(source.path, self._recipes[0].short_side_px, check)
+            except DecoderDiedError:
+                own = probe(source.path, self._recipes[0].short_side_px, check)
+            check_length(own.stated_seconds or 0, self._recipes[0].grid)
         except VideoError as error:
-            self._fail(source, error)
+            return error
+        return own
 
-    def _engine(self, budget: FlowBudget, open_video: "Opener") -> "Engine":
-        from extractors.flow.solvers import choose_solver
-        from pipeline.extraction.engine import Engine
+    def _work(self, pending: Sequence[Source]) -> None:
+        from pipeline.scheduling.worker import Job
 
-        precisions = " and ".join(sorted({net.precision for net in self._networks.values()}))
-        say(f"Extracting {counted(len(self._pending), 'video')} on {self._device}, in {precisions}")
-        solver = None
-        if any(recipe.flow for recipe in self._recipes):
-            solver = choose_solver(self._device)
-            say(f"Flow: {solver.path}")
-        workspace, recipes, networks = self._workspace, self._recipes, self._networks
-        return Engine(workspace, recipes, networks, self._device, solver, budget, open_video)
-
-    def _work(self) -> None:
-        from extractors.video.nvdec import Decoder
-        from pipeline.extraction.decoders import lane_count, nvdec_seats
-
-        workspace, decoder = self._workspace, Decoder(nvdec_seats(self._device))
-        budget = FlowBudget.of(workspace.flow_folder, workspace.choices.flow_cache_bytes)
-        engine = self._engine(budget, decoder.open)
-        copies = defaultdict(list)  # by content, which has one set of entries and so one writer
-        for source, _ in self._pending:
+        workspace, copies = self._workspace, defaultdict(list)
+        for source in pending:  # by content, which has one set of entries and so one writer
             copies[source.sha256].append(source)
-        stated = {s.name: seconds for s, seconds in self._pending if copies[s.sha256][0] is s}
-        with VideoProgress("Extracting", stated) as bar:
+        firsts = [same[0] for same in copies.values()]
+        lengths = lengths_seconds([self._pending[source.name] for source in firsts])
+        seconds = {source.name: own for source, own in zip(firsts, lengths, strict=True)}
+        firsts.sort(key=lambda source: -seconds[source.name])
+        for folder in (
+            workspace.flow_folder,
+            *(workspace.features_folder / r.stream for r in self._recipes),
+        ):
+            for path in abandoned(folder.glob(".*.tmp")):
+                path.unlink(missing_ok=True)
+        weights = {s: self._shared(p) if self._means.ray else p for s, p in self._weights.items()}
+        job = Job(
+            uuid.uuid4().hex,
+            workspace.path.absolute(),
+            firsts,
+            self._recipes,
+            weights,
+            self._means.decoder,
+        )
+        with VideoProgress("Extracting", seconds) as bar:
 
-            def finished(source: Source, error: VideoError | None) -> None:
+            def settled(source: Source) -> None:
                 for copy in copies[source.sha256]:
-                    if error:
-                        self._fail(copy, error)
-                    else:
-                        self._report(copy)
+                    self._report(copy)
+                workspace.has_sound(source.sha256, self._recipes)  # read back while it is at hand
                 bar.finish(source.name)
 
-            engine.extract(
-                [same[0] for same in copies.values()],
-                lane_count(self._device),
-                lambda source, *seconds: bar.advance_video(source.name, *seconds),
-                finished,
-            )
-        say(f"Extracted {bar.summary}")
-        if on_engine := sum(map(bool, decoder.frames_from_engine)):
-            say(f"NVDEC decoded {counted(on_engine, 'video')}")
-        if budget.exceeded and workspace.choices.flow_cache_bytes != 0:
-            say("The flow cache is full (--flow-cache), so some flow was used but not kept")
+            alone = self._workers == 1 and not self._means.ray
+            remarks = self._here(job, bar, settled) if alone else self._elsewhere(job, bar, settled)
+        for line in (f"Extracted {bar.summary}", *remarks):
+            say(line)
+        self.estimate.learn(workspace, bar.worked, bar.elapsed_seconds)
 
-    def _fail(self, source: Source, error: VideoError) -> None:
-        assert source.sha256 is not None
-        self._workspace.set_problem(source.sha256, Problem(state="failed", reason=str(error)))
-        self._report(source)
+    def _here(self, job: "Job", bar: VideoProgress, settled: Callable[[Source], None]) -> list[str]:
+        from pipeline.scheduling.worker import Seat, Worker
+
+        worker = Worker(job, Seat(self._device, int(cpu_count()), self.estimate.flow_budget_bytes))
+        for note in worker.notes:
+            say(note)
+        told = False
+
+        def waiting_for(count: int) -> None:
+            nonlocal told
+            if count and not told:
+                say(f"Waiting for {counted(count, 'video')} that another command has claimed")
+                told = True
+
+        return worker.extract(
+            lambda source, *seconds: bar.advance_video(source.name, *seconds), settled, waiting_for
+        )
+
+    def _elsewhere(
+        self, job: "Job", bar: VideoProgress, settled: Callable[[Source], None]
+    ) -> list[str]:
+        """Progress is read off the workspace."""
+        from pipeline.extraction.chunks import chunk_rows
+        from pipeline.scheduling.cluster import on_ray
+        from pipeline.scheduling.processes import on_processes
+        from pipeline.scheduling.worker import Seat
+
+        workspace, recipe, means = self._workspace, self._recipes[0], self._means
+        open_ = {source.sha256[:32]: source for source in job.sources if source.sha256}
+        chunk_seconds = chunk_rows(recipe.grid) / float(recipe.grid.rows_per_second)
+        chunks: dict[str, int] = {}  # of the videos that have been seen claimed
+
+        def look(last: bool = False) -> None:
+            held = workspace.claims.held() & open_.keys()
+            for key in list(open_ if last else held | chunks.keys()):
+                source = open_[key]
+                assert source.sha256 is not None
+                problem = workspace.problem(source.sha256)
+                if workspace.has(source.sha256, job.recipes):
+                    bar.complete(source.name)
+                elif not (last or (problem and problem.job == job.id)):
+                    count = workspace.entry(source.sha256, recipe).part_count
+                    new = max(count - chunks.get(key, 0), 0) * chunk_seconds
+                    bar.advance_video(source.name, *((new, 0) if key in chunks else (0, new)))
+                    chunks[key] = max(count, chunks.get(key, 0))
+                    continue
+                chunks.pop(key, None)
+                settled(open_.pop(key))
+
+        flow_bytes, count = self.estimate.flow_budget_bytes, self._workers
+        if means.ray:
+            remarks = on_ray(job, means.ray, means.device, flow_bytes, look)
+        else:
+            seat = Seat(self._device, max(int(cpu_count()) // count, 1), flow_bytes // count)
+            say(f"{count} workers on {self._device}, with {counted(seat.cores, 'core')} each")
+            remarks = on_processes(job, seat, count, look)
+        look(last=True)
+        return remarks
+
+    def _shared(self, weights: Path) -> Path:
+        """Other machines see the workspace, but not this one's downloads."""
+        name = self._workspace.digests.sha256(weights) + weights.suffix
+        if not (copy := self._workspace.path.absolute() / "weights" / name).exists():
+            with weights.open("rb") as old, replacing(copy) as new:
+                shutil.copyfileobj(old, new)
+        return copy
 
     def _report(self, source: Source, otherwise: Problem | None = None) -> None:
         if problem := problem_of(self._workspace, source, self._recipes) or otherwise:

@@ -8,14 +8,17 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from extractors.backbones.streams import find_stream
 from extractors.device.transfer import send_ahead
 from extractors.flow.quantise import STILL
-from extractors.video.footage import Drawable
+from extractors.video.footage import Bookmark, Fit, Footage, Wanted
 from extractors.video.pixels import centre, centre_crop, to_grey
+from pipeline.extraction.limits import check_length
 from pipeline.extraction.reel import Reel
+from pipeline.grid import Grid
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowEntry
 from pipeline.storage.recipes import StreamRecipe
@@ -24,6 +27,7 @@ Fields = TypeVar("Fields", NDArray[Any], Tensor)
 
 # What is worked on at once, and the most that Ctrl-C can cost.
 CHUNK_FRAMES = 256
+_BOOKMARK = TypeAdapter(Bookmark)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Chunk:
     seen: dict[FeatureEntry, Tensor] = field(default_factory=dict)
     frames: Tensor | None = None  # (N, 3, crop, crop)
     motion: Motion | None = None
+    bookmark: bytes = b""  # from which the next chunk can be decoded
+
+
+def chunk_rows(grid: Grid) -> int:
+    return max(CHUNK_FRAMES // grid.stride_frames, 1)
 
 
 def crop_fields(fields: Fields, crop_px: int) -> Fields:
@@ -70,7 +79,7 @@ class Chunks:
 
     def __init__(
         self,
-        pictures: Iterator[Drawable],
+        video: Footage,
         entries: Sequence[FeatureEntry],
         cache: FlowEntry | None,
         network_device: str,
@@ -83,8 +92,31 @@ class Chunks:
         offsets = {offset for entry in entries for offset in _frame_offsets(entry.recipe)}
         phases = {offset % stride for offset in offsets}
         self._reach = range(min(offsets), max(*offsets, self._grid.window_frames - 1) + 1)
-        self._reel = Reel(pictures, wanted=lambda frame: frame % stride in phases)
+        first_row, bookmark = self._where_to_go_on()
+        first = self._grid.first_frame(first_row) + self._reach.start
+        wanted, recipe = Wanted(stride, frozenset(phases), first, bookmark), entries[0].recipe
+        spec = find_stream(recipe.stream)
+        size = Fit(recipe.short_side_px, spec.bicubic, spec.squashed)
+        self._video, self._bookmark = video, bookmark
+        self._reel = Reel(video.pictures(recipe.fps, size, wanted), wanted)
         self._last_places: dict[int, int] = {}  # by pair
+
+    def _where_to_go_on(self) -> tuple[int, Bookmark | None]:
+        """The first row that an entry lacks, and the bookmark kept with the chunk before it."""
+        for entry in self._entries:
+            entry.drop_damaged_parts()
+        count, row = chunk_rows(self._grid), 0
+        while all(entry.has_rows(range(row, row + count)) for entry in self._entries):
+            row += count
+        saved = self._entries[0].bookmark(range(row - count, row)) if row else b""
+        bookmark = _BOOKMARK.validate_json(saved) if saved else None
+        early = bookmark and bookmark.frame <= self._grid.first_frame(row) + self._reach.start
+        return row, bookmark if early else None
+
+    def _bookmark_before(self, frame: int) -> bytes:
+        early = (own for own in reversed(self._video.bookmarks) if own.frame <= frame)
+        self._bookmark = next(early, self._bookmark)
+        return _BOOKMARK.dump_json(self._bookmark) if self._bookmark else b""
 
     @property
     def row_count(self) -> int:
@@ -93,14 +125,14 @@ class Chunks:
 
     def __iter__(self) -> Iterator[Chunk]:
         grid, reach = self._grid, self._reach
-        chunk_rows = max(CHUNK_FRAMES // grid.stride_frames, 1)
-        for first_row in itertools.count(0, chunk_rows):
-            rows = range(first_row, first_row + chunk_rows)
+        for first_row in itertools.count(0, chunk_rows(grid)):
+            rows = range(first_row, first_row + chunk_rows(grid))
             start, stop = grid.first_frame(rows.start), grid.first_frame(rows.stop)
             if lacking := [entry for entry in self._entries if not entry.has_rows(rows)]:
                 self._reel.wind(range(start + reach.start, grid.first_frame(rows[-1]) + reach.stop))
                 if self.row_count <= rows.start:
                     return
+                check_length(float(grid.seconds(start)), grid)
                 stop = self._reel.frames_seen if self.row_count < rows.stop else stop
             seconds = float(grid.seconds(stop - start))
             yield self._gather(rows, seconds, lacking) if lacking else Chunk(rows, seconds)
@@ -121,7 +153,10 @@ class Chunks:
                 _offsets(entry.recipe),
             )
             seen[entry] = torch.tensor([[places[start + k] for k in offsets] for start in starts])
-        return Chunk(rows, seconds, seen, self._frames(frames) if frames else None, motion)
+        bookmark = self._bookmark_before(self._grid.first_frame(rows.stop) + self._reach.start)
+        return Chunk(
+            rows, seconds, seen, self._frames(frames) if frames else None, motion, bookmark
+        )
 
     def _frames(self, frames: Sequence[int]) -> Tensor:
         crops = [centre_crop(self._reel[frame], self._crop_px, self._crop_px) for frame in frames]

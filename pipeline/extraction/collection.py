@@ -5,12 +5,20 @@ from pathlib import Path
 from typing import Self
 
 from pipeline.console import say
-from pipeline.devices import Device
 from pipeline.errors import InputError
-from pipeline.extraction.batch import Batch, Extraction
+from pipeline.extraction.batch import Batch, Extraction, Means
 from pipeline.extraction.planning import Plan
-from pipeline.extraction.sources import Source, identify_all, remembered_sources, require_videos
+from pipeline.extraction.sources import (
+    Source,
+    identify_all,
+    look_at,
+    remembered_sources,
+    require_videos,
+)
+from pipeline.scheduling.selection import Selection
 from pipeline.storage.workspace import Workspace
+
+_ALL = Selection()
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,9 @@ class Folder:
         path = workspace.choices.videos_folder if videos is None else Path(videos)
         if path is None:
             raise InputError(f"{workspace.path} has no videos yet; give --videos DIR")
-        if videos is None and not path.is_dir() and workspace.sha256_by_name:
+        if videos is None and not path.exists() and workspace.sha256_by_name:
             say(f"{path} is gone, so only cached features serve; if it has moved, give --videos")
             return cls(workspace, path, None)
-        if not path.is_dir():
-            raise InputError(f"{path} is not a folder; give --videos the folder with the videos")
         return cls(workspace, path, require_videos(path))
 
     @property
@@ -39,25 +45,30 @@ class Folder:
 
     @property
     def labels(self) -> Path:
-        return self.path / "labels.csv"
+        return (self.path.parent if self.path.is_file() else self.path) / "labels.csv"
 
-    def sources(self) -> list[Source]:
+    def sources(self, selection: Selection = _ALL) -> list[Source]:
+        """Videos that are plainly new are not read yet."""
         if self.path_by_name is None:
             return remembered_sources(self.workspace)
-        return identify_all(self.path_by_name, self.workspace.digests)
+        digests = self.workspace.digests
+        seen = [look_at(*own, digests) for own in selection.of(self.path_by_name).items()]
+        return identify_all(seen, digests, only_familiar=True)
 
-    def extract(self, plan: Plan, device: Device) -> Extraction:
+    def extract(self, plan: Plan, means: Means, selection: Selection = _ALL) -> Extraction:
         """Make these the workspace's videos, and bring their features up to date."""
         say(str(plan))
-        sources = self.sources()
-        batch = Batch(self.workspace, sources, plan.recipes, device)
+        workspace, choices = self.workspace, self.workspace.choices
+        batch = Batch(workspace, self.sources(selection), plan.recipes, means)
+        batch.prepare()
         # Only now, with nothing left to refuse, does the workspace take on the new choices.
-        choices = self.workspace.choices
         if choices.videos_folder not in (None, self.path.resolve()):
             say(f"The workspace now follows {self.path}; its other cached features are kept")
+            workspace.sha256_by_name = {}
         choices.videos_folder = self.path.resolve()
-        if choices.feature_set is None or self.workspace.imported():
+        if choices.feature_set is None or workspace.imported():
             choices.feature_set = plan.feature_set
-        self.workspace.save_collection({source.name: source.sha256 for source in sources})
-        self.workspace.save_choices()
+        identified = {source.name: source.sha256 for source in batch.sources}
+        workspace.save_collection(self.names, identified, selection.name)
+        workspace.save_choices()
         return batch.run()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,12 @@ from extractors.backbones.weights import WeightsError
 from extractors.device.transfer import fetch, hand_over
 from extractors.flow.solvers import Solver
 from extractors.video.errors import VideoError
-from extractors.video.footage import Fit, Opener
+from extractors.video.footage import Opener
 from pipeline.conveyor import Belt, convey
 from pipeline.errors import InputError
 from pipeline.extraction.chunks import Chunk, Chunks, Motion, crop_fields
 from pipeline.extraction.sources import Source
+from pipeline.storage.claims import BusyError
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowBudget, FlowEntry
 from pipeline.storage.recipes import StreamRecipe
@@ -37,6 +39,7 @@ def load_network(stream: str, weights: Path, device: str) -> Network:
 @dataclass(frozen=True)
 class _Computed:
     rows: range
+    bookmark: bytes
     values: dict[FeatureEntry, Tensor]
     new_pairs: list[int]
     new_fields: Tensor | None  # uncropped; None if there are none, or the cache is full
@@ -65,6 +68,7 @@ class _Work:
             values[entry] = self._engine.networks[entry.recipe.stream](inputs, seen)
         computed = _Computed(
             chunk.rows,
+            chunk.bookmark,
             {entry: hand_over(rows) for entry, rows in values.items()},
             chunk.motion.new_pairs if chunk.motion else [],
             None if new is None or self._engine.budget.exceeded else hand_over(new),
@@ -76,7 +80,7 @@ class _Work:
         if self.cache and computed.new_fields is not None:
             self.cache.add(np.array(computed.new_pairs), fetch(computed.new_fields))
         for entry, values in computed.values.items():
-            entry.add_rows(computed.rows, fetch(values))
+            entry.add_rows(computed.rows, fetch(values), computed.bookmark)
 
     def _update_fields(self, motion: Motion) -> Tensor | None:
         """Put the chunk's fields together on the networks' device. Returns the new ones."""
@@ -109,20 +113,24 @@ class Engine:
         sources: Sequence[Source],
         lanes: int,
         advance: Callable[[Source, float, float], None],
-        finished: Callable[[Source, VideoError | None], None],
+        finished: Callable[[Source, Exception | None], None],
+        turn: Callable[[Source], AbstractContextManager[bool]] = lambda _: nullcontext(True),
     ) -> None:
         """Complete the entries of videos that all differ in content, `lanes` at a time.
 
         `advance` hears of seconds worked and seconds skipped. Both run in the caller's thread.
+        A video is read within its `turn`, if that gives true.
         """
 
         def read(source: Source, belt: Belt) -> None:
-            self._read(source, belt, partial(advance, source))
+            with turn(source) as wanted:
+                if wanted:
+                    self._read(source, belt, partial(advance, source))
 
         def finish(source: Source, outcome: Future[None]) -> None:
             try:
                 outcome.result()
-            except VideoError as error:
+            except (VideoError, BusyError) as error:
                 finished(source, error)
             else:
                 finished(source, None)
@@ -137,11 +145,9 @@ class Engine:
             return
         recipe, work = entries[0].recipe, _Work(self, source.sha256, entries)
         solver_device = self.solver.device if self.solver else self.device
-        spec, stored = find_stream(recipe.stream), list[range]()
-        size = Fit(recipe.short_side_px, spec.bicubic, spec.squashed)
+        stored: list[range] = []
         with belt, self.open_video(source.path, belt.check) as video:
-            pictures = belt.until_stopped(video.pictures(recipe.fps, size))
-            chunks = Chunks(pictures, entries, work.cache, self.device, solver_device)
+            chunks = Chunks(video, entries, work.cache, self.device, solver_device)
             for chunk in chunks:
                 _check_unchanged(source)
                 belt.put(partial(work.compute, chunk, advance), work.write)

@@ -89,8 +89,12 @@ def choose_plan(
     stride: int | None,
     weights: WeightsOption,
     device: Device,
+    fetch: bool = True,
 ) -> Plan:
-    """The recipes are noted in the workspace's choices, but not yet saved."""
+    """The recipes are noted in the workspace's choices, but not yet saved.
+
+    Without `fetch`, weights that have yet to be downloaded are left unnamed.
+    """
     choices = workspace.choices
     sampling = _choose_sampling(workspace, features, fps, stride)
     if features and workspace.imported(features):
@@ -101,7 +105,7 @@ def choose_plan(
         features = "i3d" if resolve_device(device) == "cuda" else "resnet50"
     streams = streams_of(features) or look_up(features, FEATURE_SETS, "feature set")
     describe_streams([*streams, *(s for name in weights for s in streams_of(name))])
-    for stream, sha256 in choose_weights(workspace, streams, weights).items():
+    for stream, sha256 in choose_weights(workspace, streams, weights, fetch).items():
         choices.recipe_by_stream[stream] = make_recipe(stream, sampling, sha256)
     for name, members in FEATURE_SETS.items():
         if choices.recipe_by_stream.keys() >= set(members):

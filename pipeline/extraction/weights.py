@@ -30,7 +30,7 @@ def _given_files(weights: WeightsOption) -> dict[str, Path | None]:
 
 
 def choose_weights(
-    workspace: Workspace, streams: tuple[str, ...], weights: WeightsOption
+    workspace: Workspace, streams: tuple[str, ...], weights: WeightsOption, fetch: bool
 ) -> dict[str, str]:
     """Remember the files given, and return each stream's weights as a SHA-256."""
     choices, given = workspace.choices, _given_files(weights)
@@ -46,7 +46,7 @@ def choose_weights(
         choices.weights_by_stream[stream] = path
         if stream not in streams:
             say(f"The weights of {stream} are remembered, and used with --features {stream}")
-    return {stream: _current(workspace, stream, afresh=stream in given) for stream in streams}
+    return {stream: _current(workspace, stream, stream in given, fetch) for stream in streams}
 
 
 def offer_weights(
@@ -87,7 +87,7 @@ def note_weights(workspace: Workspace, path: Path) -> str:
     return sha256
 
 
-def _current(workspace: Workspace, stream: str, afresh: bool) -> str:
+def _current(workspace: Workspace, stream: str, afresh: bool, fetch: bool) -> str:
     """Cached features stay usable when their weights are no longer at hand."""
     path = workspace.choices.weights_by_stream.get(stream)
     last = workspace.choices.recipe_by_stream.get(stream)
@@ -97,6 +97,8 @@ def _current(workspace: Workspace, stream: str, afresh: bool) -> str:
         return last.weights_sha256
     if path is not None:
         raise InputError(f"{path} is gone; give it again with --weights {stream}=FILE")
+    if not (fetch or find_stream(stream).weights.path.exists()):
+        return ""
     return workspace.digests.sha256(_fetch_published(stream))
 
 

@@ -1,14 +1,20 @@
-"""SHA-256 of files, remembered for as long as the file system says that they are untouched."""
+"""What is known of files, for as long as the file system says that they are untouched."""
 
 import hashlib
+import threading
 import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
+from pipeline.errors import InputError
 from pipeline.storage.files import Record
 
 _SAVE_INTERVAL_SECONDS = 30
+_MOST_FILES = 16
 
 
 def signature(path: Path) -> str:
@@ -19,28 +25,70 @@ def signature(path: Path) -> str:
 
 class _Memo(Record):
     sha256_by_signature: dict[str, str] = Field(default_factory=dict)
+    sound: set[str] = Field(default_factory=set)  # cache files that were read without a fault
 
 
 class Digests:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._memo = _Memo.load(path)
-        self._saved = time.monotonic()
-        self._sizes_bytes = {int(key.split(":")[0]) for key in self._memo.sha256_by_signature}
+    """Each process saves what it learns in a file of its own. Losing one only costs time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"{uuid.uuid4().hex}.json"
+        self._known, self._new, self._lock = _Memo(), _Memo(), threading.Lock()
+        self._read = list(folder.glob("*.json"))
+        for path in self._read:
+            with suppress(InputError, FileNotFoundError):
+                memo = _Memo.load(path)
+                self._known.sha256_by_signature |= memo.sha256_by_signature
+                self._known.sound |= memo.sound
+        self._saved, self._unsaved = time.monotonic(), False
+        self._sizes_bytes = {int(key.split(":")[0]) for key in self._known.sha256_by_signature}
 
     def may_know(self, path: Path) -> bool:
         """False for a file that, going by its size, has never been seen under any name."""
         return path.stat().st_size in self._sizes_bytes
 
-    def sha256(self, path: Path) -> str:
-        known, key = self._memo.sha256_by_signature, signature(path)
-        if key not in known:
+    def recall(self, path: Path) -> str | None:
+        return self._known.sha256_by_signature.get(signature(path))
+
+    def sha256(self, path: Path, check: Callable[[], None] = lambda: None) -> str:
+        """`check` may raise, to stop the reading of a large file."""
+        key = signature(path)
+        if key not in self._known.sha256_by_signature:
+            digest = hashlib.sha256()
             with path.open("rb") as file:
-                known[key] = hashlib.file_digest(file, "sha256").hexdigest()
-            if time.monotonic() - self._saved > _SAVE_INTERVAL_SECONDS:
+                while block := file.read(2**22):
+                    check()
+                    digest.update(block)
+            with self._lock:
+                for memo in (self._known, self._new):
+                    memo.sha256_by_signature[key] = digest.hexdigest()
+            self._learnt()
+        return self._known.sha256_by_signature[key]
+
+    def is_sound(self, path: Path, verify: Callable[[], bool]) -> bool:
+        try:
+            key = signature(path)
+        except FileNotFoundError:
+            return False
+        if key not in self._known.sound and verify():
+            with self._lock:
+                for memo in (self._known, self._new):
+                    memo.sound.add(key)
+            self._learnt()
+        return key in self._known.sound
+
+    def _learnt(self) -> None:
+        self._unsaved = True
+        if time.monotonic() - self._saved > _SAVE_INTERVAL_SECONDS:
+            with suppress(OSError):  # the workspace may be read-only
                 self.save()
-        return known[key]
 
     def save(self) -> None:
-        self._memo.save(self._path)
-        self._saved = time.monotonic()
+        with self._lock:
+            if self._unsaved:
+                merged = self._read if len(self._read) > _MOST_FILES else []
+                self._new = self._known if merged else self._new
+                self._new.save(self._path)
+                while merged:
+                    merged.pop().unlink(missing_ok=True)
+            self._saved, self._unsaved = time.monotonic(), False

@@ -1,23 +1,41 @@
 """The cache of one video's rows from one stream."""
 
+import errno
+import functools
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+from zipfile import BadZipFile
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.console import say
 from pipeline.errors import InputError
 from pipeline.grid import Seconds
-from pipeline.storage.files import replacing
+from pipeline.storage.files import FORMAT_VERSION, check_version, replacing
 from pipeline.storage.hdf5 import reading_h5, writing_h5
 from pipeline.storage.recipes import Recipe, StreamRecipe
 
 _ROWS_PER_H5_CHUNK = 16
+_VERIFIED_ROWS = 4096
+_FAULTS = (
+    OSError,
+    EOFError,
+    KeyError,
+    ValueError,
+    RuntimeError,
+    OverflowError,
+    TypeError,
+    BadZipFile,
+)
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Index = slice | NDArray[np.int64]
 
 
@@ -34,6 +52,34 @@ class Features:
             raise ValueError(f"{self.values.shape} values do not fit {len(self.times)} times")
 
 
+def _unless_the_disks(error: Exception) -> None:
+    """A file that cannot be reached just now is not a damaged one."""
+    if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
+        raise error
+
+
+class DamagedCacheError(InputError):
+    """The file has been removed, so doing the same again computes it."""
+
+
+def again_if_damaged(command: Callable[P, T]) -> Callable[P, T]:
+    """For damage that shows only when a file is read, as it does where a disk has decayed."""
+
+    @functools.wraps(command)
+    def patient(*arguments: P.args, **options: P.kwargs) -> T:
+        seen = set()
+        while True:
+            try:
+                return command(*arguments, **options)
+            except DamagedCacheError as error:
+                if str(error) in seen:
+                    raise
+                seen.add(str(error))
+                say(str(error))
+
+    return patient
+
+
 class FeatureFile:
     """One HDF5 file, which is there only if it is whole."""
 
@@ -44,6 +90,21 @@ class FeatureFile:
     @property
     def done(self) -> bool:
         return self.path.exists()
+
+    def is_sound(self) -> bool:
+        """Reads it all, against its checksums."""
+        try:
+            with reading_h5(self.path) as h5:
+                values = h5["values"]
+                for start in range(0, len(values), _VERIFIED_ROWS):
+                    values[start : start + _VERIFIED_ROWS]
+                recipe = type(self._recipe).model_validate_json(h5.attrs["recipe"])
+                return len(h5["times"][:]) == len(values) and (
+                    (recipe, h5.attrs["video_sha256"]) == (self._recipe, self._video_sha256)
+                )
+        except _FAULTS as error:
+            _unless_the_disks(error)
+            return False
 
     def write(self, pieces: Iterable[NDArray[np.float32]], times: Seconds, width: int) -> None:
         recipe = self._recipe.model_dump_json()
@@ -61,8 +122,12 @@ class FeatureFile:
         try:
             with reading_h5(self.path) as h5:
                 yield h5
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(f"{self.path} is damaged; delete it and run again") from error
+        except _FAULTS as error:
+            _unless_the_disks(error)
+            with suppress(OSError):
+                self.path.unlink()
+            verb = "extract" if isinstance(self._recipe, StreamRecipe) else "import"
+            raise DamagedCacheError(f"{self.path} was damaged; {verb} again") from error
 
 
 class FeatureEntry(FeatureFile):
@@ -76,17 +141,43 @@ class FeatureEntry(FeatureFile):
     def has_rows(self, rows: range) -> bool:
         return self._part(rows).exists()
 
-    def add_rows(self, rows: range, values: NDArray[np.float32]) -> None:
-        """Keep a chunk. The video's last has fewer values than `rows`."""
+    @property
+    def part_count(self) -> int:
+        return len(list(self._parts.glob("*.npz")))
+
+    def add_rows(self, rows: range, values: NDArray[np.float32], bookmark: bytes = b"") -> None:
+        """Keep a chunk, and where to go on from. The video's last has fewer values than `rows`."""
         with replacing(self._part(rows)) as file:
-            np.save(file, values)
+            marked = np.frombuffer(bookmark, np.uint8)
+            np.savez(file, format_version=FORMAT_VERSION, values=values, bookmark=marked)
+
+    def bookmark(self, rows: range) -> bytes:
+        return self._read(rows, "bookmark").tobytes()
 
     def finish(self, chunks: Sequence[range], times: Seconds, width: int) -> None:
-        self.write((np.load(self._part(rows)) for rows in chunks), times, width)
+        self.write((self._read(rows, "values") for rows in chunks), times, width)
         shutil.rmtree(self._parts, ignore_errors=True)
 
+    def drop_damaged_parts(self) -> None:
+        for path in self._parts.glob("*.npz"):
+            with suppress(DamagedCacheError):
+                for name in ("values", "bookmark"):
+                    self._read(range(*map(int, path.stem.split("-"))), name)
+
+    def _read(self, rows: range, name: str) -> NDArray[Any]:
+        """The archive's CRC notices damage."""
+        path = self._part(rows)
+        try:
+            with path.open("rb") as file, np.load(file) as part:
+                check_version(int(part["format_version"]), path)
+                return np.asarray(part[name])
+        except (*_FAULTS, NotImplementedError) as error:
+            _unless_the_disks(error)
+            path.unlink(missing_ok=True)
+            raise DamagedCacheError(f"{path} was damaged; extract again") from error
+
     def _part(self, rows: range) -> Path:
-        return self._parts / f"{rows.start}-{rows.stop}.npy"
+        return self._parts / f"{rows.start}-{rows.stop}.npz"
 
 
 def _in_rising_order(rows: Index) -> tuple[Index, Index]:

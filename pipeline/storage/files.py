@@ -1,24 +1,27 @@
 """Files that appear whole or not at all, and carry a version."""
 
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipeline.errors import InputError, first_fault
+from pipeline.storage.owners import is_gone, this_owner
 
 FORMAT_VERSION = 1
+_ABANDONED_SECONDS = 3600
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a hidden sibling, and rename it to `path` once it is safely on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    scratch = path.with_name(f".{this_owner()}.{uuid.uuid4().hex}.tmp")
     try:
         with scratch.open("w+b") as file:
             yield file
@@ -27,6 +30,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def abandoned(scratch_files: Iterable[Path]) -> Iterator[Path]:
+    """Those whose writer is gone or, if that cannot be told, has long written nothing."""
+    for path in scratch_files:
+        with suppress(FileNotFoundError):
+            idle_seconds = time.time() - path.stat().st_mtime
+            if is_gone(path.name.split(".")[1]) or idle_seconds > _ABANDONED_SECONDS:
+                yield path
 
 
 def write_text(path: Path, text: str) -> None:
@@ -40,7 +52,8 @@ def check_version(version: object, path: Path) -> None:
 
 
 def size_bytes(folder: Path) -> int:
-    total = 0
+    """Of a folder, or a file."""
+    total = folder.stat().st_size if folder.is_file() else 0
     for parent, _, names in os.walk(folder):
         for name in names:
             try:

@@ -1,5 +1,6 @@
 """The cache of one video's flow: whichever frame pairs have been computed, within a budget."""
 
+import errno
 import shutil
 import threading
 import uuid
@@ -7,14 +8,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.grid import Grid
-from pipeline.storage.files import size_bytes
 from pipeline.storage.hdf5 import pack, read_packed, reading_h5, writing_h5
 from pipeline.storage.recipes import FlowRecipe
 
@@ -32,15 +31,6 @@ class FlowBudget:
         self.free_bytes = free_bytes
         self.exceeded = False
         self._lock = threading.Lock()
-
-    @classmethod
-    def of(cls, folder: Path, limit_bytes: int | None) -> Self:
-        """The default limit is a quarter of the disk that would be free without the cache."""
-        folder.mkdir(parents=True, exist_ok=True)
-        used_bytes = size_bytes(folder)
-        if limit_bytes is None:
-            limit_bytes = (shutil.disk_usage(folder).free + used_bytes) // 4
-        return cls(limit_bytes - used_bytes)
 
     def take(self, wanted_bytes: int) -> bool:
         with self._lock:
@@ -106,6 +96,14 @@ class FlowEntry:
         parts = [path for path in self._files if path != self.path]
         if not parts:
             return
+        try:
+            self._merge(parts)
+        except (OSError, KeyError, RuntimeError, ValueError) as error:
+            if getattr(error, "errno", None) not in (None, errno.ENOENT):  # else a part is bad
+                raise
+            shutil.rmtree(self._parts, ignore_errors=True)
+
+    def _merge(self, parts: Sequence[Path]) -> None:
         with reading_h5(parts[0]) as h5:
             shape = h5["values"].shape[1:]
         pairs = np.unique(np.concatenate(list(self._files.values())))

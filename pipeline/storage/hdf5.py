@@ -42,17 +42,20 @@ class _Unfailing:
 @contextmanager
 def _holding_ctrl_c() -> Iterator[None]:
     """Deliver it afterwards. Raised inside HDF5's calls to a file, it would be a failed write."""
-    handler, held = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    numbers = (signal.SIGINT, signal.SIGTERM) * (
+        threading.current_thread() is threading.main_thread()
+    )
+    handlers = {n: own for n in numbers if callable(own := signal.getsignal(n))}
+    held: list[int] = []
+    for number in handlers:
+        signal.signal(number, lambda number, _: held.append(number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         if held:
-            handler(*held[0])
+            signal.raise_signal(held[0])
 
 
 # HDF5 gets Python file objects, and so never asks for the locks that network file systems refuse.

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import JsonValue
+from safetensors import SafetensorError, safe_open
 
+from pipeline.errors import InputError
 from pipeline.storage.files import Record
 from pipeline.storage.recipes import Recipe
 
@@ -87,6 +89,17 @@ class RunFolder:
     def frames(self) -> Path:
         """Exists only while fine-tuning on RGB is unfinished."""
         return self.path / "frames"
+
+    def card(self) -> RunCard | None:
+        """Of the finished run, or else the unfinished one."""
+        for path in (self.checkpoint, self.training_state):
+            if path.exists():
+                try:
+                    with safe_open(path, framework="numpy") as file:
+                        return RunCard.parse((file.metadata() or {}).get("card", ""), path)
+                except SafetensorError as error:
+                    raise InputError(f"{path} is damaged; copy it again, or delete it") from error
+        return None
 
     def set_aside(self) -> Path:
         """Make room for another run of this name: `delu` becomes `delu.1`, or `delu.2`."""

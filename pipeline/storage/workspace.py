@@ -1,7 +1,9 @@
 """The folder that holds a collection's caches and runs, and what it remembers."""
 
+import time
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -9,6 +11,7 @@ from typing import Literal
 from pydantic import Field
 
 from pipeline.errors import InputError, nearest
+from pipeline.storage.claims import Claims
 from pipeline.storage.digests import Digests
 from pipeline.storage.features import FeatureEntry, FeatureFile, Features, StoredFeatures
 from pipeline.storage.files import Record
@@ -30,8 +33,13 @@ class Choices(Record):
 
 
 class _Collection(Record):
-    # None for a file that could not be read
+    # None for a file that could not be read, or that is another shard's
     sha256_by_name: dict[str, str | None] = Field(default_factory=dict)
+
+
+class _Part(_Collection):
+    videos_folder: Path | None
+    saved: float
 
 
 class Problem(Record):
@@ -39,6 +47,7 @@ class Problem(Record):
 
     state: Literal["failed", "partial"]
     reason: str
+    job: str = ""  # whose other workers need not try again
 
 
 class ImportedSet(Record):
@@ -72,7 +81,11 @@ class Workspace:
         self.flow_folder = self.path / "flow"
         self.runs_folder = self.path / "runs"
         self.choices = Choices.load(self.path / "workspace.json")
+        self._loaded_choices = self.choices.model_dump()
+        self.claims = Claims(self.path / "claims")
         self.sha256_by_name = _Collection.load(self.path / "videos.json").sha256_by_name
+        for _, part in sorted(self._parts()):
+            self.sha256_by_name |= {n: s for n, s in part.items() if n in self.sha256_by_name}
 
     def videos(self, features: str | None = None) -> list[str]:
         """The names of the videos that have a feature set; by default, the workspace's."""
@@ -122,16 +135,33 @@ class Workspace:
     def has(self, video_sha256: str | None, recipes: Sequence[Recipe]) -> bool:
         return video_sha256 is not None and all(self.file(video_sha256, r).done for r in recipes)
 
+    def has_sound(self, video_sha256: str | None, recipes: Sequence[Recipe]) -> bool:
+        """`has`, reading through each file that has changed since it was last found sound."""
+        return video_sha256 is not None and all(
+            self.digests.is_sound(file.path, file.is_sound)
+            for file in (self.file(video_sha256, recipe) for recipe in recipes)
+        )
+
+    def drop_damaged(self, video_sha256: str, recipes: Sequence[Recipe]) -> list[Path]:
+        files = (self.file(video_sha256, recipe) for recipe in recipes)
+        paths = [f.path for f in files if f.done and not self.digests.is_sound(f.path, f.is_sound)]
+        for path in paths:
+            path.unlink(missing_ok=True)
+        return paths
+
     def open(self, video_sha256: str, recipes: Sequence[Recipe]) -> StoredFeatures:
         return StoredFeatures([self.file(video_sha256, recipe) for recipe in recipes])
 
     @cached_property
     def digests(self) -> Digests:
-        return Digests(self.path / "digests.json")
+        return Digests(self.path / "digests")
 
     def problem(self, video_sha256: str) -> Problem | None:
         path = self._problem_path(video_sha256)
-        return Problem.parse(path.read_bytes(), path) if path.exists() else None
+        try:
+            return Problem.parse(path.read_bytes(), path)
+        except FileNotFoundError:
+            return None
 
     def set_problem(self, video_sha256: str, problem: Problem | None) -> None:
         if problem is None:
@@ -140,11 +170,54 @@ class Workspace:
             problem.save(self._problem_path(video_sha256))
 
     def save_choices(self) -> None:
-        self.choices.save(self.path / "workspace.json")
+        """Only what this command changed, over whatever others have saved meanwhile."""
+        path, ours, loaded = (
+            self.path / "workspace.json",
+            self.choices.model_dump(),
+            self._loaded_choices,
+        )
+        if ours == loaded and path.exists():
+            return
+        with self.claims.awaiting("choices", str(path), quietly=True):
+            merged = Choices.load(path).model_dump()
+            for key, value in ours.items():
+                if isinstance(value, dict):
+                    kept = {
+                        k: v for k, v in merged[key].items() if k in value or k not in loaded[key]
+                    }
+                    merged[key] = kept | {k: v for k, v in value.items() if v != loaded[key].get(k)}
+                elif value != loaded[key]:
+                    merged[key] = (
+                        sorted({*value, *merged[key]}) if isinstance(value, list) else value
+                    )
+            Choices.model_validate(merged).save(path)
+        self._loaded_choices = ours
 
-    def save_collection(self, sha256_by_name: Mapping[str, str | None]) -> None:
-        self.sha256_by_name = dict(sha256_by_name)
+    def save_collection(
+        self, names: Collection[str], sha256_by_name: Mapping[str, str | None], part: str | None
+    ) -> None:
+        """Of the folder's `names`, a command that is a `part` has identified only some.
+
+        It keeps those in a file of its own, so that shards overwrite nothing of each other's.
+        """
+        known, folder = self.sha256_by_name, self.choices.videos_folder
+        self.sha256_by_name = {name: known.get(name) for name in names} | dict(sha256_by_name)
         _Collection(sha256_by_name=self.sha256_by_name).save(self.path / "videos.json")
+        if part is None:
+            for path in self.path.glob("shards/*.json"):
+                path.unlink(missing_ok=True)
+        else:
+            own = _Part(
+                videos_folder=folder, sha256_by_name=dict(sha256_by_name), saved=time.time()
+            )
+            own.save(self.path / "shards" / f"{part}.json")
+
+    def _parts(self) -> Iterator[tuple[tuple[float, Path], dict[str, str | None]]]:
+        for path in self.path.glob("shards/*.json"):
+            with suppress(FileNotFoundError):
+                part = _Part.parse(path.read_bytes(), path)
+                if part.videos_folder == self.choices.videos_folder:
+                    yield (part.saved, path), part.sha256_by_name
 
     def save_imported(self, imported: ImportedSet) -> None:
         """Keep the set, and make it the workspace's."""

@@ -16,7 +16,7 @@ from models.data import Rows
 from pipeline.console import Progress
 from pipeline.devices import Device
 from pipeline.errors import InputError
-from pipeline.extraction.batch import Batch
+from pipeline.extraction.batch import Batch, Means
 from pipeline.extraction.sources import Source
 from pipeline.extraction.weights import note_weights, weights_file
 from pipeline.storage.files import replacing
@@ -65,7 +65,9 @@ def tuned_recipe(recipe: StreamRecipe, workspace: Workspace, files: RunFolder) -
 def tuned_features(lesson: Lesson, files: RunFolder, device: str) -> tuple[StreamRecipe]:
     """Bring every video's features by the tuned backbone up to date."""
     recipes = (tuned_recipe(tunable_recipe(lesson), lesson.workspace, files),)
-    Batch(lesson.workspace, lesson.sources, recipes, cast(Device, device)).run()
+    batch = Batch(lesson.workspace, lesson.sources, recipes, Means(cast(Device, device)))
+    batch.prepare()
+    batch.run()
     return recipes
 
 

@@ -171,6 +171,5 @@ def _same_training(
 
 def _make_room(folder: RunFolder, card: RunCard) -> None:
     """Another run of the same name is kept, however far it got."""
-    earlier = next((p for p in (folder.checkpoint, folder.training_state) if p.exists()), None)
-    if earlier is not None and load_tensors(earlier)[0] != card:
+    if folder.card() not in (None, card):
         say(f"The earlier run had other labels, features or settings; kept as {folder.set_aside()}")

@@ -63,6 +63,10 @@ class Study:
     device: str = "cpu"
 
     def run(self, name: str, seed: int) -> Run:
+        with self.space.claims.awaiting(f"run {name}", f"the run {name}"):
+            return self._run(name, seed)
+
+    def _run(self, name: str, seed: int) -> Run:
         lesson, files = self.lesson(), RunFolder(self.space.runs_folder / name)
         detector = fit(lesson, self.method, self.settings, seed, files, self.device, self.published)
         chosen_by = "being given" if self.published else "being the last"

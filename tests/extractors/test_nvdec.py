@@ -23,7 +23,7 @@ def any_video_will_do(monkeypatch):
 
 def with_engine(monkeypatch, alter):
     class StandIn(Video):
-        def __init__(self, path, engine):
+        def __init__(self, path, engine, check):
             super().__init__(path)
 
         def _decoded(self):

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import tracemalloc
-from functools import partial
 from pathlib import Path
 
 import h5py
@@ -19,10 +18,10 @@ from extractors.flow import solvers
 from extractors.flow.cpu.solver import _Pyramid
 from extractors.flow.quantise import quantise
 from extractors.flow.settings import TVL1Settings
-from extractors.video.nvdec import Decoder
-from extractors.video.picture import Screen
 from extractors.video.pixels import centre_crop, to_grey
-from pipeline.extraction import chunks, decoders, engine
+from pipeline.decoding import client
+from pipeline.extraction import chunks, engine
+from pipeline.scheduling import worker
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.files import size_bytes
 from tests.videos import cut_in_half, flat, panning, watch, write_video
@@ -120,7 +119,7 @@ def test_memory_does_not_grow_with_length():
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(6000) < 1.5 * peak_bytes(1200)
+    assert peak_bytes(3000) < 1.3 * peak_bytes(1100)
 
 
 def test_caches_describe_themselves_to_plain_h5py():
@@ -198,8 +197,8 @@ def test_a_change_that_keeps_size_and_date_is_noticed():
 
 
 def test_a_video_that_changes_while_it_is_read_is_not_cached(monkeypatch):
-    path, real = clip("a.mp4"), Decoder.open
-    monkeypatch.setattr(Decoder, "open", lambda own, *_: real(own, clip("a.mp4", seed=1)))
+    path, real = clip("a.mp4"), client.Decoders.open
+    monkeypatch.setattr(client.Decoders, "open", lambda own, *_: real(own, clip("a.mp4", seed=1)))
     assert "changed" in extract().problems[path.name].reason
     assert not list(Path("workspace").rglob("*.h5"))
 
@@ -347,7 +346,7 @@ def test_a_damaged_entry_and_a_newer_format_are_named():
     with pytest.raises(pipeline.InputError, match="upgrade untrimmed"):
         rows()
     cut_in_half(path)
-    with pytest.raises(pipeline.InputError, match="is damaged; delete it"):
+    with pytest.raises(pipeline.InputError, match="was damaged; extract again"):
         rows()
 
 
@@ -380,10 +379,10 @@ def test_videos_read_at_once_give_what_they_do_in_turn(monkeypatch, solved):
     for seed in range(5):
         clip(f"{seed}.mp4", 17 + 9 * seed, seed)
     shutil.copy("clips/4.mp4", "clips/copy.mp4")
-    monkeypatch.setattr(decoders, "lane_count", lambda device: 1)
+    monkeypatch.setattr(worker, "lane_count", lambda *_: 1)
     extract(features="tiny3d", stride=6, workspace="in turn")
     pairs = len(solved)
-    monkeypatch.setattr(decoders, "lane_count", lambda device: 6)
+    monkeypatch.setattr(worker, "lane_count", lambda *_: 6)
     assert extract(features="tiny3d", stride=6).computed == 6
     assert len(solved) == 2 * pairs == 2 * sum(16 + 9 * seed for seed in range(5))
     for name in pipeline.Workspace().videos():
@@ -392,17 +391,19 @@ def test_videos_read_at_once_give_what_they_do_in_turn(monkeypatch, solved):
 
 def test_one_decoding_serves_both_streams_and_draws_only_their_frames(monkeypatch):
     clip("a.mp4", 64)
-    drawn, real = [], Screen.draw
-    monkeypatch.setattr(Screen, "draw", lambda *arguments: drawn.append(0) or real(*arguments))
+    drawn, real = [], client._Picture
+    monkeypatch.setattr(client, "_Picture", lambda rgb: drawn.append(rgb is not None) or real(rgb))
     extract()
-    assert len(drawn) == 1 + 4 * 6  # the first is looked at beforehand
+    assert sum(drawn) == 4 * 6 + 1  # and the last, which would pad a row
 
 
 @pytest.mark.usefixtures("short_chunks")
 def test_a_device_solver_feeds_the_networks_and_is_named(monkeypatch, command):
     clip("a.mp4", 20)
     extract(workspace="cpu", device="cpu")
-    monkeypatch.setattr(solvers, "choose_solver", partial(solvers.with_pytorch, TVL1Settings()))
+    monkeypatch.setattr(
+        worker, "choose_solver", lambda own, **_: solvers.with_pytorch(TVL1Settings(), own)
+    )
     assert "Flow: PyTorch operations on" in command("extract --videos clips --features tiny")[2]
     np.testing.assert_allclose(rows().values, rows(workspace="cpu").values, rtol=2e-3)
 

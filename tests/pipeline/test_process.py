@@ -44,7 +44,7 @@ def test_a_killed_run_resumes_and_a_finished_one_loads_nothing_heavy(options):
     write_video(Path("clips/a.mp4"), panning(600))
     arguments = ["extract", *options, "--stride", "64"]
     with subprocess.Popen([*PIPELINE, *arguments], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(Path("workspace").glob("features/*/*/*.npy")):
+        while process.poll() is None and not list(Path("workspace").glob("features/*/*/*.npz")):
             time.sleep(0.01)
         process.kill()
     assert pipeline.status().pending == ["a.mp4"]

@@ -1,0 +1,128 @@
+"""What an extraction will take, in time and on disk."""
+
+import shutil
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from extractors.backbones.streams import find_stream
+from pipeline.console import clock, counted, in_bytes
+from pipeline.decoding.messages import Probe
+from pipeline.errors import InputError
+from pipeline.storage.files import Record, size_bytes
+from pipeline.storage.recipes import StreamRecipe
+from pipeline.storage.workspace import Workspace
+
+# Core-seconds, from docs/benchmarks.md. A workspace replaces them with what it has measured.
+_PER_DECODED_PX, _PER_FLOW_PX = 2.5e-9, 2.5e-7
+_PER_ROW = {1: 0.08, 5: 0.08, 8: 0.4, 16: 0.4}  # by the frames that the network sees
+_ASSUMED_STORED_FPS = 30
+_GPU_TIMES_REAL_TIME = 50  # a target: no GPU has been measured
+_FLOW_BYTES_PER_PX = 0.5  # of a compressed field
+_FILE_BYTES = 12_000  # HDF5's own
+_GUESSED_SECONDS = 60.0
+_MEASURABLE_SECONDS = 20
+
+
+class Speeds(Record):
+    """Seconds of video a second, by what was extracted and on what."""
+
+    by_setting: dict[str, float] = Field(default_factory=dict)
+
+    @staticmethod
+    def path(workspace: Workspace) -> Path:
+        return workspace.path / "speeds.json"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    videos: int
+    video_seconds: float
+    work_seconds: float
+    measured: bool
+    feature_bytes: int
+    flow_bytes: int  # that will be kept
+    flow_budget_bytes: int  # that may be
+    free_bytes: int
+    setting: str
+
+    def __str__(self) -> str:
+        basis = "as measured here" if self.measured else "a rough guess; --limit 3 measures it"
+        return (
+            f"To extract: {counted(self.videos, 'video')}, "
+            f"{self.video_seconds / 3600:.2f} hours ({clock(self.video_seconds)})\n"
+            f"Expected time: {clock(self.work_seconds)} ({basis})\n"
+            f"Expected disk: {in_bytes(self.feature_bytes)} of features and "
+            f"{in_bytes(self.flow_bytes)} of flow; {in_bytes(self.free_bytes)} is free"
+        )
+
+    def check_disk(self) -> None:
+        if (needed_bytes := self.feature_bytes + self.flow_bytes) > self.free_bytes:
+            flow = "lower --flow-cache, " if self.flow_bytes else ""
+            raise InputError(
+                f"this needs about {in_bytes(needed_bytes)}, and {in_bytes(self.free_bytes)} is "
+                f"free; {flow}raise --stride, take one stream with --features, put --workspace on "
+                "a larger disk, or run `pipeline clean`"
+            )
+
+    def learn(self, workspace: Workspace, video_seconds: float, work_seconds: float) -> None:
+        if work_seconds >= _MEASURABLE_SECONDS and video_seconds:
+            speeds = Speeds.load(Speeds.path(workspace))
+            speeds.by_setting[self.setting] = video_seconds / work_seconds
+            speeds.save(Speeds.path(workspace))
+
+
+def lengths_seconds(probes: Sequence[Probe]) -> list[float]:
+    """A video that states no length is taken to be a typical one."""
+    stated = [probe.stated_seconds for probe in probes if probe.stated_seconds]
+    typical = statistics.median(stated or [_GUESSED_SECONDS])
+    return [probe.stated_seconds or typical for probe in probes]
+
+
+def estimate(
+    workspace: Workspace,
+    probes: Sequence[Probe],
+    recipes: Sequence[StreamRecipe],
+    machine: tuple[str, int],
+    shards: int,
+) -> Estimate:
+    """`machine` is a device and how many there are of it: cores or GPUs."""
+    grid, specs = recipes[0].grid, [find_stream(recipe.stream) for recipe in recipes]
+    depth = max((spec.inputs for spec in specs if spec.modality == "flow"), default=0)
+    video_seconds = rows = flow_px = core_seconds = 0.0
+    for probe, seconds in zip(probes, lengths_seconds(probes), strict=True):
+        own_rows = seconds * float(grid.rows_per_second) + 1
+        video_seconds, rows = video_seconds + seconds, rows + own_rows
+        flow_px += own_rows * min(depth, grid.stride_frames) * probe.scaled_px
+        core_seconds += seconds * _ASSUMED_STORED_FPS * probe.stored_px * _PER_DECODED_PX
+    core_seconds += flow_px * _PER_FLOW_PX + rows * sum(_PER_ROW.get(s.inputs, 0.4) for s in specs)
+
+    device, count = machine
+    setting = " ".join(
+        [*(r.stream for r in recipes), str(grid.rows_per_second), device, str(count)]
+    )
+    speed = Speeds.load(Speeds.path(workspace)).by_setting.get(setting)
+    guess = core_seconds if device == "cpu" else video_seconds / _GPU_TIMES_REAL_TIME
+
+    feature_bytes = sum(rows * (4 * spec.width + 16) + len(probes) * _FILE_BYTES for spec in specs)
+    disk = next(path for path in (workspace.path / "x").absolute().parents if path.exists())
+    free_bytes, used_bytes = shutil.disk_usage(disk).free, size_bytes(workspace.flow_folder)
+    limit_bytes = workspace.choices.flow_cache_bytes
+    if limit_bytes is None:  # a quarter of what is free without it, and never the features' room
+        room_bytes = used_bytes + (free_bytes - shards * int(feature_bytes)) // 2
+        limit_bytes = min((free_bytes + used_bytes) // 4, room_bytes)
+    budget_bytes = max(limit_bytes - used_bytes, 0) // shards
+    return Estimate(
+        len(probes),
+        video_seconds,
+        video_seconds / speed if speed else guess / count,
+        speed is not None,
+        int(feature_bytes),
+        min(int(flow_px * _FLOW_BYTES_PER_PX), budget_bytes),
+        budget_bytes,
+        free_bytes // shards,
+        setting,
+    )

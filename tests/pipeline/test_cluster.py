@@ -1,0 +1,105 @@
+"""Several processes and a real Ray cluster on loopback, with a real network on seeded weights."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import pipeline
+from tests.videos import panning, write_video
+from tools.seeded import bare_network, seeded_tensors
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Videos, weights, and the workspace of a clean run."""
+    path = tmp_path_factory.mktemp("batch")
+    torch.save(seeded_tensors(bare_network("bninception-rgb")), path / "w.pt")
+    for seed in range(4):
+        write_video(path / f"clips/{seed}.mp4", panning(1100 - 200 * seed, 32, 32, seed))
+    options = {"stride": 64, "weights": {"bninception-rgb": path / "w.pt"}, "device": "cpu"}
+    pipeline.extract(
+        path / "clips", features="bninception-rgb", workspace=path / "clean", **options
+    )
+    return path
+
+
+def start(folder, *options, **settings):
+    line = f"extract --videos {folder}/clips --features bninception-rgb --stride 64 --device cpu"
+    weights = ["--weights", f"bninception-rgb={folder}/w.pt"]
+    command = [sys.executable, "-m", "pipeline", *line.split(), *weights, *options]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **settings)
+
+
+def await_claims(command, count):
+    """The processes that hold them, once some rows are stored."""
+    while command.poll() is None:
+        with suppress(FileNotFoundError, IndexError):
+            held = {
+                p.read_text().split("-")[1] for p in Path("workspace/claims").glob("[0-9a-f]*.0")
+            }
+            if len(held) >= count and any(Path("workspace/features").rglob("*.npz")):
+                return [psutil.Process(int(pid)) for pid in held]
+        time.sleep(0.01)
+    pytest.fail(f"it ended first: {command.stderr.read()}")
+
+
+def check(folder):
+    ours, clean = pipeline.Workspace(), pipeline.Workspace(folder / "clean")
+    assert len(ours.videos()) == len([*ours.features_folder.rglob("*.h5")]) == 4
+    for name in clean.videos():
+        expected = clean.features(name).values
+        np.testing.assert_allclose(ours.features(name).values, expected, atol=1e-5 * expected.max())
+
+
+def test_ctrl_c_and_a_kill_leave_no_process_and_a_rerun_finishes(folder):
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with start(folder, "--workers", "2", start_new_session=True) as command:
+            await_claims(command, 1)
+            family = psutil.Process(command.pid).children(recursive=True)
+            (os.killpg if stop == signal.SIGINT else os.kill)(command.pid, stop)
+            messages = command.communicate(timeout=30)[1]
+        alive = psutil.wait_procs(family, timeout=5)[1]
+        assert [own for own in alive if own.status() != psutil.STATUS_ZOMBIE] == []
+        if stop == signal.SIGINT:
+            assert (command.returncode, "Traceback" in messages) == (130, False)
+    with start(folder) as command:
+        assert command.wait() == 0
+    check(folder)
+
+
+def test_a_lost_nodes_videos_are_done_elsewhere(folder, monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which means: loopback only
+    from ray.cluster_utils import Cluster
+
+    # With reporting and the dashboard off, this server would still ask which cloud it is in.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+
+    node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
+    with tempfile.TemporaryDirectory() as scratch:  # short, as it holds sockets
+        cluster = Cluster()
+        try:
+            cluster.add_node(**node, include_dashboard=False, temp_dir=scratch)
+            second = cluster.add_node(**node)
+            raylet = second.all_processes["raylet"][0].process.pid
+            with start(folder, "--ray", cluster.address) as command:
+                (lost,) = [own for own in await_claims(command, 2) if own.ppid() == raylet]
+                lost.suspend()  # so that it dies in the middle of a video
+                cluster.remove_node(second, allow_graceful=False)
+                with suppress(psutil.NoSuchProcess):
+                    lost.kill()
+                messages = command.communicate(timeout=120)[1]
+        finally:
+            cluster.shutdown()
+    assert (command.returncode, "On Ray: 2 workers" in messages) == (0, True), messages
+    check(folder)

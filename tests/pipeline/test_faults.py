@@ -1,0 +1,291 @@
+"""Dying decoders, damaged caches, claims, shards, estimates and cleaning."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipeline
+from extractors.video import decoder
+from extractors.video.errors import VideoError
+from pipeline.decoding import client
+from pipeline.extraction import engine, limits
+from pipeline.scheduling import processes
+from pipeline.scheduling.selection import Selection
+from pipeline.scheduling.worker import Seat
+from pipeline.storage import claims, owners
+from pipeline.storage.digests import Digests
+from tests.videos import panning, write_video
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+def clips(*lengths):
+    for seed, frames in enumerate(lengths):
+        write_video(Path(f"clips/{seed}.mp4"), panning(frames, 32, 32, seed), options={"g": "12"})
+
+
+def extract(**options):
+    return pipeline.extract(**{"videos": "clips", "features": "tiny-rgb"} | options)
+
+
+def check_like_a_clean_run(**options):
+    extract(workspace="straight", **options)
+    ours, straight = pipeline.Workspace(), pipeline.Workspace("straight")
+    assert ours.videos() == straight.videos() != []
+    for name in ours.videos():
+        np.testing.assert_array_equal(ours.features(name).values, straight.features(name).values)
+        np.testing.assert_array_equal(ours.features(name).times, straight.features(name).times)
+
+
+def stop_before_chunk(monkeypatch, number, **options):
+    real = engine._Work.compute
+
+    def compute(work, chunk, advance):
+        if chunk.rows.start == number * len(chunk.rows):
+            raise KeyboardInterrupt
+        return real(work, chunk, advance)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(engine._Work, "compute", compute)
+        extract(**options)
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """Those for frames."""
+    seen, real = [], client._Process.ask
+    monkeypatch.setattr(client._Process, "ask", lambda p, r: (r.fps and seen.append(r), real(p, r)))
+    return seen
+
+
+@pytest.mark.parametrize("options", [{}, {"features": "tiny", "stride": 100, "fps": 30}])
+def test_a_resumed_video_is_decoded_from_near_where_it_stopped(monkeypatch, requests, options):
+    clips(900)
+    stop_before_chunk(monkeypatch, 3, **options)
+    extract(**options)
+    wanted = requests[-1].wanted
+    assert 500 < wanted.first - 130 < wanted.bookmark.frame <= wanted.first
+    check_like_a_clean_run(**options)
+
+
+@pytest.mark.parametrize(
+    ("sent", "reason"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "hung")]
+)
+def test_a_decoder_that_dies_or_hangs_costs_one_video_until_the_next_run(monkeypatch, sent, reason):
+    clips(30, 20)
+    real, times = client._Process.ask, iter(range(3))
+
+    def ask(process, request):
+        if request.fps and request.path.name == "0.mp4" and next(times, None) is not None:
+            process._child.send_signal(sent)
+            monkeypatch.setattr(client, "HANG_SECONDS", 0.3 if reason == "hung" else 60)
+        else:
+            monkeypatch.setattr(client, "HANG_SECONDS", 60)
+        real(process, request)
+
+    monkeypatch.setattr(client._Process, "ask", ask)
+    assert reason in extract().problems["0.mp4"].reason
+    assert (pipeline.status().done, list(pipeline.status().problems)) == (["1.mp4"], ["0.mp4"])
+    assert extract().problems == {}  # it fails once more, and is tried again at once
+    check_like_a_clean_run()
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    value = pipeline.Workspace("straight").features("0.mp4").values[0, 0]
+    content[content.index(value.tobytes())] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("spoil", [flip_a_bit, lambda path: path.write_bytes(b"")])
+def test_damaged_parts_and_entries_are_computed_again(monkeypatch, spoil, capsys):
+    clips(600)
+    extract(workspace="straight")
+    stop_before_chunk(monkeypatch, 2)
+    spoil(next(Path("workspace").rglob("0-*.npz")))
+    extract()
+    check_like_a_clean_run()
+    spoil(next(Path("workspace/features").rglob("*.h5")))
+    assert pipeline.status().pending == ["0.mp4"]
+    assert (extract().computed, "was damaged" in capsys.readouterr().err) == (1, True)
+    check_like_a_clean_run()
+
+
+def test_decay_that_leaves_the_date_alone_is_mended_by_a_run(monkeypatch):
+    clips(40)
+    Path("clips/labels.csv").write_text("video,label\n0,a")
+    extract(workspace="straight"), extract()
+    flip_a_bit(next(Path("workspace/features").rglob("*.h5")))
+    monkeypatch.setattr(Digests, "is_sound", lambda _, path, verify: path.exists())
+    pipeline.run("wtalc", settings={"iterations": 1})
+    check_like_a_clean_run()
+
+
+def test_nothing_is_written_beside_the_videos():
+    clips(20)
+    before = Path("clips").stat().st_mtime_ns, Path("clips/0.mp4").stat().st_ctime_ns
+    extract(features="tiny")
+    assert (Path("clips").stat().st_mtime_ns, Path("clips/0.mp4").stat().st_ctime_ns) == before
+
+
+def test_a_claim_has_one_holder_and_passes_on_when_abandoned():
+    own = claims.Claims(Path("claims"))
+    with own.holding("a"), pytest.raises(claims.BusyError), own.holding("a"):
+        pass
+    dead = subprocess.Popen([sys.executable, "-c", ""])
+    dead.wait()
+    Path("claims/a.0").write_text(f"{owners._machine()}-{dead.pid}")
+    Path("claims/a.1").write_text("elsewhere-1")
+    assert own.held() == {"a"}
+    os.utime("claims/a.1", (0, 0))
+    with own.holding("a"):
+        assert Path("claims/a.2").exists()
+    assert not list(Path("claims").glob("a.*"))
+
+
+def test_commands_at_once_share_the_work_and_keep_each_others_choices(requests):
+    clips(*range(20, 32))
+    options = [{}, {}, {"features": "tiny3d-rgb"}]
+    threads = [threading.Thread(target=extract, kwargs=own) for own in options]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert len(requests) == 24
+    assert [len(pipeline.Workspace().videos(name)) for name in ("tiny-rgb", "tiny3d-rgb")] == [
+        12,
+        12,
+    ]
+
+
+def test_the_longest_goes_first(requests):
+    clips(20, 60, 40)
+    extract()
+    assert [request.path.name for request in requests] == ["1.mp4", "2.mp4", "0.mp4"]
+
+
+def test_shards_cover_the_folder_and_their_number_may_change(requests):
+    clips(*range(20, 27))
+    assert [extract(shard=shard).computed for shard in ("0/3", (2, 3))] == [3, 2]
+    assert (len(pipeline.Workspace().videos()), len(pipeline.status().pending)) == (5, 2)
+    assert sum(extract(shard=f"{n}/2").computed for n in range(2)) == 2
+    assert len(requests) == 7
+    check_like_a_clean_run()
+
+
+@pytest.mark.parametrize("shards", [2, 5, 40])
+def test_shards_are_disjoint_and_even(shards):
+    paths = {str(n): Path(str(n)) for n in range(30)}
+    for path, size in zip(
+        paths.values(), np.random.default_rng(0).integers(1, 999, 30), strict=True
+    ):
+        path.write_bytes(bytes(size))
+    parts = [Selection(n, shards).of(paths) for n in range(shards)]
+    assert sorted(name for part in parts for name in part) == sorted(paths)
+    assert np.ptp([sum(p.stat().st_size for p in part.values()) for part in parts]) < 999
+
+
+def test_each_worker_gets_one_gpu_and_its_own_cores():
+    own = processes.environments(Seat("cuda", 4, 0), 2, ["3", "GPU-a"])
+    assert [(e["CUDA_VISIBLE_DEVICES"], e["OMP_NUM_THREADS"]) for e in own] == [
+        ("3", "4"),
+        ("GPU-a", "4"),
+    ]
+
+
+def test_a_dry_run_changes_nothing_and_a_pilot_is_reused(command):
+    clips(50, 100, 150)
+    status, output, _ = command("extract --videos clips --features tiny --dry-run")
+    assert (status, Path("workspace").exists(), Path(".weights").exists()) == (0, False, False)
+    assert "3 videos, 0.00 hours (0:00:12)" in output
+    expected = extract(dry_run=True).estimate.feature_bytes
+    assert extract(limit=2).computed == 2
+    assert "1 video, 0.00 hours (0:00:06)" in command("extract --dry-run")[1]
+    assert extract().computed == 1
+    assert 0.5 < pipeline.status().disk_bytes["features"] / expected < 1.1
+
+
+def test_too_small_a_disk_stops_it_before_any_work(command, monkeypatch):
+    clips(50)
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    status, _, messages = command("extract --videos clips --features tiny")
+    assert (status, Path("workspace").exists()) == (2, False)
+    assert all(option in messages.splitlines()[-1] for option in ("--stride", "--workspace"))
+
+
+def test_a_list_of_paths():
+    clips(20, 21)
+    Path("lists").mkdir()
+    lines = [
+        "\ufeff../clips/0.mp4",
+        "",
+        f'"{Path("clips/1.mp4").absolute()}" ',
+        "../clips/gone.mp4",
+    ]
+    Path("lists/all.txt").write_text("\r\n".join(lines))
+    assert list(extract(videos="lists/all.txt").problems) == ["gone.mp4"]
+    assert pipeline.status().done == ["0.mp4", "1.mp4"]
+    assert extract().computed == 0
+
+
+def test_clean_shows_first_and_spares_what_is_in_use(command, monkeypatch):
+    clips(20, 21, 22)
+    Path("clips/labels.csv").write_text("video,label\n0,a")
+    extract(features="tiny", stride=5)
+    extract(stride=8)
+    pipeline.run("wtalc", settings={"iterations": 1})
+    Path("clips/2.mp4").unlink()
+    extract(features="tiny", stride=16)
+    scratch = [Path(f"workspace/.{owner}.x.tmp") for owner in (owners.this_owner(), "elsewhere-1")]
+    for path in scratch:
+        path.write_text("x")
+    os.utime(scratch[1], (0, 0))
+    before = {*Path("workspace").rglob("*.*")}
+    assert "Nothing was removed" in command("clean")[1]
+    assert {*Path("workspace").rglob("*.*")} == before
+    counts = {kind: len(paths) for kind, paths in pipeline.clean(yes=True).paths.items()}
+    assert counts == {"flow": 3, "stale": 7, "temporary": 1}
+    monkeypatch.setattr(engine.Engine, "extract", lambda *_: pytest.fail("it was cached"))
+    extract(features="tiny"), pipeline.predict("wtalc", "clips")
+
+
+def test_limits_refuse_at_once(monkeypatch, requests):
+    clips(100)
+    monkeypatch.setattr(limits, "MAX_ROWS", 3)
+    assert ("over 3 rows" in extract().problems["0.mp4"].reason, requests) == (True, [])
+    monkeypatch.setattr(decoder, "MAX_PX", 1000)
+    with pytest.raises(VideoError, match="scale it down"):
+        decoder.Video(Path("clips/0.mp4"))
+
+
+def test_no_file_leads_the_decoder_elsewhere():
+    clips(20)
+    outside = write_video(Path("outside.ts"), panning(20)).absolute()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
+        for number, target in enumerate((address, outside, "../outside.ts")):
+            Path(f"clips/hls{number}.ts").write_text(
+                f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{target}\n#EXT-X-ENDLIST\n"
+            )
+            Path(f"clips/concat{number}.mp4").write_text(f"ffconcat version 1.0\nfile '{target}'\n")
+        for name in ("pyav", "decord"):
+            outcome = extract(decoder=name, workspace=name)
+            assert (list(outcome.sha256_by_name), len(outcome.problems)) == (["0.mp4"], 6)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("option", ["--shard 2/2", "--shard 1", "--limit 0", "--workers 0"])
+def test_bad_options(command, option):
+    clips(20)
+    status, _, messages = command(f"extract --videos clips --features tiny {option}")
+    assert (status, option.split()[0] in messages, messages.count("\n")) == (2, True, 1)
