@@ -17,6 +17,7 @@ from extractors.video import timeline
 from extractors.video.damage import Damage
 from extractors.video.errors import VideoError
 from extractors.video.footage import Bookmark, Size
+from extractors.video.losses import BROADCAST, Losses, end_seconds
 from extractors.video.picture import Picture, Screen
 from extractors.video.timeline import Timed
 
@@ -35,9 +36,6 @@ _CONTAINER_OPTIONS = {
     "protocol_whitelist": "file",
     "enable_drefs": "0",
 }
-_BROADCAST = ("mpeg", "mpegts")
-_GAP_SECONDS = Fraction(1, 2)
-_SKIPPED_BYTES = 256  # more between two packets than any header takes
 _RUN_UP_SECONDS = 2  # before a bookmark, for the decoder and the clock to settle
 _REMEMBERED_PACKETS = 64
 MAX_PX = 2**27  # of a frame: 16K video has a little less
@@ -134,7 +132,7 @@ class Video:
             start = (last if last and timed.frame.faulty else timed).start_seconds
             key = bool(timed.frame.source.key_frame)
             self._gaps.follow(float(start), self.duration_seconds, timed.frame.faulty, key)
-            self.damage, last = str(self._gaps) or None, timed
+            self.damage, last = str(self._gaps) or self.damage, timed
             yield timed
         if last is None:
             raise VideoError("none of its frames can be decoded; copy or export it again")
@@ -144,8 +142,8 @@ class Video:
             faults.append(
                 f"cut short at {self.duration_seconds:.1f} s of {self.stated_seconds:.1f} s"
             )
-        if any(faults) and self._format == "avi":  # whose only clock is the count of its frames
-            faults.append("if frames were lost midway, later times are early")
+        if any(faults) and self._format == "avi":  # whose only other clock is the count of frames
+            faults.append("if its index was lost too, times after a gap are early")
         self.damage = "; ".join(filter(None, faults)) or None
 
     def _cut_short(self, last_frame_seconds: Fraction = Fraction(0)) -> bool:
@@ -224,7 +222,7 @@ class Video:
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """Every frame that can be had. Damage is noted and passed over."""
         # A broadcast capture starts anywhere, so its first packets need not decode.
-        settled = self._format not in _BROADCAST
+        settled = self._format not in BROADCAST
         for packet in self._packets():
             try:
                 frames = self._stream.codec_context.decode(packet)
@@ -240,32 +238,18 @@ class Video:
 
     def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
         """The video's packets, then None to drain the decoder."""
-        due_seconds, read_to_bytes, skipped_bytes = None, None, 0
+        losses = Losses(self._format, self._stream)
         try:
             for packet in self._container.demux():
                 self._check()
-                if packet.pos is not None:
-                    skipped_bytes += max(packet.pos - (read_to_bytes or packet.pos), 0)
-                    read_to_bytes = packet.pos + packet.size
-                stamp = packet.dts if packet.pts is None else packet.pts
+                if losses.precede(packet):
+                    self._note_damage()
                 # A timecode track or a subtitle can span the whole file in one packet.
-                if (
-                    stamp is not None
-                    and packet.time_base
-                    and packet.stream.type in ("audio", "video")
-                ):
-                    end_seconds = (stamp + (packet.duration or 0)) * packet.time_base
-                    self._read_to_seconds = max(self._read_to_seconds, end_seconds)
+                if packet.stream.type in ("audio", "video"):
+                    self._read_to_seconds = max(
+                        self._read_to_seconds, end_seconds(packet) or Fraction(0)
+                    )
                 if packet.size and packet.stream.index == self._stream.index:
-                    if stamp is not None and packet.time_base:
-                        # A still picture makes a gap too, except in a broadcast; but no bytes.
-                        lost = self._format in _BROADCAST or (
-                            self._format == "matroska" and skipped_bytes > _SKIPPED_BYTES
-                        )
-                        slack = _GAP_SECONDS + 4 * (packet.duration or 0) * packet.time_base
-                        if lost and due_seconds and end_seconds > due_seconds + slack:
-                            self._note_damage()
-                        due_seconds, skipped_bytes = max(due_seconds or end_seconds, end_seconds), 0
                     self._positions[packet.pts] = packet.pos
                     if len(self._positions) > _REMEMBERED_PACKETS:
                         del self._positions[next(iter(self._positions))]
@@ -277,4 +261,4 @@ class Video:
         yield None
 
     def _note_damage(self) -> None:
-        self._faulty = True
+        self._faulty, self.damage = True, self.damage or "damaged"  # where, the frames will tell

@@ -17,7 +17,7 @@ from extractors.video.errors import VideoError
 from extractors.video.picture import Picture, Screen, colour_options
 
 _FORMATS = ("mov", "matroska")  # the others have no index of presentation times
-_COMPARED_PX = 64
+_COMPARED_PX = 16
 _MOST_LEVELS = 4  # between the two decoders' first pictures, on average
 _FROM_601_TO_709 = (
     (1.0864, -0.0723, -0.0141),

@@ -47,6 +47,7 @@ def await_claims(command, count):
             held = {
                 p.read_text().split("-")[1] for p in Path("workspace/claims").glob("[0-9a-f]*.0")
             }
+            held = [pid for pid in held if psutil.pid_exists(int(pid))]
             if len(held) >= count and any(Path("workspace/features").rglob("*.npz")):
                 return [psutil.Process(int(pid)) for pid in held]
         time.sleep(0.01)
@@ -87,9 +88,11 @@ def test_a_lost_nodes_videos_are_done_elsewhere(folder, monkeypatch):
 
     node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
     with tempfile.TemporaryDirectory() as scratch:  # short, as it holds sockets
+        monkeypatch.setenv("HOME", scratch)
+        monkeypatch.setenv("RAY_TMPDIR", scratch)
         cluster = Cluster()
         try:
-            cluster.add_node(**node, include_dashboard=False, temp_dir=scratch)
+            cluster.add_node(**node, include_dashboard=False)
             second = cluster.add_node(**node)
             raylet = second.all_processes["raylet"][0].process.pid
             with start(folder, "--ray", cluster.address) as command:
