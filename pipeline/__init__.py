@@ -12,27 +12,35 @@ if TYPE_CHECKING:
     from pipeline.commands.clean import clean as clean
     from pipeline.commands.demo import demo as demo
     from pipeline.commands.evaluate import evaluate as evaluate
+    from pipeline.commands.export import export as export
     from pipeline.commands.extract import extract as extract
     from pipeline.commands.flow import flow as flow
     from pipeline.commands.import_ import import_ as import_
+    from pipeline.commands.labels import labels as labels
     from pipeline.commands.predict import predict as predict
+    from pipeline.commands.report import report as report
     from pipeline.commands.run import run as run
     from pipeline.commands.status import status as status
+    from pipeline.dataset import FeatureDataset as FeatureDataset
     from pipeline.errors import InputError as InputError
     from pipeline.storage.features import Features as Features
     from pipeline.storage.workspace import Workspace as Workspace
 
 _MODULES = {
+    "FeatureDataset": "pipeline.dataset",
     "Features": "pipeline.storage.features",
     "InputError": "pipeline.errors",
     "Workspace": "pipeline.storage.workspace",
     "clean": "pipeline.commands.clean",
     "demo": "pipeline.commands.demo",
     "evaluate": "pipeline.commands.evaluate",
+    "export": "pipeline.commands.export",
     "extract": "pipeline.commands.extract",
     "flow": "pipeline.commands.flow",
     "import_": "pipeline.commands.import_",
+    "labels": "pipeline.commands.labels",
     "predict": "pipeline.commands.predict",
+    "report": "pipeline.commands.report",
     "run": "pipeline.commands.run",
     "status": "pipeline.commands.status",
     "tvl1": "extractors.flow.tvl1",

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 if TYPE_CHECKING:
     from pydantic import BaseModel, ValidationError
 
+_FEW = 12
+
 T = TypeVar("T")
 Options = TypeVar("Options", bound="BaseModel")
 
@@ -23,9 +25,9 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 def look_up(name: str, choices: Mapping[str, T], kind: str) -> T:
     if name not in choices:
-        raise InputError(
-            f"there is no {kind} {name!r}{nearest(name, choices)}; choose from {', '.join(choices)}"
-        )
+        guess = nearest(name, choices)
+        listed = "" if guess and len(choices) > _FEW else f"; choose from {', '.join(choices)}"
+        raise InputError(f"there is no {kind} {name!r}{guess}{listed}")
     return choices[name]
 
 

@@ -20,8 +20,8 @@ import torch
 import typer
 from joblib import Parallel, delayed
 
-from pipeline.labels.formats import read_for_run
-from pipeline.labels.holdout import stratify
+from pipeline.annotations.formats import read_for_run
+from pipeline.annotations.holdout import stratify
 from pipeline.scoring.results import Found
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace

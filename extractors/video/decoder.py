@@ -31,7 +31,7 @@ _STATE_THEIR_LENGTH = {"mov", "matroska", "avi", "asf", "flv", "mxf"}
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)
 _AVI_UNKNOWN_FRAMES = 2**30  # what a writer that cannot seek back leaves in the header
 _ASSUMED_FPS = Fraction(25)
-_CONTAINER_OPTIONS = {
+CONTAINER_OPTIONS = {
     "format_whitelist": _READERS,
     "protocol_whitelist": "file",
     "enable_drefs": "0",
@@ -58,7 +58,7 @@ class Video:
         try:
             self._container = av.open(
                 str(path.absolute()),  # so that no name is read as a protocol, like "http:"
-                container_options=_CONTAINER_OPTIONS,
+                container_options=CONTAINER_OPTIONS,
                 options={"max_pixels": str(MAX_PX)},
                 metadata_errors="replace",
                 hwaccel=engine,

@@ -15,7 +15,7 @@ from models.boundaries.settings import BoundarySettings
 from models.contract import Method
 from models.data import Detection, Prediction, Rows, Tensors, TrainingSet
 from models.segments import Scores
-from models.windows import Window, real_steps, sliding
+from models.windows import Window, each_window, real_steps, sliding
 
 S = TypeVar("S", bound=BoundarySettings)
 
@@ -94,18 +94,33 @@ class BoundaryMethod(Method[S, Batch]):
         return sliding(len(video), self.step_rows, self.settings.window_steps, self.hop_steps)
 
     @abstractmethod
+    def similarities(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """(B, T, D) -> (B, streams, T, T)."""
+
+    def similarity_band(self, video: Rows) -> Scores:
+        """(steps, half a window), from 0 to 1: each step's similarity to itself and the next."""
+        band = np.zeros((-(-len(video) // self.step_rows), self.hop_steps), np.float32)
+        placed = self.sliding_windows(video)
+        for window, matrices in each_window(self.similarities, video, placed, self.device):
+            length, offset = window.length(len(video)), int(window.start_row) // self.step_rows
+            matrix = matrices.mean(dim=0)[:length, :length].numpy()
+            for apart in range(min(self.hop_steps, length)):
+                band[offset : offset + length - apart, apart] = matrix.diagonal(apart)
+        return (band + 1) / 2 if self.settings.similarity == "cosine" else (band + 2) / 4
+
+    @abstractmethod
     def candidates(self, video: Rows) -> tuple[Parsed, Scores]:
         """Steps of the video with their scores, and a score for every step."""
 
     def predict(self, video: Rows) -> Prediction:
         candidates, curve = self.candidates(video)
-        kept: list[int] = []
+        kept, least = list[int](), float(self.settings.min_confidence)
         found = []
         for step, score in sorted(candidates, key=lambda candidate: -candidate[1]):
             at = bisect.bisect(kept, step)
             gaps = (abs(step - other) for other in kept[max(at - 1, 0) : at + 1])
             if (
-                score >= float(self.settings.min_confidence)
+                score >= least / 4  # a reviewer may want to see those below the threshold
                 and all(gap > self.settings.min_gap_steps for gap in gaps)
                 and self._changes(video, step)
             ):
@@ -113,7 +128,8 @@ class BoundaryMethod(Method[S, Batch]):
                 row = min((step + 0.5) * self.step_rows, len(video))
                 found.append(Detection(0, row, row, score))
         curves = curve.repeat(self.step_rows)[: len(video), None].astype(np.float32)
-        return Prediction(found, curves.max(axis=0), found, curves)
+        sure = [boundary for boundary in found if boundary.score >= least]
+        return Prediction(sure, curves.max(axis=0), found, curves)
 
     def _changes(self, video: Rows, step: int) -> bool:
         """Whether the features themselves differ across a step, by more than their jitter.

@@ -33,7 +33,6 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
         self.register_buffer("place", torch.zeros(()), persistent=False)  # keeps the device
 
     def similarities(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """(B, T, D) -> (B, streams, T, T)."""
         real = real_steps(lengths, features.shape[1])
         streams = self.encoder(features, real) if self.encoder else features[:, None]
         return self_similarity(streams, real, self.settings.similarity)

@@ -57,7 +57,11 @@ class BsnNetwork(nn.Module):
         )
         self.confidence = (
             Relation(
-                cells, settings.position_attention, settings.channel_attention, settings.key_pool
+                cells,
+                settings.position_attention,
+                settings.channel_attention,
+                settings.key_pool,
+                settings.soft_attention,
             )
             if related
             else PlainConfidence(cells)

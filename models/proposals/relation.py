@@ -15,10 +15,12 @@ def unit(channels_in: int, width: int, kernel: int, norm: bool) -> nn.Module:
 class _Attention(nn.Module, ABC):
     """(B, C, D, T) to the same. No cell outside `valid`, (B, 1, D, T), is attended to."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, soft: bool = False) -> None:
+        """As published its softmaxes saturate. A `soft` one scales them, and starts silent."""
         super().__init__()
-        self.project = nn.Conv2d(width, 3 * width, 1)
-        self.output = nn.Sequential(nn.Conv2d(width, width, 1), nn.BatchNorm2d(width))
+        self.soft, self.project = soft, nn.Conv2d(width, 3 * width, 1)
+        self.output = nn.Sequential(nn.Conv2d(width, width, 1), norm := nn.BatchNorm2d(width))
+        nn.init.constant_(norm.weight, 0 if soft else 1)
 
     def forward(self, cells: Tensor, valid: Tensor) -> Tensor:
         queries, keys, values = self.project(cells).chunk(3, dim=1)
@@ -32,8 +34,8 @@ class _Attention(nn.Module, ABC):
 
 
 class PositionAttention(_Attention):
-    def __init__(self, width: int, key_pool: int) -> None:
-        super().__init__(width)
+    def __init__(self, width: int, key_pool: int, soft: bool = False) -> None:
+        super().__init__(width, soft)
         self._key_pool = key_pool
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, valid: Tensor) -> Tensor:
@@ -47,13 +49,16 @@ class PositionAttention(_Attention):
         # This never holds the cells x cells matrix.
         q, k, v = (x.flatten(2).mT[:, None].contiguous() for x in (queries, keys, values))
         mask = seen.flatten(2)[:, None]
-        attended = functional.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=1.0)
+        scale = None if self.soft else 1.0
+        attended = functional.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
         return attended[:, 0].mT
 
 
 class ChannelAttention(_Attention):
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, valid: Tensor) -> Tensor:
         affinity = queries.flatten(2) @ (keys * valid).flatten(2).mT  # (B, C, C)
+        if self.soft:
+            affinity = affinity / valid.flatten(2).sum(dim=2, keepdim=True)
         return affinity.softmax(dim=2) @ values.flatten(2)
 
 
@@ -71,10 +76,14 @@ class _Branch(nn.Module):
 class Relation(nn.Module):
     """(B, C, D, T) -> (heads, B, 2, D, T): regressed IoU, then classification, from 0 to 1."""
 
-    def __init__(self, width: int, position: bool, channel: bool, key_pool: int) -> None:
+    def __init__(
+        self, width: int, position: bool, channel: bool, key_pool: int, soft: bool
+    ) -> None:
         super().__init__()
-        attentions: list[_Attention] = [PositionAttention(width, key_pool)] if position else []
-        attentions += [ChannelAttention(width)] if channel else []
+        attentions: list[_Attention] = (
+            [PositionAttention(width, key_pool, soft)] if position else []
+        )
+        attentions += [ChannelAttention(width, soft)] if channel else []
         self.branches = nn.ModuleList(_Branch(width, attention) for attention in attentions)
         heads = 2 * len(attentions) - 1  # two branches' sum has one too
         self.heads = nn.ModuleList(nn.Conv2d(width, 2, 3, padding=1) for _ in range(heads))

@@ -51,6 +51,7 @@ class BsnSettings(Settings):
     reversed_pass: bool = True
     position_attention: bool = True
     channel_attention: bool = True
+    soft_attention: bool = True
 
     # The losses
     consistency_weight: NonNegativeFloat = 1.0
@@ -163,6 +164,7 @@ _PUBLISHED = {
     "reversed_pass": True,
     "position_attention": True,
     "channel_attention": True,
+    "soft_attention": False,
     "consistency_weight": 1.0,
     "regression_weight": 10.0,
     "classification_weight": 10.0,

@@ -15,6 +15,7 @@ from pipeline.storage.workspace import Workspace
 _KINDS = {
     "flow": "cached flow; features do not need it",
     "stale": "features of other videos, or by recipes that neither the workspace nor a run has",
+    "previews": "the reports' previews and thumbnails",
     "temporary": "left by commands that were killed",
 }
 
@@ -50,6 +51,7 @@ def clean(
     found = {
         "flow": space.flow_folder.glob("[!.]*"),
         "stale": _stale(space),
+        "previews": space.previews_folder.glob("[!.]*"),
         "temporary": abandoned(space.path.rglob(".*.tmp")),
     }
     busy = space.claims.held()

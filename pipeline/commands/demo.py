@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.annotations.table import as_csv
 from pipeline.commands.extract import extract
 from pipeline.commands.predict import Predictions, predict
 from pipeline.commands.run import run
@@ -11,7 +12,6 @@ from pipeline.console import say
 from pipeline.devices import Device
 from pipeline.errors import InputError
 from pipeline.extraction.weights import WeightsOption
-from pipeline.labels.table import as_csv
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import write_text
 from pipeline.synthetic import ACTIONS, make_video

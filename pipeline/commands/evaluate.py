@@ -1,18 +1,19 @@
 """`pipeline evaluate`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
+from pipeline.annotations.formats import PICKLES, read_any
+from pipeline.annotations.labels import UNNAMED, Labels
+from pipeline.annotations.names import VideoNames
+from pipeline.annotations.options import Reading
+from pipeline.annotations.readers.thumos import read_intervals
+from pipeline.annotations.table import read_text
 from pipeline.console import counted, say
 from pipeline.errors import InputError
-from pipeline.labels.formats import PICKLES, read_any
-from pipeline.labels.labels import SPLIT_SPELLINGS, UNNAMED, Labels
-from pipeline.labels.names import VideoNames
-from pipeline.labels.table import read_text
-from pipeline.labels.thumos import read_intervals
 from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import Metric, choose_rules
@@ -37,6 +38,7 @@ def evaluate(
     rows_per_second: float | str | Fraction | None = None,
     tolerance: Sequence[float] | None = None,
     fps: float | str | Fraction | None = None,
+    columns: Mapping[str, str] | None = None,
     ambiguous: Path | str | None = None,
     exclude: Path | str | None = None,
 ) -> Scores:
@@ -45,7 +47,7 @@ def evaluate(
     By default the metric is boundaries if the truth holds those, and otherwise detection.
     """
     found = read_results(Path(results))
-    labels = _in_split(read_any(Path(truth)), split)
+    labels = _in_split(read_any(Path(truth), Reading.of(fps, columns)), split)
     metric = metric or ("boundaries" if labels.kind == "boundaries" else "detection")
     protocol = protocol or ("gebd" if Path(truth).suffix.lower() in PICKLES else "listed")
     rules = choose_rules(protocol, metric, iou, tolerance, fps, rows_per_second)
@@ -93,13 +95,7 @@ def _in_split(truth: Labels, split: str | None) -> Labels:
         split = next((name for name in ("test", "val") if name in labelled), "all")
         if split != "all":
             say(f"Scoring the {split} split")
-    if split == "all":
-        return truth
-    split = SPLIT_SPELLINGS.get(split.lower(), split.lower())
-    if split not in truth.splits:
-        known = ", ".join([*sorted(truth.splits), "all"])
-        raise InputError(f"{truth.path} has no {split} split; give --split one of: {known}")
-    return truth.in_split(split)
+    return truth.in_named_split(split)
 
 
 def _named_like(videos: Collection[str], truth: Labels) -> Labels:

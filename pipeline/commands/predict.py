@@ -6,10 +6,11 @@ from pathlib import Path
 
 from pipeline.console import counted, say
 from pipeline.devices import Device, resolve_device
-from pipeline.errors import InputError, nearest
+from pipeline.errors import InputError
 from pipeline.extraction.batch import Batch, Extraction, Means
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import Plan, check_plan, suits
+from pipeline.extraction.sources import Source
 from pipeline.extraction.weights import WeightsOption, offer_weights
 from pipeline.scoring.class_scores import ClassScores, read_class_scores, relabelled
 from pipeline.scoring.detection import Segment
@@ -23,7 +24,7 @@ from pipeline.scoring.results import (
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.files import write_text
 from pipeline.storage.recipes import Recipe, StreamRecipe
-from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.storage.runs import RunCard, find_run
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 from pipeline.training.detector import Detector
 from pipeline.training.fine_tuning import tuned_recipe
@@ -37,6 +38,7 @@ class Predictions:
 
     found: dict[str, Found]
     problems: dict[str, Problem]
+    sources: Sequence[Source] = ()
 
     @property
     def shortlist(self) -> dict[str, list[Segment]]:
@@ -71,12 +73,13 @@ def predict(
     space = Workspace(workspace)
     if out is not None:
         _check_out(Path(out))
-    files = find_run(run, space)
+    files = find_run(run, space.runs_folder)
     detector = Detector.load(files.checkpoint)
     card, on_device = detector.card, resolve_device(device)
     if classes_from is not None and detector.method.gives != "proposals":
         raise InputError("--classes-from labels the proposals of bsnpp; drop it")
     recipes: Sequence[Recipe]
+    sources: Sequence[Source] = ()
     if extracted := tuple(r for r in card.recipes if isinstance(r, StreamRecipe)):
         if features not in (None, card.feature_set):
             raise InputError(f"{run} takes {card.feature_set} features of videos; drop --features")
@@ -85,7 +88,12 @@ def predict(
         done = _extract(
             Plan(card.feature_set, extracted), detector, space, videos, weights or {}, device
         )
-        recipes, ready, problems = extracted, done.sha256_by_name, done.problems
+        recipes, ready, problems, sources = (
+            extracted,
+            done.sha256_by_name,
+            done.problems,
+            done.sources,
+        )
     else:
         imported = _imported_like(card, space, None if videos else features or card.feature_set)
         say(str(imported))
@@ -100,7 +108,7 @@ def predict(
     _summarise(found)
     if out is not None:
         write_text(Path(out), (predictions_csv if is_shortlist(Path(out)) else results_json)(found))
-    return Predictions(found, problems)
+    return Predictions(found, problems, sources)
 
 
 def class_scores_from(
@@ -186,17 +194,3 @@ def _check_out(out: Path) -> None:
             raise InputError(
                 f"{out} holds something other than predictions; choose another --out"
             ) from error
-
-
-def find_run(run: Path | str, workspace: Workspace) -> RunFolder:
-    folders = [RunFolder(workspace.runs_folder / run), RunFolder(Path(run))]
-    for folder in folders:
-        if folder.checkpoint.exists():
-            return folder
-    if any(folder.training_state.exists() for folder in folders):
-        raise InputError(f"{run} is not fully trained; repeat its `pipeline run` to finish it")
-    known = [path.name for path in workspace.runs_folder.glob("*/")]
-    raise InputError(
-        f"there is no run {str(run)!r} in {workspace.runs_folder}{nearest(str(run), known)}; "
-        "train one with `pipeline run`, or give a run's folder"
-    )

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from models.methods import METHODS
+from pipeline.annotations.check import remarks, unlisted
+from pipeline.annotations.clicks import as_clicks
+from pipeline.annotations.options import Reading
 from pipeline.commands.predict import class_scores_from
 from pipeline.console import say
 from pipeline.devices import Device, resolve_device
@@ -16,13 +19,12 @@ from pipeline.extraction.batch import Means
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import choose_plan_for
 from pipeline.extraction.weights import WeightsOption
-from pipeline.labels.clicks import as_clicks
 from pipeline.scoring.protocols import choose_rules
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.workspace import ImportedSet, Workspace
 from pipeline.training.outcome import Run
-from pipeline.training.settings import choose_settings
+from pipeline.training.settings import choose_settings, read_config
 from pipeline.training.splits import with_hold_out
 from pipeline.training.study import Material, Study
 from pipeline.training.supervision import read_labels, read_truth
@@ -43,19 +45,23 @@ def run(
     seeds: int = 1,
     preset: str | None = None,
     settings: Mapping[str, object] | None = None,
+    config: Path | str | None = None,
     checkpoint: Path | str | None = None,
     hold_out: float | None = None,
     protocol: str = "listed",
     iou: Sequence[float] | Literal["activitynet"] | None = None,
     tolerance: Sequence[float] | None = None,
     fps: float | str | Fraction | None = None,
+    columns: Mapping[str, str] | None = None,
     classes_from: Path | str | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
     workspace: Path | str = "workspace",
 ) -> Run:
     """Extract what is missing, train on the labels, then predict and score the other videos."""
-    chosen, kind = choose_settings(method, preset, settings or {}), METHODS[method]
+    written_preset, written = read_config(Path(config), method) if config else (None, {})
+    preset = preset or written_preset
+    chosen, kind = choose_settings(method, preset, written | dict(settings or {})), METHODS[method]
     metric = "boundaries" if kind.gives == "boundaries" else "detection"
     rules = choose_rules(protocol, metric, iou, tolerance, fps)
     name = method if name is None else name
@@ -66,8 +72,12 @@ def run(
 
     space = Workspace(workspace)
     source = (space.imported(features) if videos is None else None) or Folder.choose(space, videos)
-    tagged = read_labels(labels, source.labels, source.names, chosen.learns_from)
-    true = read_truth(truth, tagged, source.names, kind.gives)
+    reading = Reading.of(fps, columns)
+    tagged = read_labels(labels, source.labels, source.names, chosen.learns_from, reading)
+    true = read_truth(truth, tagged, source.names, kind.gives, reading)
+    both = replace(tagged, rows=[*tagged.rows, *(true.rows if true and truth else ())])
+    for remark in remarks(both, source, space) + unlisted(both, source.names):
+        say(remark)
     if chosen.learns_from == "points":
         tagged = as_clicks(tagged, getattr(chosen, "simulated_clicks", "ts"))
     if chosen.tunes_backbone and features is None and not isinstance(source, ImportedSet):
@@ -85,10 +95,6 @@ def run(
             plan.feature_set, plan.recipes, done.sha256_by_name, done.problems, done.sources
         )
 
-    for timed in {id(each): each for each in (tagged, true) if each}.values():
-        timed.of_videos(own.ready).report_beyond(
-            lambda video: space.open(own.ready[video], own.recipes[:1]).times[-1, 1]
-        )
     if not tagged.splits and chosen.learns_from != "nothing":
         tagged = with_hold_out(tagged, true, _identities(own), hold_out)
     if preset and kind.published_streams > len(own.recipes):

@@ -10,6 +10,7 @@ from pipeline.extraction.batch import Batch, Extraction, Means
 from pipeline.extraction.planning import Plan
 from pipeline.extraction.sources import (
     Source,
+    default_labels,
     identify_all,
     look_at,
     remembered_sources,
@@ -45,7 +46,7 @@ class Folder:
 
     @property
     def labels(self) -> Path:
-        return (self.path.parent if self.path.is_file() else self.path) / "labels.csv"
+        return default_labels(self.path.parent if self.path.is_file() else self.path)
 
     def sources(self, selection: Selection = _ALL) -> list[Source]:
         """Videos that are plainly new are not read yet."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from pipeline.console import Progress
+from pipeline.annotations.table import read_text
+from pipeline.console import Progress, say
 from pipeline.errors import InputError
-from pipeline.labels.table import read_text
 from pipeline.storage.digests import Digests, signature
 from pipeline.storage.workspace import Workspace
 
@@ -94,6 +94,15 @@ def videos_in(source: Path) -> dict[str, Path]:
     if not source.is_file() or source.suffix.lower() in VIDEO_EXTENSIONS:
         raise InputError(f"{source} is not a folder; give --videos one, or a text file of paths")
     return listed_videos(source)
+
+
+def default_labels(folder: Path) -> Path:
+    there = [
+        path for kind in ("csv", "tsv", "xlsx") if (path := folder / f"labels.{kind}").exists()
+    ]
+    if len(there) > 1:
+        say(f"Of {' and '.join(path.name for path in there)}, the first is the default --labels")
+    return there[0] if there else folder / "labels.csv"
 
 
 def require_videos(source: Path) -> dict[str, Path]:

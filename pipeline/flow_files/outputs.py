@@ -6,18 +6,17 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import av
 import cv2
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace
 from numpy.typing import NDArray
 
 from extractors.flow.colour import colour_wheel, draw_key
 from extractors.flow.settings import TVL1Settings
+from extractors.video.encoder import encoding
 from extractors.video.pixels import Pixels
 from pipeline.console import say
 from pipeline.flow_files.options import DEFAULT_BOUND_PX, FlowOptions
@@ -25,7 +24,6 @@ from pipeline.grid import Seconds
 from pipeline.storage.files import replacing
 from pipeline.storage.hdf5 import pack, writing_h5
 
-_CLOCK_SECONDS = Fraction(1, 90_000)
 _TIMES_PER_H5_CHUNK = 256
 _UNFINISHED = ".flow-unfinished"  # in a folder whose JPEGs are being exchanged
 
@@ -46,36 +44,15 @@ Write = Callable[[Piece], None]
 @contextmanager
 def _video(path: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterator[Write]:
     """H.264 that any player takes, on the source's clock."""
-    with replacing(path) as file, av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", options={"crf": "18", "preset": "veryfast"})
-        stream.height, stream.width = (side + side % 2 for side in shape)  # as 4:2:0 requires
-        codec = stream.codec_context
-        codec.pix_fmt, codec.time_base, codec.max_b_frames = "yuv420p", _CLOCK_SECONDS, 0
-        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
-        ticks_by_start: dict[int | None, int] = {}  # the encoder does not pass lengths on
-
-        def mux(frame: av.VideoFrame | None) -> None:
-            for packet in stream.encode(frame):
-                packet.duration = ticks_by_start.pop(packet.pts)
-                container.mux(packet)
+    with replacing(path) as file, encoding(file, shape) as encoder:
 
         def write(piece: Piece) -> None:
-            ticks = [round(seconds / _CLOCK_SECONDS) for seconds in piece.times.tolist()]
-            for field, start, end in zip(piece.fields, ticks, ticks[1:], strict=False):
-                if end == start:  # never on screen
-                    continue
+            for field, times in zip(piece.fields, pairwise(piece.times.tolist()), strict=True):
                 rgb = colour_wheel(field, options.bound or DEFAULT_BOUND_PX)
                 draw_key(rgb)
-                even = np.pad(rgb, [(0, shape[0] % 2), (0, shape[1] % 2), (0, 0)], mode="edge")
-                frame = av.VideoFrame.from_ndarray(even, format="rgb24").reformat(
-                    format="yuv420p", dst_colorspace=Colorspace.ITU709
-                )
-                frame.pts, frame.time_base = start, _CLOCK_SECONDS
-                ticks_by_start[start] = end - start
-                mux(frame)
+                encoder.show(rgb, *times)
 
         yield write
-        mux(None)
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pipeline.annotations.readers.thumos import annotated_videos
 from pipeline.errors import InputError
-from pipeline.extraction.sources import find_files
+from pipeline.extraction.sources import default_labels, find_files
 from pipeline.importing.arrays import SUFFIXES, FeatureError, Matrix, as_matrix, read_streams
-from pipeline.labels.thumos import annotated_videos
 from pipeline.storage.npy import read_npy
 
 _JOINT = re.compile(r"(.+)-[^-]+-JOINTFeatures\.npy", re.IGNORECASE)
@@ -49,7 +49,7 @@ def find_layout(source: Path) -> Layout:
             f"{source} holds annotations but no *-JOINTFeatures.npy; put it beside them"
         )
     folder = source if source.is_dir() else source.parent
-    return Layout(_per_video(files), folder / "labels.csv")
+    return Layout(_per_video(files), default_labels(folder))
 
 
 def _joint_layout(path: Path) -> Layout:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.annotations.labels import Labels
 from pipeline.console import counted
 from pipeline.errors import InputError
-from pipeline.labels.labels import Labels
 from pipeline.scoring.protocols import Rules
 from pipeline.scoring.results import Found
 

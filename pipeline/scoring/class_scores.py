@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from pipeline.annotations.names import VideoNames
+from pipeline.annotations.table import read_table, read_text, tidy_label
 from pipeline.errors import InputError, first_fault
-from pipeline.labels.names import VideoNames
-from pipeline.labels.table import read_table, read_text, tidy_label
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import Found, VideoEntry
 
@@ -85,6 +85,11 @@ def relabelled(found: Mapping[str, Found], scores: ClassScores, count: int) -> d
             if not shortlist or new.start_seconds >= shortlist[-1].end_seconds:
                 shortlist.append(new._replace(label=likeliest[0][0]))
         result[video] = replace(
-            own, ranked=ranked, shortlist=shortlist, class_scores=by_video[video]
+            own,
+            ranked=ranked,
+            shortlist=shortlist,
+            class_scores=by_video[video],
+            candidates=[],
+            curves=None,
         )
     return result

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.annotations.labels import Labels
 from pipeline.console import counted
 from pipeline.errors import InputError
-from pipeline.labels.labels import Labels
 from pipeline.scoring.detection import ACTIVITYNET_IOUS, Segment, overlapping_pairs
 from pipeline.scoring.protocols import Rules
 from pipeline.scoring.results import Found

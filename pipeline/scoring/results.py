@@ -7,18 +7,37 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
+from pipeline.annotations.formats import PICKLES
+from pipeline.annotations.labels import BOUNDARY, UNNAMED
+from pipeline.annotations.readers.gebd import read_predictions
+from pipeline.annotations.table import as_csv, read_table, read_text, tidy_label
 from pipeline.errors import InputError, first_fault
-from pipeline.labels.formats import PICKLES
-from pipeline.labels.gebd import read_predictions
-from pipeline.labels.labels import BOUNDARY, UNNAMED
-from pipeline.labels.table import as_csv, read_table, read_text, tidy_label
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import FORMAT_VERSION
 
 _COLUMNS = ("video", "label", "start", "end", "score")
 _HEAD: dict[str, object] = {"version": str(FORMAT_VERSION), "external_data": {}}
+
+
+@dataclass(frozen=True, eq=False)
+class Strip:
+    """Values from 0 to 255 along a video, for drawing."""
+
+    levels: NDArray[np.uint8]  # (equal stretches, columns)
+    names: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, shares: NDArray[np.floating], names: Sequence[str] = ()) -> "Strip":
+        return cls((255 * shares.clip(0, 1)).round().astype(np.uint8), names)
+
+    def coarser(self, points: int) -> "Strip":
+        """Peaks survive."""
+        firsts = np.unique(np.arange(points) * len(self.levels) // points)
+        return Strip(np.maximum.reduceat(self.levels, firsts), self.names)
 
 
 @dataclass(frozen=True)
@@ -31,6 +50,10 @@ class Found:
     uncertainty: float | None = None
     proposals: list[Segment] | None = None  # ranked whatever their class
     duration_seconds: float | None = None
+    # For the report
+    candidates: list[Segment] = field(default_factory=list)  # the short list at threshold 0
+    curves: Strip | None = None  # of the likeliest classes
+    similarity: Strip | None = None  # of each step to the next few
 
 
 class _Result(BaseModel):
@@ -161,6 +184,9 @@ def _read_csv(path: Path) -> dict[str, list[Segment]]:
         raise InputError(f"{path} needs the columns {','.join(_COLUMNS)}")
     segments: dict[str, list[Segment]] = {}
     for row in rows:
+        if not any(map(row.text, _COLUMNS[1:])):  # nothing was found
+            segments.setdefault(row.text("video"), [])
+            continue
         video, span = row.text("video"), (row.seconds("start"), row.seconds("end"))
         segment = Segment(video, tidy_label(row.text("label")), *span, row.number("score"))
         segments.setdefault(video, []).append(segment)

@@ -6,9 +6,9 @@ from itertools import compress
 
 import numpy as np
 
+from pipeline.annotations.labels import Labels
 from pipeline.console import counted, printable, say
 from pipeline.errors import InputError, nearest
-from pipeline.labels.labels import Labels
 from pipeline.scoring.boundaries import BoundaryScores
 from pipeline.scoring.detection import Segment, average_precisions, hits, overlapping
 from pipeline.scoring.proposals import ProposalScores

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import JsonValue
 from safetensors import SafetensorError, safe_open
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, nearest
 from pipeline.storage.files import Record
 from pipeline.storage.recipes import Recipe
 
@@ -90,6 +90,14 @@ class RunFolder:
         """Exists only while fine-tuning on RGB is unfinished."""
         return self.path / "frames"
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def report_content(self) -> Path:
+        return self.path / "report.json"
+
     def card(self) -> RunCard | None:
         """Of the finished run, or else the unfinished one."""
         for path in (self.checkpoint, self.training_state):
@@ -105,3 +113,22 @@ class RunFolder:
         """Make room for another run of this name: `delu` becomes `delu.1`, or `delu.2`."""
         names = (self.path.with_name(f"{self.path.name}.{n}") for n in itertools.count(1))
         return self.path.rename(next(name for name in names if not name.exists()))
+
+
+def find_run(run: Path | str | None, runs_folder: Path) -> RunFolder:
+    """A finished one, by name or by path; or the one that was scored last."""
+    if run is None:
+        if not (scored := list(runs_folder.glob("*/metrics.json"))):
+            raise InputError(f"there is no run in {runs_folder}; train one with `pipeline run`")
+        return RunFolder(max(scored, key=lambda path: path.stat().st_mtime_ns).parent)
+    folders = [RunFolder(runs_folder / run), RunFolder(Path(run))]
+    for folder in folders:
+        if folder.checkpoint.exists():
+            return folder
+    if any(folder.training_state.exists() for folder in folders):
+        raise InputError(f"{run} is not fully trained; repeat its `pipeline run` to finish it")
+    known = [path.name for path in runs_folder.glob("*/")]
+    raise InputError(
+        f"there is no run {str(run)!r} in {runs_folder}{nearest(str(run), known)}; "
+        "train one with `pipeline run`, or give a run's folder"
+    )

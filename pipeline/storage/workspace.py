@@ -79,6 +79,7 @@ class Workspace:
             raise InputError(f"{self.path} is a file; give --workspace a folder")
         self.features_folder = self.path / "features"
         self.flow_folder = self.path / "flow"
+        self.previews_folder = self.path / "previews"
         self.runs_folder = self.path / "runs"
         self.choices = Choices.load(self.path / "workspace.json")
         self._loaded_choices = self.choices.model_dump()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.labels.table import as_csv
+from pipeline.annotations.table import as_csv
 
 Curves = Mapping[str, Sequence[float]]  # by name, a value for each iteration
 

@@ -1,7 +1,7 @@
 """A model from features to segments in seconds: the projection, a method, and the run's card."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from models.boundaries.common import BoundaryMethod
 from models.contract import Method
 from models.data import Detection, Prediction
 from models.methods import METHODS
@@ -19,13 +20,15 @@ from pipeline.console import Progress
 from pipeline.errors import InputError
 from pipeline.grid import Seconds, span_rows, span_seconds
 from pipeline.scoring.detection import Segment
-from pipeline.scoring.results import Found
+from pipeline.scoring.results import Found, Strip
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.recipes import Recipe
 from pipeline.storage.runs import RunCard
 from pipeline.storage.workspace import Workspace
 from pipeline.training.checkpoints import load_tensors, save_tensors
 from pipeline.training.settings import choose_settings
+
+_DRAWN_CLASSES, _DRAWN_POINTS = 6, 20_000
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,11 @@ class Detector(nn.Module):
 
     @torch.no_grad()
     def find(self, video: str, features: StoredFeatures, device: str) -> Found:
-        prediction = self.method.to(device).eval().predict(ProjectedRows(features, self.projection))
-        return self.in_seconds(video, prediction, features.times)
+        method, rows = self.method.to(device).eval(), ProjectedRows(features, self.projection)
+        found = self.in_seconds(video, method.predict(rows), features.times)
+        if isinstance(method, BoundaryMethod):
+            return replace(found, similarity=Strip.of(method.similarity_band(rows)))
+        return found
 
     @torch.no_grad()
     def classify(self, features: StoredFeatures, spans: Sequence[Segment]) -> list[str]:
@@ -121,6 +127,18 @@ class Detector(nn.Module):
         if prediction.proposals is not None:
             proposals = [segment._replace(label="") for segment in segments(prediction.proposals)]
         duration_seconds = float(row_times[-1, 1])
+        drawn = np.argsort(-prediction.class_scores, kind="stable")[:_DRAWN_CLASSES]
+        # Rows are equal stretches of the video, but for its ends.
+        moments = np.linspace(0, duration_seconds, 2 * len(row_times) + 1)[1::2]
+        rows = span_rows(moments, row_times).astype(int).clip(max=len(row_times) - 1)
+        curves = Strip.of(prediction.curves[:, drawn][rows], [self.card.classes[k] for k in drawn])
         return Found(
-            ranked, segments(confident), scores, prediction.uncertainty, proposals, duration_seconds
+            ranked,
+            segments(confident),
+            scores,
+            prediction.uncertainty,
+            proposals,
+            duration_seconds,
+            segments(prediction.merged),
+            curves.coarser(_DRAWN_POINTS),
         )

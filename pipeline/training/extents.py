@@ -8,9 +8,9 @@ import numpy as np
 
 from models.timestamp.method import Timestamp
 from models.timestamp.settings import FPS
+from pipeline.annotations.labels import Labels
+from pipeline.annotations.table import as_csv
 from pipeline.grid import Seconds, span_seconds
-from pipeline.labels.labels import Labels
-from pipeline.labels.table import as_csv
 from pipeline.storage.files import replacing, write_text
 from pipeline.storage.runs import RunFolder
 from pipeline.training.lesson import Lesson

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from models.contract import Method
-from pipeline.labels.labels import BOUNDARY, Label, Labels
+from pipeline.annotations.labels import BOUNDARY, Label, Labels
 from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.detection import average_precisions
 from pipeline.scoring.proposals import score_proposals

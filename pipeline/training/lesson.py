@@ -9,9 +9,9 @@ import numpy as np
 
 from models.contract import Supervision
 from models.data import Marks
+from pipeline.annotations.labels import Labels
 from pipeline.extraction.sources import Source
 from pipeline.grid import Seconds, span_rows
-from pipeline.labels.labels import Labels
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.recipes import Recipe
 from pipeline.storage.workspace import Workspace

@@ -67,7 +67,9 @@ class Run:
                 f"Over {seeds}, on the same videos and protocol:",
             ]
             lines += [f"  {k:<19}{v['mean']:6.2f} \u00b1 {v['std']:.2f}" for k, v in spread.items()]
-        return "\n".join([*lines, printable(f"Segments: {RunFolder(self.path).predictions}")])
+        files = RunFolder(self.path)
+        lines += [f"Segments: {files.predictions}", f"Report: {files.report}"]
+        return "\n".join(map(printable, lines))
 
     def save(self, found: Mapping[str, Found]) -> None:
         files, results = RunFolder(self.path), results_json(found)

@@ -1,11 +1,14 @@
 """A method's settings, from its defaults, a preset and single changes."""
 
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from models.contract import Settings
 from models.methods import METHODS
+from pipeline.annotations.table import read_text
 from pipeline.errors import InputError, look_up
 
 
@@ -20,3 +23,23 @@ def choose_settings(method: str, preset: str | None, changes: Mapping[str, objec
         fault = error.errors()[0]
         key = f" {fault['loc'][0]}={fault['input']}" if fault["loc"] else ""
         raise InputError(f"--set{key}: {fault['msg']}") from error
+
+
+def read_config(path: Path, method: str) -> tuple[str | None, dict[str, object]]:
+    """A TOML file's preset and settings: those at the top, then those of the method's own table."""
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}") from error
+    tables = {name: own for name, own in document.items() if isinstance(own, dict)}
+    shared = {key: value for key, value in document.items() if key not in tables}
+    chosen = shared | tables.get(method, {})
+    try:
+        for name, own in (tables | {method: chosen}).items():
+            fields = look_up(name, METHODS, "method").settings_type.model_fields
+            for key in own:
+                look_up(key, dict.fromkeys([*fields, "preset"]), f"{name} setting")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    preset = chosen.pop("preset", None)
+    return None if preset is None else str(preset), chosen

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from pipeline.annotations.holdout import hold_out
+from pipeline.annotations.labels import Labels
 from pipeline.console import counted, say
-from pipeline.labels.holdout import hold_out
-from pipeline.labels.labels import Labels
 
 _HELD_OUT_SHARE = 0.2
 

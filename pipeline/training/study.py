@@ -8,12 +8,15 @@ from pathlib import Path
 from models.contract import Product, Settings
 from models.methods import METHODS
 from models.timestamp.method import Timestamp
+from pipeline.annotations.labels import BOUNDARY, Labels
 from pipeline.console import counted, say
 from pipeline.errors import InputError
 from pipeline.extraction.sources import Source
-from pipeline.labels.labels import BOUNDARY, Labels
+from pipeline.reporting.content import Content, loss_curves, timelines
+from pipeline.reporting.page import write_page
 from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.class_scores import ClassScores, relabelled
+from pipeline.scoring.detection import Segment
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import PROTOCOLS, Rules
 from pipeline.scoring.results import Found
@@ -24,11 +27,12 @@ from pipeline.scoring.scores import (
     score_shortlist,
     score_tags,
 )
+from pipeline.storage.files import write_text
 from pipeline.storage.recipes import Recipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem, Workspace
 from pipeline.training.detector import Detector
-from pipeline.training.extents import extents_of, mean_ious, save_extents
+from pipeline.training.extents import Extent, extents_of, mean_ious, save_extents
 from pipeline.training.fine_tuning import tuned_features
 from pipeline.training.fitting import fit
 from pipeline.training.judging import criterion
@@ -81,12 +85,18 @@ class Study:
         if not found:
             say(f"Every video was trained on. For others: pipeline predict {name}")
         scores, truth, on_choosers = self.score(found, lesson)
+        extents: list[Extent] = []
         if isinstance(detector.method, Timestamp):
-            scores = replace(scores, clicks=self.account_for_clicks(detector, lesson, truth, files))
+            extents = self._save_extents(detector.method, lesson, files)
+            ious = mean_ious(extents, self.truth) if self.truth else None
+            scores = replace(
+                scores, clicks=ClickScores(*self._classify(detector, lesson, truth), ious)
+            )
         thresholds = dict(zip(lesson.classes, detector.thresholds.tolist(), strict=True))
         choice = Choice(int(detector.iteration), chosen_by, on_choosers)
         outcome = Run(files.path, seed, scores, choice, thresholds, self.material.problems)
         outcome.save(found)
+        self._save_report(outcome, found, extents)
         return outcome
 
     def lesson(self) -> Lesson:
@@ -148,26 +158,65 @@ class Study:
         scored = {*tags.tags(), *(truth.tags() if truth else ())}
         return self.scores_of(tags, truth, scorable), truth, not scored.isdisjoint(chose)
 
-    def account_for_clicks(
-        self, detector: Detector, lesson: Lesson, unseen: Labels | None, files: RunFolder
-    ) -> ClickScores:
-        """Save what became of the clicks, and classify the true spans of unseen videos."""
-        method, ready = detector.method, self.material.ready
-        assert isinstance(method, Timestamp)
-        names = list(examples(self.labels.in_split(*TRAINING), ready, self.settings.learns_from))
-        extents = extents_of(method, lesson, names)
-        save_extents(
-            extents, names, method.clicks.gains[: int(method.clicks.updates)].tolist(), files
-        )
-        spans, right = sorted(unseen.instances()) if unseen else [], 0
+    def _save_extents(self, method: Timestamp, lesson: Lesson, files: RunFolder) -> list[Extent]:
+        training = self.labels.in_split(*TRAINING)
+        names = list(examples(training, self.material.ready, self.settings.learns_from))
+        extents, clicks = extents_of(method, lesson, names), method.clicks
+        save_extents(extents, names, clicks.gains[: int(clicks.updates)].tolist(), files)
+        return extents
+
+    def _classify(
+        self, detector: Detector, lesson: Lesson, unseen: Labels | None
+    ) -> tuple[int, int]:
+        """How many of the true spans get their class, and how many there are."""
+        ready, spans, right = self.material.ready, sorted(unseen.instances()) if unseen else [], 0
         for video, group in itertools.groupby(spans, key=lambda span: span.video):
             if video in ready:
                 own, features = list(group), self.space.open(ready[video], lesson.recipes)
                 given = detector.classify(features, own)
                 right += sum(span.label == label for span, label in zip(own, given, strict=True))
-        return ClickScores(
-            right, len(spans), mean_ious(extents, self.truth) if self.truth else None
+        return right, len(spans)
+
+    def _save_report(self, run: Run, found: Mapping[str, Found], extents: Sequence[Extent]) -> None:
+        files, material, boundaries = (
+            RunFolder(run.path),
+            self.material,
+            self._product == "boundaries",
         )
+        clicked = {name: list(own) for name, own in itertools.groupby(extents, lambda e: e.video)}
+        refined = {
+            name: Found(
+                shortlist=[Segment(name, e.label, *e.history[-1].tolist()) for e in own],
+                duration_seconds=self.space.open(material.ready[name], material.recipes).times[
+                    -1, 1
+                ],
+            )
+            for name, own in clicked.items()
+        }
+        videos = timelines({**found, **refined}, self.truth, self.labels, boundaries)
+        paths = {source.name: source.path for source in material.sources}
+        for video in videos:
+            video.path, video.sha256 = paths.get(video.name), material.ready[video.name]
+            video.plateaus = [
+                (e.label, e.click_seconds, [*map(tuple, e.history.round(2).tolist())])
+                for e in clicked.get(video.name, ())
+            ]
+        precisions = run.detection.ap_by_class if run.detection else {}
+        content = Content(
+            run=run.path.name,
+            method=self.method,
+            boundaries=boundaries,
+            thresholds={} if self.class_scores else run.thresholds,
+            videos=videos,
+            problems={video: problem.reason for video, problem in material.problems.items()},
+            summary=str(run.scores),
+            ap_by_class={
+                k: {f"{iou:g}": ap for iou, ap in v.items()} for k, v in precisions.items()
+            },
+            losses=loss_curves(files.losses),
+        )
+        write_text(files.report_content, content.model_dump_json())
+        write_page(content, files.report, {})
 
     @property
     def _product(self) -> Product:

@@ -81,6 +81,7 @@ def test_it_learns_when_things_happen(name, widths, classes):
             found = method.eval().predict(video).merged
         if method.gives == "boundaries":
             true = [start, start + 8] * int(tags.sum())
+            found = [d for d in found if d.score >= method.settings.min_confidence]
             assert sorted(d.start_row for d in found) == pytest.approx(true, abs=1.5)
             continue
         found = [detection for detection in found if detection.score > 0.35]

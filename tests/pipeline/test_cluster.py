@@ -18,6 +18,8 @@ import pipeline
 from tests.videos import panning, write_video
 from tools.seeded import bare_network, seeded_tensors
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

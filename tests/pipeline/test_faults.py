@@ -252,7 +252,7 @@ def test_clean_shows_first_and_spares_what_is_in_use(command, monkeypatch):
     assert "Nothing was removed" in command("clean")[1]
     assert {*Path("workspace").rglob("*.*")} == before
     counts = {kind: len(paths) for kind, paths in pipeline.clean(yes=True).paths.items()}
-    assert counts == {"flow": 3, "stale": 7, "temporary": 1}
+    assert counts == {"flow": 3, "stale": 7, "previews": 0, "temporary": 1}
     monkeypatch.setattr(engine.Engine, "extract", lambda *_: pytest.fail("it was cached"))
     extract(features="tiny"), pipeline.predict("wtalc", "clips")
 

@@ -3,17 +3,17 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.annotations.formats import read_any
+from pipeline.annotations.names import VideoNames
+from pipeline.annotations.table import as_csv, read_table
 from pipeline.errors import InputError
-from pipeline.labels.labels import read_labels
-from pipeline.labels.names import VideoNames
-from pipeline.labels.table import as_csv, read_table
 
 CLEAN = "video,label,start,end,split\na.mp4,café,1.5,62,train\nb.mp4,,,,test\n"
 
 
 def read(text, encoding="utf-8"):
     Path("labels.csv").write_bytes(text.encode(encoding))
-    return read_labels(Path("labels.csv"))
+    return read_any(Path("labels.csv"))
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
         ("video,label\n", "no labels"),
         ("video,label,label\na,b,c\n", "two columns named label"),
         ("video,label\na,hug,push\n", "line 2: more cells"),
-        ("video,label\na,hug;push\n", "line 2: .*several labels"),
-        ('video,label\na,hug\nb,"hug, push"\n', "line 3: .*several labels"),
+        ("video,label\na,high jump\nb,highjump\n", "line 3: .*one spelling"),
+        ("video,label,start,end\na,hug,00:00:01:12,9\n", "give --fps"),
         ("video,label\na,hug\nb,Hug\n", "line 3: 'Hug' is 'hug' elsewhere"),
         ("video,label\n,hug\n", "line 2: the video is empty"),
         ('video,label\na,"hug\nb,push\n', "check the quotes"),
@@ -56,8 +56,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
         ("video,label,split\na,hug,train\na,push,test\n", "line 3: a is in both"),
         ("video,label,subset\na,hug,train\nb,push,test\n", "name it split"),
         ("video,label,set\na,x,train\nb,x,test\nc,x,spare\n", "name it split"),
-        ("video,label,label2\na,hug,push\n", "a row of its own"),
-        ('video,label\na,"hug, push"\nb,"push, kick"\n', "line 2: .*several labels"),
+        ('video,label\na,"hug, push"\nb,"push, kick"\n', "line 2: .*one label or several"),
         ("video,label,start\na,hug,1\n", "both a start and an end"),
         ("video,label,start,end\na,hug,3,2\n", "ends before it starts"),
         ("video,label,start,end\na,hug,nan,2\n", "line 2: start is 'nan'"),

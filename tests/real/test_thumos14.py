@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline.labels.thumos import annotated_videos, read_annotations
+from pipeline.annotations.readers.thumos import annotated_videos, read_annotations
 from pipeline.storage.npy import read_npy
 
 pytestmark = pytest.mark.real_data

@@ -1,6 +1,7 @@
 """Finds the video that a name in a label file means."""
 
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -38,7 +39,14 @@ class VideoNames:
         key = _normal(written)
         if key in self._exact:
             return self._exact[key]
-        fits = sorted(self._fits(key) or self._loose_fits(key))
+        # A tool's whole path, from another machine, may end in a name.
+        parts = key.split("/") if re.match(r"/|\.\./|\w+:/", key) else [key]
+        tails = ("/".join(parts[n:]) for n in range(len(parts)))
+        found = (
+            {self._exact[t]} if t in self._exact else self._fits(t) or self._loose_fits(t)
+            for t in tails
+        )
+        fits = sorted(next(filter(None, found), ()))
         if len(fits) > 1:
             raise InputError(
                 f"{place}: {written!r} is ambiguous, as it fits {fits[0]} and {fits[1]}; "

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from pipeline.annotations.labels import Labels
 from pipeline.console import counted, say
-from pipeline.labels.labels import Labels
 
 Simulation = Literal["ts", "ts-in-gt"]
 
@@ -23,7 +23,7 @@ def simulate(start: float, end: float, kind: Simulation, rng: np.random.Generato
     return next((time for time in draws if start <= time <= end), middle)
 
 
-def as_clicks(labels: Labels, kind: Simulation, seed: int = 0) -> Labels:
+def as_clicks(labels: Labels, kind: Simulation, seed: int = 0, afresh: bool = False) -> Labels:
     """Points, with no span left in them. The order of the rows plays no part."""
     if labels.kind == "points":
         return labels
@@ -35,10 +35,10 @@ def as_clicks(labels: Labels, kind: Simulation, seed: int = 0) -> Labels:
     times = {
         n: row.time_seconds for n, row in enumerate(labels.rows) if row.time_seconds is not None
     }
-    if not times:
+    if afresh or not any(n in times for *_, n in spans):
         say(f"{labels.path} holds spans, so a click is simulated for each ({kind})")
         rng = np.random.default_rng(seed)
-        times = {n: round(simulate(*span, kind, rng), 3) for _, span, _, n in spans}
+        times |= {n: round(simulate(*span, kind, rng), 3) for _, span, _, n in spans}
     elif lacking := [n for *_, n in spans if n not in times]:
         count = counted(len(lacking), "span")
         say(f"{labels.rows[lacking[0]].place}: passing over {count} with no click")

@@ -1,23 +1,22 @@
-"""A label file, checked. Its columns tell its kind."""
+"""Labels, whatever layout they came in."""
 
 import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from pipeline.annotations.names import VideoNames
 from pipeline.console import counted, say
 from pipeline.errors import InputError, nearest
-from pipeline.labels.names import VideoNames
-from pipeline.labels.table import Row, read_table, tidy_label
 from pipeline.scoring.detection import Segment
 
 Kind = Literal["tags", "points", "spans", "boundaries"]
 
 BOUNDARY = "boundary"  # the class of all boundaries
 UNNAMED = "action"  # and of spans or points that come without one
+UNWATCHED = "?"  # as a label, says nothing of its video
 _BOUNDARY_GAP_SECONDS = 0.6
 
 SPLIT_SPELLINGS = {
@@ -25,9 +24,6 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_COLUMNS = ("video", "label", "start", "end", "time", "split", "annotator", "duration")
-_LABEL_COLUMNS = ("class", "action", "tag", "tags", "event", "behavior", "behaviour", "category")
-_SPLIT_COLUMNS = ("set", "subset", "splits", "partition", "phase", "fold")
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,9 @@ class Labels:
     kind: Kind
     rows: Sequence[Label]
     class_order: Sequence[str] = ()  # where the file gives one, as checkpoints follow it
+    is_benchmark: bool = (
+        False  # then some of its videos may be missing, and splits mean other things
+    )
 
     @property
     def splits(self) -> set[str]:
@@ -72,6 +71,11 @@ class Labels:
     def points(self) -> list[Segment]:
         timed = (row for row in self.rows if row.label and row.time_seconds is not None)
         return [Segment(r.video, r.label, r.time_seconds or 0, r.time_seconds or 0) for r in timed]
+
+    def timed(self) -> list[Segment]:
+        """Spans, and the points that stand alone."""
+        alone = replace(self, rows=[row for row in self.rows if not row.span_seconds])
+        return self.instances() + alone.points()
 
     def durations(self) -> dict[str, float]:
         return {row.video: row.duration_seconds for row in self.rows if row.duration_seconds}
@@ -106,25 +110,23 @@ class Labels:
     def of_videos(self, videos: Collection[str]) -> "Labels":
         return replace(self, rows=[row for row in self.rows if row.video in videos])
 
-    def report_beyond(self, end_seconds: Callable[[str], float]) -> None:
-        """Name spans that start after their video, as ones written in frames or milliseconds do."""
-        ends = {video: end_seconds(video) for video in {row.video for row in self.rows}}
-        late = [r for r in self.rows if r.span_seconds and r.span_seconds[0] >= ends[r.video]]
-        late += [r for r in self.rows if (r.time_seconds or 0) > ends[r.video] + 1]
-        if late:
-            what = "the span starts" if late[0].span_seconds else "the time is"
-            more = f", as do {len(late) - 1} more" if len(late) > 1 else ""
-            say(
-                f"{late[0].place}: {what} after the video's end at "
-                f"{ends[late[0].video]:.1f} s{more}; times are in seconds"
-            )
+    def in_named_split(self, name: str) -> "Labels":
+        split = SPLIT_SPELLINGS.get(name.lower(), name.lower())
+        if split != "all" and split not in self.splits:
+            known = ", ".join([*sorted(self.splits), "all"])
+            raise InputError(f"{self.path} has no {split} split; give --split one of: {known}")
+        return self if split == "all" else self.in_split(split)
 
-    def matched(self, videos: Collection[str], *, needed: Collection[str | None]) -> "Labels":
+    def matched(
+        self, videos: Collection[str], *, needed: Collection[str | None], quietly: bool = False
+    ) -> "Labels":
         """With the videos' full names. A name that fits none is an error in the `needed` splits."""
         names = VideoNames(videos)
-        rows, absent = [], []
+        rows, absent, found = [], [], dict[str, str | None]()
         for row in self.rows:
-            if name := names.find(row.video, row.place):
+            if row.video not in found:
+                found[row.video] = names.find(row.video, row.place)
+            if name := found[row.video]:
                 rows.append(replace(row, video=name))
             elif row.split in needed and row.is_tag:
                 raise InputError(
@@ -133,10 +135,10 @@ class Labels:
                 )
             elif row.is_tag:
                 absent.append(row.video)
-        if absent:
+        if absent and not quietly:
             count = counted(len(set(absent)), "video")
             say(f"{self.path}: passing over {count} not in the folder, such as {absent[0]}")
-        return replace(self, rows=_with_one_split_each(rows))
+        return replace(self, rows=with_one_split_each(rows))
 
 
 def _thinned(times: Sequence[float], duration_seconds: float) -> list[float]:
@@ -148,65 +150,7 @@ def _thinned(times: Sequence[float], duration_seconds: float) -> list[float]:
     return kept
 
 
-def read_labels(path: Path) -> Labels:
-    columns, rows = read_table(path)
-    # Extra columns are welcome, but a misspelt `split` would put the test videos into training.
-    for column in (name for name in columns if name not in _COLUMNS):
-        splits = {SPLIT_SPELLINGS.get(row.cells[column].lower()) for row in rows} - {None}
-        if re.fullmatch(r"label[ _.]?\d+", column):
-            raise InputError(f"{path} has a column {column!r}; give each label a row of its own")
-        if "split" not in columns and len(splits) > (0 if column in _SPLIT_COLUMNS else 1):
-            raise InputError(f"{path}: column {column!r} looks like a split; name it split")
-    others = [name for name in columns if name in _LABEL_COLUMNS or nearest(name, ["label"])]
-    if "label" not in columns and (others or not {"start", "time"} & set(columns)):
-        raise InputError(f"{path} has no label column; its header should start video,label")
-    if ("start" in columns) != ("end" in columns):
-        raise InputError(f"{path} needs both a start and an end column, or neither")
-    if not rows:
-        raise InputError(f"{path} has a header but no labels; add a row for each")
-    kind: Kind = "spans" if "start" in columns else "points" if "time" in columns else "tags"
-    if kind == "points" and "label" not in columns:
-        kind = "boundaries"
-    labels = _with_one_split_each([_label(row, kind) for row in rows])
-    if "split" in columns and (unsplit := [label for label in labels if label.split is None]):
-        raise InputError(f"{unsplit[0].place}: the split is empty; write train, val or test")
-    check_spellings(labels)
-    _check_one_each(labels)
-    return Labels(path, kind, labels)
-
-
-def _label(row: Row, kind: Kind) -> Label:
-    video, label, split = (
-        row.text("video"),
-        tidy_label(row.text("label")),
-        row.text("split").lower(),
-    )
-    if not video:
-        raise row.fault("the video is empty; name it on every row")
-    if split and split not in SPLIT_SPELLINGS:
-        raise row.fault(f"split is {split!r}; write train, val or test")
-    if "label" not in row.cells and (row.text("time") or row.text("start") or row.text("end")):
-        label = BOUNDARY if kind == "boundaries" else UNNAMED
-    span, time = None, row.seconds("time") if kind in ("points", "boundaries") and label else None
-    if kind == "spans" and label:
-        span = (row.seconds("start"), row.seconds("end"))
-        if span[1] < span[0]:
-            raise row.fault("the span ends before it starts")
-    return Label(
-        row.place,
-        video,
-        label,
-        SPLIT_SPELLINGS.get(split),
-        span,
-        time_seconds=time,
-        annotator=row.text("annotator") if kind == "boundaries" else "",
-        duration_seconds=row.seconds("duration")
-        if kind == "boundaries" and row.text("duration")
-        else None,
-    )
-
-
-def _with_one_split_each(rows: Sequence[Label]) -> list[Label]:
+def with_one_split_each(rows: Sequence[Label]) -> list[Label]:
     """A split written on one of a video's rows holds for them all."""
     splits: dict[str, str] = {}
     for row in rows:
@@ -221,22 +165,6 @@ def check_spellings(rows: Sequence[Label]) -> None:
     """Refuse what would quietly become a class of its own."""
     spellings: dict[str, str] = {}
     for row in rows:
-        first = spellings.setdefault(row.label.casefold(), row.label)
+        first = spellings.setdefault(row.label.casefold().replace(" ", ""), row.label)
         if first != row.label:
             raise InputError(f"{row.place}: {row.label!r} is {first!r} elsewhere; use one spelling")
-
-
-def _check_one_each(rows: Sequence[Label]) -> None:
-    """A comma may belong to a class's name, unless what it sets apart occurs in another label."""
-    spellings = {row.label.casefold() for row in rows}
-    parts = {
-        label: {part.strip() for part in re.split(r"[,|]", label)} - {""} for label in spellings
-    }
-    uses = Counter(part for own in parts.values() for part in own)
-    for row in rows:
-        own = parts[row.label.casefold()]
-        if ";" in row.label or (len(own) > 1 and any(uses[part] > 1 for part in own)):
-            raise InputError(
-                f"{row.place}: {row.label!r} looks like several labels; "
-                "give each a row, or name the class without that mark"
-            )

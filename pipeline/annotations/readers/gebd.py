@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
 
+from pipeline.annotations.labels import BOUNDARY, Label, Labels
 from pipeline.console import counted, say
 from pipeline.errors import InputError, first_fault
-from pipeline.labels.labels import BOUNDARY, Label, Labels
 from pipeline.storage.npy import read_pickle
 
 _LEAST_CONSISTENCY = 0.3
@@ -43,7 +43,7 @@ def read_annotations(path: Path) -> Labels:
         for annotator, times in enumerate(video.substages_timestamps)
         for time in (times if times else (None,))
     ]
-    return Labels(path, "boundaries", rows)
+    return Labels(path, "boundaries", rows, is_benchmark=True)
 
 
 def read_predictions(path: Path) -> dict[str, list[float]]:

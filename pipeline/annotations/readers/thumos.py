@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pipeline.annotations.labels import SPLIT_SPELLINGS, Label, Labels
+from pipeline.annotations.table import read_text, tidy_label
 from pipeline.errors import InputError
-from pipeline.labels.labels import SPLIT_SPELLINGS, Label, Labels
-from pipeline.labels.table import read_text, tidy_label
 from pipeline.storage.npy import read_npy
 
 _AMBIGUOUS = "Ambiguous"
@@ -53,7 +53,7 @@ def read_text_folder(folder: Path) -> Labels:
         rows += read_intervals(path, label, split.lower())
     if not any(row.label for row in rows):
         raise InputError(f"{folder} holds no THUMOS14 annotations, such as Diving_test.txt")
-    return Labels(folder, "spans", rows)
+    return Labels(folder, "spans", rows, is_benchmark=True)
 
 
 def _texts(values: Iterable[Any]) -> list[str]:
@@ -87,4 +87,4 @@ def read_annotations(folder: Path) -> Labels:
         raise InputError(f"the arrays in {folder} do not fit together; copy it again") from error
     if (ambiguous := folder / "Ambiguous_test.txt").exists():
         rows += read_intervals(ambiguous, split="test")
-    return Labels(folder, "spans", rows, order)
+    return Labels(folder, "spans", rows, order, is_benchmark=True)

@@ -1,0 +1,108 @@
+"""Our own layout, as people fill it in. Its columns tell its kind."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.annotations.labels import (
+    BOUNDARY,
+    SPLIT_SPELLINGS,
+    UNNAMED,
+    UNWATCHED,
+    Kind,
+    Label,
+    Labels,
+    with_one_split_each,
+)
+from pipeline.annotations.options import COLUMNS, Reading
+from pipeline.annotations.table import Row, tidy_label
+from pipeline.console import say
+from pipeline.errors import InputError, nearest
+
+_LIKE = {  # columns that must not be passed over as extra ones
+    "label": ("class", "action", "tag", "tags", "event", "behavior", "behaviour", "category"),
+    "split": ("set", "subset", "splits", "partition", "phase", "fold"),
+}
+_MORE_LABELS = r"label[ _.]?\d+"
+
+
+def read_spreadsheet(
+    path: Path, columns: Sequence[str], rows: Sequence[Row], reading: Reading
+) -> Labels:
+    labelled = [name for name in columns if name == "label" or re.fullmatch(_MORE_LABELS, name)]
+    _check_columns(path, columns, rows, bool(labelled))
+    kind: Kind = "spans" if "start" in columns else "points" if "time" in columns else "tags"
+    if kind == "points" and not labelled:
+        kind = "boundaries"
+    labels = []
+    for row in rows:
+        written = [part for name in labelled for part in re.split(r"[;|\n]", row.text(name))]
+        tags = [*dict.fromkeys(filter(None, map(tidy_label, written)))]
+        if not labelled and any(map(row.text, ("time", "start", "end"))):
+            tags = [BOUNDARY if kind == "boundaries" else UNNAMED]
+        if tags != [UNWATCHED]:
+            labels += [_label(row, tag, kind, reading.fps) for tag in tags or [""]]
+    if not labels:
+        raise InputError(f"{path} has a header but no labels; add a row for each")
+    labels = with_one_split_each(_split_at_commas(labels))
+    if "split" in columns and (unsplit := [label for label in labels if label.split is None]):
+        raise InputError(f"{unsplit[0].place}: the split is empty; write train, val or test")
+    return Labels(path, kind, labels)
+
+
+def _check_columns(path: Path, columns: Sequence[str], rows: Sequence[Row], labelled: bool) -> None:
+    """Extra columns are welcome, but an overlooked `split` would put test videos into training."""
+    for column in (name for name in columns if name not in COLUMNS):
+        splits = {SPLIT_SPELLINGS.get(row.cells[column].lower()) for row in rows} - {None}
+        if "split" not in columns and len(splits) > (column not in _LIKE["split"]):
+            raise InputError(f"{path}: column {column!r} looks like a split; name it split")
+        if not labelled and (column in _LIKE["label"] or nearest(column, ["label"])):
+            raise InputError(f'{path} has no label column; give --column "label={column}"')
+    if not (labelled or {"start", "time"} & {*columns}):
+        raise InputError(f"{path} has no label column; its header should start video,label")
+    if ("start" in columns) != ("end" in columns):
+        raise InputError(f"{path} needs both a start and an end column, or neither; see --column")
+
+
+def _label(row: Row, label: str, kind: Kind, fps: float | None) -> Label:
+    video, split = row.text("video"), row.text("split").lower()
+    if not video:
+        raise row.fault("the video is empty; name it on every row")
+    if split and split not in SPLIT_SPELLINGS:
+        raise row.fault(f"split is {split!r}; write train, val or test")
+    own = Label(row.place, video, label, SPLIT_SPELLINGS.get(split))
+    if kind == "boundaries":
+        duration_seconds = row.seconds("duration", fps) if row.text("duration") else None
+        own = replace(own, annotator=row.text("annotator"), duration_seconds=duration_seconds)
+    if kind == "tags" or not label:
+        return own
+    if kind != "spans" or (row.text("time") and not (row.text("start") or row.text("end"))):
+        return replace(own, time_seconds=row.seconds("time", fps))
+    click = row.seconds("click", fps) if row.text("click") else None
+    return replace(own, span_seconds=row.span("start", "end", fps), time_seconds=click)
+
+
+def _split_at_commas(labels: Sequence[Label]) -> list[Label]:
+    """A comma sets labels apart where one of them also stands alone. Else it is part of a name."""
+    parts = {own.label: [*filter(None, map(str.strip, own.label.split(",")))] for own in labels}
+    alone = {own[0].casefold() for own in parts.values() if len(own) == 1}
+    uses = Counter(part.casefold() for own in parts.values() for part in own)
+    result, names = [], dict[str, str]()
+    for own in labels:
+        folded = [part.casefold() for part in parts[own.label]]
+        if not alone.isdisjoint(folded):
+            result += [replace(own, label=part) for part in parts[own.label]]
+            continue
+        if any(uses[part] > 1 for part in folded):
+            raise InputError(
+                f"{own.place}: is {own.label!r} one label or several? "
+                "Set several apart with ; and name a class without a comma"
+            )
+        result.append(own)
+        if folded:
+            names.setdefault(own.label, own.place)
+    for name, place in list(names.items())[:1]:
+        say(f"{place}: taking {name!r} for one class; set several labels apart with ;")
+    return result

@@ -1,0 +1,39 @@
+"""Labels of any origin, in our own layout."""
+
+from pipeline.annotations.labels import Label, Labels
+from pipeline.annotations.table import as_csv
+
+
+def _cells(row: Label, kind: str) -> dict[str, str | float | None]:
+    start, end = row.span_seconds or (None, None)
+    return {
+        "video": row.video,
+        "label": None if kind == "boundaries" else row.label,
+        "start": start,
+        "end": end,
+        "click" if row.span_seconds else "time": row.time_seconds,
+        "annotator": row.annotator or None,
+        "duration": row.duration_seconds,
+        "split": row.split,
+    }
+
+
+def labels_csv(labels: Labels) -> str:
+    """Ambiguous intervals have no place in it."""
+    tagged = {(row.video, row.annotator) for row in labels.rows if row.label}
+
+    def is_needed(row: Label) -> bool:
+        timed = bool(row.span_seconds) or row.time_seconds is not None
+        if row.label:
+            return timed or labels.kind == "tags"
+        return not timed and (row.video, row.annotator) not in tagged
+
+    rows = [_cells(row, labels.kind) for row in labels.rows if is_needed(row)]
+    needed = {"spans": ("start", "end"), "tags": ()}.get(labels.kind, ("time",))
+    order = ("video", "label", "start", "end", "time", "click", "annotator", "duration", "split")
+    columns = [c for c in order if c in needed or any(row.get(c) is not None for row in rows)]
+    cells = [
+        tuple(round(v, 6) if isinstance(v := row.get(c), float) else v or "" for c in columns)
+        for row in rows
+    ]
+    return as_csv([columns, *(dict.fromkeys(cells) if labels.kind == "tags" else cells)])

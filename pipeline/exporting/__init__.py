@@ -1,0 +1,1 @@
+"""Results and features, in the layouts that other tools read."""

@@ -1,0 +1,53 @@
+"""What is exported: segments by video, and the names that their files get."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.annotations.names import without_extension
+from pipeline.errors import InputError
+from pipeline.scoring.detection import Segment
+
+_MOST_NAME_BYTES = 150
+
+
+@dataclass(frozen=True)
+class Results:
+    segments: Mapping[str, Sequence[Segment]]  # in order of time; empty where nothing was found
+    scored: bool  # false for labels
+    durations: Mapping[str, float]
+    paths: Mapping[str, Path]  # of the videos at hand
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({segment.label for own in self.segments.values() for segment in own})
+
+    def path(self, video: str) -> Path:
+        if video not in self.paths:
+            raise InputError(f"this format needs the file of {video}; give --videos DIR")
+        return self.paths[video]
+
+
+def plain(text: str) -> str:
+    """One part of a path, on any system."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text).strip(". ") or "_"
+    return name.encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
+
+
+def distinct(wanted: Mapping[str, str]) -> dict[str, str]:
+    """Names that would collide, if only where case is ignored, are numbered."""
+    taken, names = set(), {}
+    for key, name in wanted.items():
+        numbered = (name + f"-{n}" * (n > 1) for n in range(1, len(wanted) + 2))
+        names[key] = next(own for own in numbered if own.casefold() not in taken)
+        taken.add(names[key].casefold())
+    return names
+
+
+def stems(videos: Collection[str], joint: str = "/") -> dict[str, str]:
+    """Each name, kept below the output folder, and without its extension unless that is needed."""
+    counts = Counter(map(without_extension, videos))
+    bare = {v: v if counts[without_extension(v)] > 1 else without_extension(v) for v in videos}
+    return distinct({video: joint.join(map(plain, own.split("/"))) for video, own in bare.items()})

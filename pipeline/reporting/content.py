@@ -1,0 +1,137 @@
+"""What a report shows. A run keeps it, so that its page can be made again without the model."""
+
+import base64
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, PlainSerializer
+
+from pipeline.annotations.labels import Labels
+from pipeline.scoring.detection import Segment
+from pipeline.scoring.results import Found, Strip
+from pipeline.storage.files import Record
+
+_UNLISTED = 100  # of a video's segments below the threshold, and one more for each listed
+_PROPOSALS = 100
+_CURVE_BYTES, _SIMILARITY_BYTES = 6 * 2**20, 12 * 2**20  # of a whole page
+_LEAST_POINTS, _LOSS_POINTS = 100, 200
+
+Span = tuple[str, float, float]  # a label, and seconds
+
+
+def _as_text(path: Path) -> str:
+    """A path need not be text. One that is not can be found again by its video's hash."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+class Values(BaseModel):
+    """Bytes along a video, a row of `columns` for each equal stretch of it."""
+
+    names: list[str] = []
+    columns: int
+    data: str
+
+    @classmethod
+    def of(cls, strip: Strip) -> Self:
+        data = base64.b64encode(strip.levels.tobytes()).decode()
+        return cls(names=list(strip.names), columns=strip.levels.shape[1], data=data)
+
+
+class Timeline(BaseModel):
+    name: str
+    duration: float
+    path: Annotated[Path, PlainSerializer(_as_text)] | None = None
+    sha256: str | None = None
+    uncertainty: float | None = None
+    segments: list[tuple[str, float, float, float, float | None]] = []  # with score, uncertainty
+    truth: list[Span] = []
+    tags: list[str] | None = None  # the true ones
+    proposals: list[tuple[float, float, float]] = []
+    plateaus: list[tuple[str, float, list[tuple[float, float]]]] = []  # each click's extents
+    curves: Values | None = None
+    similarity: Values | None = None  # of each step to the next few
+
+
+class Content(Record):
+    run: str
+    method: str
+    boundaries: bool
+    thresholds: dict[str, float]
+    videos: list[Timeline]
+    problems: dict[str, str] = {}  # noqa: RUF012
+    summary: str = ""
+    ap_by_class: dict[str, dict[str, float]] = {}  # noqa: RUF012
+    losses: dict[str, list[float]] = {}  # noqa: RUF012
+
+    @property
+    def identity(self) -> str:
+        """Under which a browser keeps the review."""
+        found = repr([(video.name, video.segments) for video in self.videos])
+        return hashlib.sha256(found.encode()).hexdigest()[:16]
+
+
+def _rounded(segment: Segment) -> tuple[str, float, float, float, float | None]:
+    doubt = None if segment.uncertainty is None else round(segment.uncertainty, 3)
+    return segment.label, round(segment[2], 3), round(segment[3], 3), segment.score, doubt
+
+
+def _true_spans(
+    truth: Labels | None, found: Mapping[str, Found], boundaries: bool
+) -> dict[str, list[Span]]:
+    spans = defaultdict(list)
+    if truth and boundaries:
+        durations = {video: own.duration_seconds or np.inf for video, own in found.items()}
+        for video, annotators in truth.boundaries(durations).items():
+            spans[video] = [("boundary", time, time) for time in annotators[0]]
+    elif truth:
+        for span in truth.instances():
+            spans[span.video].append((span.label, span.start_seconds, span.end_seconds))
+    return spans
+
+
+def timelines(
+    found: Mapping[str, Found], truth: Labels | None, tags: Labels | None, boundaries: bool
+) -> list[Timeline]:
+    spans, tagged = (
+        _true_spans(truth, found, boundaries),
+        tags.tags() if tags and not boundaries else {},
+    )
+    similarity_bytes, videos = _SIMILARITY_BYTES, []
+    for name, own in found.items():
+        listed = {*own.shortlist}
+        rest = sorted((s for s in own.candidates if s not in listed), key=lambda s: -s.score)
+        shown = sorted([*listed, *rest[: _UNLISTED + len(listed)]], key=lambda s: (s[2], s.label))
+        best = sorted(own.proposals or (), key=lambda s: -s.score)[: _PROPOSALS + 2 * len(listed)]
+        video = Timeline(
+            name=name,
+            duration=own.duration_seconds or 0,
+            uncertainty=own.uncertainty,
+            segments=[*map(_rounded, shown)],
+            truth=spans.get(name, []),
+            tags=sorted(tagged[name]) if name in tagged else None,
+            proposals=[(round(s[2], 2), round(s[3], 2), round(s.score, 3)) for s in best],
+        )
+        if own.curves:
+            points = _CURVE_BYTES // (len(found) * own.curves.levels.shape[1])
+            video.curves = Values.of(own.curves.coarser(max(points, _LEAST_POINTS)))
+        if own.similarity and own.similarity.levels.size <= similarity_bytes:
+            video.similarity = Values.of(own.similarity)
+            similarity_bytes -= own.similarity.levels.size
+        videos.append(video)
+    return videos
+
+
+def loss_curves(path: Path) -> dict[str, list[float]]:
+    if not path.exists():
+        return {}
+    with path.open(encoding="utf-8") as file:
+        names: Sequence[str] = file.readline().strip().split(",")
+        values = np.loadtxt(file, delimiter=",", ndmin=2)
+    parts = np.array_split(values, min(_LOSS_POINTS, len(values)))
+    means = np.array([part.mean(axis=0) for part in parts]).round(4)
+    return dict(zip(names, means.T.tolist(), strict=True))
