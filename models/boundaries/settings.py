@@ -1,7 +1,7 @@
 """UBoCo's and SBoCo's settings. The paper leaves most sizes open: docs/boundaries.md."""
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -9,13 +9,13 @@ from models.contract import Dropout, Settings, Share, Supervision, clamp
 from models.data import Census
 
 STEP_SECONDS = 0.25
-_ITERATIONS = (200, 2000)
 _DRAWS_PER_WINDOW = 5
 
 
 class BoundarySettings(Settings):
     after_training = Settings.after_training | {"min_gap_steps", "min_change"}
     least_spread = 0.3
+    iteration_range: ClassVar[tuple[int, int]] = (200, 2000)
 
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.01  # decoupled
@@ -46,7 +46,7 @@ class BoundarySettings(Settings):
         windows = sum(math.ceil(rows / window_rows) for rows in census.video_rows)
         if self.epochs == "none":
             draws = _DRAWS_PER_WINDOW * windows
-            return {"iterations": clamp(draws // self.batch_windows, *_ITERATIONS)}
+            return {"iterations": clamp(draws // self.batch_windows, *self.iteration_range)}
         return {"iterations": self.epochs * math.ceil(windows / self.batch_windows)}
 
 
@@ -72,7 +72,9 @@ class UBoCoSettings(BoundarySettings):
 
 class SBoCoSettings(BoundarySettings):
     after_training = BoundarySettings.after_training | {"peak_steps"}
+    iteration_range = (600, 3000)
 
+    averaged_share: Share = 0.5
     min_confidence: Share = 0.35
     decoder_width: PositiveInt = 8  # its stages are 1, 2, 4 and 2 times this
     contrastive_weight: NonNegativeFloat = 0.5

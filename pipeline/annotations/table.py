@@ -117,8 +117,10 @@ class _Header:
     def check(self, cells: Sequence[str], path: Path) -> None:
         names = list(map(_name, cells))
         for theirs, name in self._ours.items():
-            if theirs not in names and name not in names:
-                raise InputError(f"{path} has no column {theirs!r}{nearest(theirs, names)}")
+            # A run's other file may have our names, but a slip must not fall back on them.
+            guess = nearest(theirs, {*names} - {name})
+            if theirs not in names and (guess or name not in names):
+                raise InputError(f"{path} has no column {theirs!r}{guess}")
 
 
 def _name(cell: str) -> str:

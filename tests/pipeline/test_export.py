@@ -1,0 +1,155 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import pipeline
+from pipeline.annotations.formats import read_any
+from pipeline.annotations.options import Reading
+from tests.videos import flat, number_in, numbered, remux, watch, write_video
+
+NASTY = '=1+1 <b>&--> ../"é"'
+SPANS = [("a/v.mp4", NASTY, 2, 4), ("a/v.mp4", NASTY, 3, 5), ("a/v.ts", "pour", 2.4, 2.8)]
+
+
+@pytest.fixture(autouse=True)
+def collection(tiny):
+    first = write_video(Path("clips/a/v.mp4"), numbered(150), options={"g": "12", "crf": "12"})
+    remux(first, Path("clips/a/v.ts"), 10)
+    write_video(Path("clips/none.mp4"), flat(9, 30))
+    with Path("found.csv").open("w", newline="") as file:
+        rows = [("video", "label", "start", "end", "score"), *((*own, 0.9) for own in SPANS)]
+        csv.writer(file).writerows([*rows, ("none.mp4", "", "", "", "")])
+
+
+def export(layout, **options):
+    return pipeline.export(layout, "found.csv", videos="clips", **options).path
+
+
+@pytest.mark.parametrize(
+    ("layout", "file"), [("csv", ""), ("elan", ""), ("label-studio", "tasks.json")]
+)
+def test_what_is_written_reads_back(layout, file):
+    path = export(layout, fps=25) / file
+    if file:  # as if the predictions had been submitted unchanged
+        path.write_text(path.read_text().replace('"predictions"', '"annotations"'))
+    labels = read_any(path, Reading(25)).matched(["a/v.mp4", "a/v.ts", "none.mp4"], needed=[None])
+    assert (sorted(own[:4] for own in labels.instances()), labels.tags()["none.mp4"]) == (
+        SPANS,
+        set(),
+    )
+    with pytest.raises(pipeline.InputError, match="--overwrite"):
+        export(layout, fps=25)
+
+
+def test_the_summary_has_zeros_and_counts_overlaps_once():
+    rows = list(csv.reader(export("summary").read_text(encoding="utf-8-sig").splitlines()))
+    assert (len(rows), rows[1][:6]) == (7, ["a/v.mp4", f"'{NASTY}", "2", "3.0", "2.0", "2.0"])
+    assert rows[-1][:4] == ["none.mp4", "pour", "0", "0.0"]
+
+
+def test_subtitles_keep_labels_as_text():
+    path = export("vtt") / "a/v.mp4.vtt"
+    assert path.read_text().splitlines()[2:4] == [
+        "00:00:02.000 --> 00:00:04.000",
+        '=1+1 &lt;b&gt;&amp;--&gt; ../"é" (0.90)',
+    ]
+    with av.open(str(path)) as subtitles:
+        assert [(p.pts, p.duration) for p in subtitles.demux() if p.size] == [
+            (2000, 2000),
+            (3000, 2000),
+        ]
+
+
+def test_fiftyone_names_its_media():
+    path = export("fiftyone")
+    labels = json.loads((path / "labels.json").read_text())["labels"]
+    media = {str(p.relative_to(path / "data").with_suffix("")) for p in path.glob("data/**/*.*")}
+    assert (media, labels["a/v.ts"]) == (
+        {*labels},
+        [{"label": 1, "timestamps": [2.4, 2.8], "confidence": 0.9}],
+    )
+
+
+def test_clips_are_exact_and_stay_in_their_folder():
+    clips = sorted(export("clips").rglob("*.mp4"))
+    assert [len(path.parts) for path in clips] == [3, 3, 3]
+    numbers = [[number_in(rgb) for rgb in watch(path)[0]] for path in clips]
+    assert numbers == [[*range(50, 100)], [*range(75, 125)], [*range(60, 70)]]
+
+
+def test_a_clip_keeps_its_sound():
+    with av.open("clips/a/v.mp4", "w") as file:
+        picture, sound = file.add_stream("libx264", 25), file.add_stream("aac", 8000, layout="mono")
+        picture.width = picture.height = 32
+        tone = np.sin(np.arange(48_000, dtype="f4"))[None] * (np.arange(48_000) // 8000 == 3)
+        frame = av.AudioFrame.from_ndarray(tone, "fltp", "mono")
+        frame.sample_rate, frame.pts, frame.time_base = 8000, 0, Fraction(1, 8000)
+        for pixels in flat(0, 150, 32, 32):
+            file.mux(picture.encode(av.VideoFrame.from_ndarray(pixels)))
+        file.mux(picture.encode() + sound.encode(frame) + sound.encode())
+    with av.open(str(min(export("clips").rglob("*.mp4")))) as clip:
+        samples = np.concatenate([own.to_ndarray()[0] for own in clip.decode(audio=0)])
+    assert np.flatnonzero(abs(samples) > 0.3)[[0, -1]] / 48_000 == pytest.approx([1, 2], abs=0.03)
+
+
+@pytest.mark.parametrize(("features", "stride"), [("tiny3d-rgb", 4), ("tiny-rgb", 5)])
+def test_exported_strides_put_rows_at_their_own_times(features, stride):
+    pipeline.extract("clips", features=features, stride=stride)
+    path, ours = (
+        pipeline.export("actionformer", "found.csv").path,
+        pipeline.Workspace().features("a/v.mp4"),
+    )
+    settings = json.loads((path / "settings.json").read_text())
+    video = json.loads((path / "annotations.json").read_text())["database"]["a__v.mp4"]
+    np.testing.assert_array_equal(np.load(path / "features/a__v.mp4.npy"), ours.values)
+    one, other = settings["actionformer"], settings["opentad"]
+    centres = [
+        (7 * one["feat_stride"] + one["num_frames"] / 2) / video["fps"],
+        (7 * other["feature_stride"] + other["offset_frames"]) * video["duration"] / video["frame"],
+    ]
+    assert centres == pytest.approx([ours.times[7].mean()] * 2)
+    assert video["annotations"][0] == {"segment": [2, 4], "label": NASTY, "label_id": 0}
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_loader_workers_read_what_one_process_does(context):
+    Path("made").mkdir()
+    for index in range(20):
+        np.save(f"made/{index:02}.npy", np.full((3 + index, 2), index))
+    Path("a.csv").write_text(
+        "video,label\n" + "\n".join(f"{n:02},{'ab'[n % 2]}" for n in range(20))
+    )
+    pipeline.import_("made", "mine", 1)
+    data = pipeline.FeatureDataset(labels="a.csv")
+    alone = list(DataLoader(data, 4, collate_fn=data.collate))
+    shared = DataLoader(
+        data, 4, collate_fn=data.collate, num_workers=2, multiprocessing_context=context
+    )
+    for ours, theirs in zip(alone, shared, strict=True):
+        assert ours.pop("videos") == theirs.pop("videos")
+        torch.testing.assert_close(ours, theirs)
+    assert alone[1]["values"].sum(dim=(1, 2)).tolist() == [2 * n * (3 + n) for n in range(4, 8)]
+    assert (alone[0]["mask"].sum(), alone[0]["tags"][:, 1].tolist()) == (18, [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"), [("ex", "extract export"), ("run s", "sboco"), ("predict m", "mine")]
+)
+def test_shell_completion(words, expected):
+    Path("workspace/runs/mine").mkdir(parents=True)
+    asked = {"COMP_WORDS": f"pipeline {words}", "COMP_CWORD": str(len(words.split()))}
+    environment = os.environ | asked | {"_PIPELINE_COMPLETE": "complete_bash"}
+    answer = subprocess.run(
+        [sys.executable, "-m", "pipeline"], env=environment, capture_output=True, text=True
+    )
+    assert answer.stdout.split() == expected.split()
