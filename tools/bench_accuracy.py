@@ -25,13 +25,14 @@ def main(
     labels: Annotated[Path | None, typer.Option(help="With a split column.")] = None,
     truth: Annotated[Path | None, typer.Option(help="By default, the labels.")] = None,
     show: Annotated[str, typer.Option(help="Names of scores.")] = "average_mAP,precision,recall",
+    start: Annotated[str, typer.Option(help="Changes that every row shares.")] = "",
     seeds: int = 3,
 ) -> None:
     names = show.split(",")
     table(method, "Features", *names, f"{names[0]} by seed", "Seconds a run")
     for own in features:
         for variant in ["", *(variants or ())]:
-            changes = dict(pair.split("=") for pair in variant.split(",") if pair)
+            changes = dict(pair.split("=") for pair in f"{start},{variant}".split(",") if pair)
             started = time.perf_counter()
             first = pipeline.run(
                 method,
@@ -46,7 +47,7 @@ def main(
             )
             figures = [run.scores.figures() for run in (first, *first.repeats)]
             row(
-                f"`{variant}`" if variant else "Defaults",
+                f"`{variant}`" if variant else f"`{start}`" if start else "Defaults",
                 own,
                 *(f"{np.mean([each.get(name, np.nan) for each in figures]):.1f}" for name in names),
                 ", ".join(f"{each[names[0]]:.1f}" for each in figures),

@@ -42,15 +42,17 @@ class Looping:
         )
 
 
-def write_h264(paths: list[Path], seconds: float, height: int = 1080) -> None:
-    """Equal files at 16:9 and about 8 Mbit/s. One loop is encoded, and its packets are repeated."""
+def write_h264(
+    paths: list[Path], seconds: float, height: int = 1080, bit_rate: int = 8 * 10**6
+) -> None:
+    """Equal files at 16:9. One loop is encoded, and its packets are repeated."""
     import av
     import cv2
 
     width, once = height * 16 // 9, paths[0].with_suffix(".once.mp4")
     with av.open(str(once), "w") as container:
         stream = container.add_stream("libx264", FPS, options={"preset": "veryfast"})
-        stream.height, stream.width, stream.bit_rate = height, width, 8_000_000
+        stream.height, stream.width, stream.bit_rate = height, width, bit_rate
         for rgb in moving_scene(LOOP_FRAMES, height // 2, width // 2):
             large = cv2.resize(rgb, (width, height)).astype("u1")
             container.mux(stream.encode(av.VideoFrame.from_ndarray(large, format="rgb24")))

@@ -151,3 +151,11 @@ def test_the_authors_evaluators(data, protocol, truth):
     assert list(scores.map_by_iou.values()) == pytest.approx(theirs["map"], abs=1e-4)
     for label, ap in theirs.get("class_ap_at_0.5", {}).items():
         assert scores.ap_by_class[label][0.5] == pytest.approx(ap, abs=1e-4)
+
+
+def test_the_activitynet_toolkits_average_recall(data):
+    known, folder = answers(data, "metrics")["activitynet_proposals"], data / "thumos14"
+    files = folder / "stpn-truth.json", folder / "stpn-results.json"
+    scores = pipeline.evaluate(*files, metric="proposals", protocol="activitynet").as_json()
+    assert scores["AR"] == pytest.approx(known["average_recall"], abs=1e-4)
+    assert scores["AUC"] == pytest.approx(known["auc"], abs=1e-4)
