@@ -1,5 +1,5 @@
 #!/bin/bash
-# One shard for each task of an array. Its size may differ from one submission to the next.
+# One shard for each task of an array from 0. Its size may differ from one submission to the next.
 #   sbatch --array=0-15 docker/extract.sbatch --videos /data/videos --workspace /data/workspace
 #SBATCH --job-name=untrimmed
 #SBATCH --gres=gpu:1
@@ -9,7 +9,5 @@
 #SBATCH --requeue
 set -euo pipefail
 
-# By the array's bounds, not its count, so that --array=0-15:2 still means sixteenths.
-shard=$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN))
-shards=$((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN + 1))
-exec pipeline extract --shard "$shard/$shards" "$@"
+# To repeat some tasks alone, name the whole array's size: SHARDS=16 sbatch --array=3,7 ...
+exec pipeline extract --shard "$SLURM_ARRAY_TASK_ID/${SHARDS:-$SLURM_ARRAY_TASK_COUNT}" "$@"

@@ -1,7 +1,7 @@
 """A workspace's features for PyTorch."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from pipeline.annotations.formats import read_any
+from pipeline.annotations.options import Reading
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.workspace import Workspace
 
@@ -48,6 +49,8 @@ class FeatureDataset(Dataset[Item]):
         *,
         labels: Path | str | None = None,
         split: str | None = None,
+        fps: float | str | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> None:
         space = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
         space = Workspace(space.path.absolute())
@@ -56,7 +59,9 @@ class FeatureDataset(Dataset[Item]):
         self._timed: defaultdict[str, list[tuple[float, float, str]]] = defaultdict(list)
         self.classes: list[str] = []
         if labels is not None:
-            read = read_any(Path(labels)).matched(sha256_by_name, needed=())
+            read = read_any(Path(labels), Reading.of(fps, columns)).matched(
+                sha256_by_name, needed=()
+            )
             self.classes = sorted({row.label for row in read.rows} - {""})
             read = read.in_named_split(split or "all")
             self._tags = read.tags()

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -148,6 +149,10 @@ class Video:
 
     def _cut_short(self, last_frame_seconds: Fraction = Fraction(0)) -> bool:
         stated = self.stated_seconds if self._format in _STATE_THEIR_LENGTH else None
+        # Matroska's length is its longest track's, which may be the subtitles'.
+        own = re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", self._stream.metadata.get("DURATION", ""))
+        if stated and own and self._format == "matroska":
+            stated = min(stated, 3600 * int(own[1]) + 60 * int(own[2]) + float(own[3]))
         return self._read_to_seconds + _LENGTH_SLACK_SECONDS + last_frame_seconds < (stated or 0)
 
     def _from_bookmark(self, mark: Bookmark, size: Size) -> Iterator[Timed[Picture]] | None:
@@ -242,7 +247,7 @@ class Video:
         try:
             for packet in self._container.demux():
                 self._check()
-                if losses.precede(packet):
+                if losses.precede(packet) or (packet.is_corrupt and self._format not in BROADCAST):
                     self._note_damage()
                 # A timecode track or a subtitle can span the whole file in one packet.
                 if packet.stream.type in ("audio", "video"):

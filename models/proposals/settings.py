@@ -1,7 +1,7 @@
 """BSN++'s settings, how they follow the training spans, and the published ones as presets."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -34,7 +34,7 @@ class BsnSettings(Settings):
     step_rows: PositiveInt | Literal["auto"] = "auto"
     duration_steps: int | Literal["auto"] = "auto"  # D
     window_steps: int | Literal["auto"] = "auto"  # T
-    scales: PositiveInt | Literal["auto"] = "auto"
+    scales: Annotated[int, Field(ge=1, le=12)] | Literal["auto"] = "auto"
     min_coverage: Share = 0.0  # of a span by a window, to count in it
     stretch: float = Field(0.25, ge=0, le=1)  # random windows' steps vary by this share
     input_dropout: Dropout = 0.3
@@ -123,7 +123,9 @@ class BsnSettings(Settings):
                 duration = min(duration, self.window_steps // 2)
             if self.whole_video:
                 duration = (
-                    2 * _DURATION_STEPS[1] if self.window_steps == "auto" else self.window_steps
+                    2 * _DURATION_STEPS[1]
+                    if self.window_steps == "auto"
+                    else min(self.window_steps, 128)
                 )
         doublings = 0 if self.whole_video else math.ceil(math.log2(longest / (duration * step)))
         sizes = {

@@ -55,7 +55,10 @@ class TimestampSettings(Settings):
         return self.fine_tune
 
     def scaled(self, census: Census) -> Self:
-        own = super().scaled(census)  # a projection of features that move would go stale
+        # Iterations that are given overrule a preset's epochs, on which the updates are spread.
+        own = self if self.iterations == "auto" else self.model_copy(update={"epochs": "auto"})
+        own = super(TimestampSettings, own).scaled(census)
+        # A projection of features that move would go stale.
         return own.model_copy(update={"projection_width": "none"} if self.fine_tune else {})
 
     def batches(self, clicks: int) -> int:

@@ -59,6 +59,8 @@ def _read_file(path: Path, reading: Reading) -> Labels:
         if (text := read_text(path)).lstrip().startswith("["):
             return read_label_studio(path, text, reading)
         return read_database(path, text)
+    if path.name.lower().endswith(("_val.txt", "_test.txt")) and "," not in read_text(path):
+        raise InputError(f"{path} holds one class of THUMOS14's; give its folder")
     if suffix == ".txt" and not any(mark in read_text(path) for mark in ",;\t|"):
         return read_framewise(path, {path.name: path}, reading)
     columns, rows = read_table(path, _TABLES, reading.columns)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.annotations.options import COLUMNS
 from pipeline.annotations.workbook import HOURS_AND_MINUTES, Sheet, read_sheets
 from pipeline.errors import InputError, nearest
 from pipeline.storage.files import write_text
@@ -17,6 +18,7 @@ from pipeline.storage.files import write_text
 MAX_FILE_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 50
+_NOWHERE = 10**9
 _FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run, or one escaped here
 
 
@@ -63,6 +65,8 @@ class Row:
         if match := re.fullmatch(r"(\d+:\d\d:\d\d):(\d\d)", cell):
             if fps is None:
                 raise self.fault(f"{column} {cell} counts frames; give --fps")
+            if int(match[2]) >= math.ceil(fps):
+                raise self.fault(f"{column} {cell} has more frames than a second; check --fps")
             cell, frames = match[1], int(match[2]) / fps
         if re.fullmatch(r"(\d+:){1,2}[0-5]\d([.,]\d+)?", cell):
             parts = reversed(cell.split(":"))
@@ -114,6 +118,10 @@ class _Header:
         names = {*self.names(cells)} - {""}
         return len(names) > 1 and any(signature <= names for signature in self._signatures)
 
+    def known(self, cells: Iterable[str]) -> bool:
+        """Whether it has a second name of ours, as a title that says "video" does not."""
+        return len({*self.names(cells)} & {*COLUMNS}) > 1
+
     def check(self, cells: Sequence[str], path: Path) -> None:
         names = list(map(_name, cells))
         for theirs, name in self._ours.items():
@@ -129,16 +137,17 @@ def _name(cell: str) -> str:
 
 def _no_header(path: Path) -> InputError:
     return InputError(
-        f"{path} has no header row; start it with the line video,label, or give --column video=NAME"
+        f"{path} has no header row; start it with the line video,label, "
+        "or give --column video=NAME (of ELAN, give the .eaf)"
     )
 
 
 def _text_records(path: Path, header: _Header) -> tuple[Sheet, str]:
     lines = read_text(path).split("\n")
     places = itertools.product(range(min(len(lines), _MAX_TITLE_LINES)), _SEPARATORS)
-    if not (found := next(((n, s) for n, s in places if header.fits(lines[n].split(s))), None)):
+    if not (found := [(n, s) for n, s in places if header.fits(lines[n].split(s))]):
         raise _no_header(path)
-    skipped, separator = found
+    skipped, separator = max(found, key=lambda at: header.known(lines[at[0]].split(at[1])))
     body = (line + "\n" for line in lines[skipped:])
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
@@ -152,7 +161,9 @@ def _workbook_records(path: Path, header: _Header) -> Sheet:
     found = {}
     for title, sheet in read_sheets(path).items():
         if at := [n for n, (_, cells) in enumerate(sheet[:_MAX_TITLE_LINES]) if header.fits(cells)]:
-            found[title] = sheet[at[0] :]
+            found[title] = sheet[
+                max(at, key=[header.known(own) for _, own in sheet[: at[-1] + 1]].__getitem__) :
+            ]
     if len(found) > 1:
         raise InputError(f"{path} has labels on the sheets {' and '.join(found)}; keep one")
     if not found:
@@ -178,11 +189,14 @@ def read_table(
     columns = header.names(titles)[: max(n for n, title in enumerate(titles) if title.strip()) + 1]
     if repeated := [name for name in columns if name and columns.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}; keep one")
+    # A cell with no header beside the label would be a second one. Elsewhere it may be a remark.
+    beside = columns.index("label") + 1 if "label" in columns else _NOWHERE
+    beside = _NOWHERE if any(map(str.strip, titles[beside : beside + 1])) else beside
     rows = []
     for number, written in records[1:]:
         cells = [_tidy(cell) for cell in written] + [""] * (len(columns) - len(written))
         row = Row(f"{path}, {unit} {number}", dict(zip(columns, cells, strict=False)), separator)
-        if separator and any(cells[len(columns) :]):
+        if any(cells[beside : beside + 1]) or (separator and any(cells[len(columns) :])):
             raise row.fault("more cells than the header has; set several labels apart with |")
         own = cells[: len(columns)]
         if any(own) and (_name(own[0]) != _name(titles[0]) or header.names(own) != columns):

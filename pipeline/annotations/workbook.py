@@ -16,16 +16,29 @@ _MAX_ROWS = 2**20  # Excel's own
 Sheet = list[tuple[int, list[str]]]  # each row's number and cells
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, written: Any) -> str:
     value = cell.value
+    if value is None and written.data_type == "f" and cell.data_type == "n":
+        return "#UNCOMPUTED!"
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
     if isinstance(value, datetime.timedelta):
-        marked = HOURS_AND_MINUTES * ("s" not in cell.number_format.lower())
-        return f"{marked}{value}" if marked else repr(value.total_seconds())
+        # Typed as minutes and seconds, 1:30 becomes h:mm, and 25:30 a day and more.
+        seconds = value.total_seconds()
+        misread = "s" not in cell.number_format.lower() or (value.days and not seconds % 60)
+        return f"{HOURS_AND_MINUTES}{value}" if misread else repr(seconds)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value)
+
+
+def _cells(values: Any, formulas: Any) -> Sheet:
+    for sheet in (values, formulas):
+        sheet.reset_dimensions()  # other programs state them wrongly
+    rows = zip(range(1, _MAX_ROWS + 1), values.iter_rows(), formulas.iter_rows(), strict=False)
+    return [
+        (number, [*map(_text, row[:_MAX_COLUMNS], other)]) for number, row, other in rows if row
+    ]
 
 
 def read_sheets(path: Path) -> dict[str, Sheet]:
@@ -37,16 +50,12 @@ def read_sheets(path: Path) -> dict[str, Sheet]:
             if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
                 raise ValueError("it unpacks to over 1 GiB")
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            sheets = {}
-            for sheet in load_workbook(file, read_only=True, data_only=True).worksheets:
-                if sheet.sheet_state == "visible":
-                    sheet.reset_dimensions()  # other programs state them wrongly
-                    rows = zip(range(1, _MAX_ROWS + 1), sheet.iter_rows(), strict=False)
-                    sheets[sheet.title] = [
-                        (number, [_text(cell) for cell in row[:_MAX_COLUMNS]])
-                        for number, row in rows
-                        if row
-                    ]
-            return sheets
+            books = (load_workbook(file, read_only=True, data_only=own) for own in (True, False))
+            pairs = zip(*(book.worksheets for book in books), strict=True)
+            return {
+                own.title: _cells(own, other)
+                for own, other in pairs
+                if own.sheet_state == "visible"
+            }
     except Exception as error:  # a damaged workbook can fail in any way
         raise InputError(f"{path} cannot be read ({error}); save it again as .xlsx") from error

@@ -174,7 +174,9 @@ def status(workspace: Workspace = WORKSPACE) -> None:
 def clean(
     kinds: Annotated[
         list[str] | None,
-        Argument(help="Any of flow, stale, previews and temporary.", show_default="all"),
+        Argument(
+            help="Any of flow, stale, previews, temporary and other.", show_default="all but other"
+        ),
     ] = None,
     yes: Annotated[bool, Option("--yes", help="Remove it.")] = False,
     workspace: Workspace = WORKSPACE,

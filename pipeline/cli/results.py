@@ -105,6 +105,8 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The page.", show_default="in the run")
     ] = None,
+    fps: LabelFps = None,
+    columns: Columns = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     workspace: Workspace = WORKSPACE,
@@ -115,6 +117,8 @@ def report(
         videos=videos,
         features=features,
         truth=truth,
+        fps=fps,
+        columns=column_names(columns),
         out=out,
         weights=weights_files(weights),
         device=device,

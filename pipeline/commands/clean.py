@@ -1,5 +1,6 @@
 """`pipeline clean`."""
 
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,16 +9,19 @@ from pathlib import Path
 from pipeline.console import in_bytes, say
 from pipeline.errors import InputError, look_up
 from pipeline.storage.files import abandoned, size_bytes
-from pipeline.storage.recipes import Recipe, StreamRecipe
+from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 
 _KINDS = {
     "flow": "cached flow; features do not need it",
-    "stale": "features of other videos, or by recipes that neither the workspace nor a run has",
+    "stale": "features that newer ones have replaced",
     "previews": "the reports' previews and thumbnails",
     "temporary": "left by commands that were killed",
+    "other": "features of videos that the workspace does not follow",
 }
+_ONLY_BY_NAME = "other"  # their videos may be gone, so that they cannot be made again
+_OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16}\.(h5|parts)|\.jpg|\.mp4)|\..+\.[0-9a-f]{32}\.tmp")
 
 
 @dataclass(frozen=True)
@@ -42,20 +46,29 @@ class Cleaning:
 def clean(
     kinds: Collection[str] | None = None, *, yes: bool = False, workspace: Path | str = "workspace"
 ) -> Cleaning:
-    """Find what can go, of all kinds unless some are named. Only `yes` removes it."""
+    """Find what can go, of the kinds named, or else of all but `other`. Only `yes` removes it."""
     space = Workspace(workspace)
     if space.choices.feature_set is None:
         raise InputError(f"{space.path} is no workspace; check --workspace")
     for kind in kinds or ():
         look_up(kind, _KINDS, "kind")
+    stale, other = _unused(space)
     found = {
-        "flow": space.flow_folder.glob("[!.]*"),
-        "stale": _stale(space),
-        "previews": space.previews_folder.glob("[!.]*"),
+        "flow": space.flow_folder.glob("*"),
+        "stale": stale,
+        "previews": space.previews_folder.glob("*"),
         "temporary": abandoned(space.path.rglob(".*.tmp")),
+        "other": other,
     }
     busy = space.claims.held()
-    paths = {kind: [p for p in found[kind] if p.name[:32] not in busy] for kind in kinds or _KINDS}
+    paths = {
+        kind: [
+            path
+            for path in found[kind]
+            if _OURS.fullmatch(path.name) and path.name[:32] not in busy
+        ]
+        for kind in kinds or [own for own in _KINDS if own != _ONLY_BY_NAME]
+    }
     sizes = {kind: sum(map(size_bytes, own)) for kind, own in paths.items()}
     if yes:
         for line in Cleaning(paths, sizes, False).table():
@@ -67,27 +80,36 @@ def clean(
     return Cleaning(paths, sizes, yes)
 
 
-def _stale(space: Workspace) -> Iterator[Path]:
-    """Imported features cannot be made again, so they stay while their set lists them."""
-    recipes: list[Recipe] = [*space.choices.recipe_by_stream.values()]
+def _recipes_in_use(space: Workspace) -> Iterator[StreamRecipe]:
+    yield from space.choices.recipe_by_stream.values()
     for run in map(RunFolder, space.runs_folder.glob("*/")):
         for recipe in card.recipes if (card := run.card()) else ():
-            recipes.append(recipe)
-            if isinstance(recipe, StreamRecipe) and run.backbone.exists():
-                tuned = {"weights_sha256": space.digests.sha256(run.backbone)}
-                recipes.append(recipe.model_copy(update=tuned))
-    videos = {*space.sha256_by_name.values()}
-    for imported in filter(None, map(space.imported, space.choices.imported_sets)):
-        recipes += imported.recipes
-        videos |= {*imported.sha256_by_name.values()}
+            if isinstance(recipe, StreamRecipe):
+                yield recipe
+                if run.backbone.exists():
+                    tuned = {"weights_sha256": space.digests.sha256(run.backbone)}
+                    yield recipe.model_copy(update=tuned)
+
+
+def _unused(space: Workspace) -> tuple[list[Path], list[Path]]:
+    """The stale entries, and other videos'. Imported features are in neither."""
+    recipes = list(_recipes_in_use(space))
     fingerprints = {recipe.fingerprint for recipe in recipes}
+    followed = {sha256[:32] for sha256 in space.sha256_by_name.values() if sha256}
+    replaced = {sha256[:32] for sha256 in space.replaced}
     # Until every video has been identified, any entry might be one's.
-    known = None if None in videos else {sha256[:32] for sha256 in videos if sha256}
-    for path in space.features_folder.rglob("*-*.*"):
-        video, _, fingerprint = path.stem.partition("-")
-        if path.suffix in (".h5", ".parts") and (
-            fingerprint not in fingerprints
-            or (known is not None and video not in known)
-            or (path.suffix == ".parts" and path.with_suffix(".h5").exists())
-        ):
-            yield path
+    all_known = followed and None not in space.sha256_by_name.values()
+    stale, other = [], []
+    for stream, latest in space.choices.recipe_by_stream.items():
+        for path in (space.features_folder / stream).glob("*-*"):
+            video, _, fingerprint = path.stem.partition("-")
+            renewed = path.with_name(f"{video}-{latest.fingerprint}.h5").exists()
+            if (
+                (video in replaced and all_known)
+                or (renewed and fingerprint not in fingerprints)
+                or (path.suffix == ".parts" and path.with_suffix(".h5").exists())
+            ):
+                stale.append(path)
+            elif all_known and video not in followed:
+                other.append(path)
+    return stale, other

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipeline.annotations.formats import PICKLES, read_any
-from pipeline.annotations.labels import UNNAMED, Labels
+from pipeline.annotations.labels import BOUNDARY, UNNAMED, Labels
 from pipeline.annotations.names import VideoNames
 from pipeline.annotations.options import Reading
 from pipeline.annotations.readers.thumos import read_intervals
@@ -44,11 +44,13 @@ def evaluate(
 ) -> Scores:
     """Score results against the truth: that of the test split, if it has one.
 
-    By default the metric is boundaries if the truth holds those, and otherwise detection.
+    By default the metric is boundaries if either file holds those, and otherwise detection.
     """
     found = read_results(Path(results))
     labels = _in_split(read_any(Path(truth), Reading.of(fps, columns)), split)
-    metric = metric or ("boundaries" if labels.kind == "boundaries" else "detection")
+    predicted = {segment.label for own in found.values() for segment in own.ranked}
+    instants = labels.kind == "boundaries" or predicted == {BOUNDARY}
+    metric = metric or ("boundaries" if instants else "detection")
     protocol = protocol or ("gebd" if Path(truth).suffix.lower() in PICKLES else "listed")
     rules = choose_rules(protocol, metric, iou, tolerance, fps, rows_per_second)
     if labels.kind not in _KINDS_BY_METRIC[metric]:
@@ -73,7 +75,6 @@ def evaluate(
         return Scores(boundaries=score_boundaries(labels, found, rules))
     if metric == "proposals":
         return Scores(proposals=score_proposals(labels, found, rules))
-    predicted = {segment.label for own in found.values() for segment in own.ranked}
     if predicted == {UNNAMED} and not any(UNNAMED in own for own in labels.tags().values()):
         raise InputError(f"the segments in {results} have no labels; use --metric proposals")
     tags = score_tags(labels, found)

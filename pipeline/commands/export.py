@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
+from pipeline.annotations.check import durations_of, named
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.names import VideoNames
 from pipeline.annotations.options import Reading
 from pipeline.annotations.table import read_table, read_text, write_csv
+from pipeline.console import counted, say
 from pipeline.errors import InputError, look_up
 from pipeline.exporting import documents
 from pipeline.exporting.features import export_features
 from pipeline.exporting.results import Results, stems
+from pipeline.extraction.collection import Folder
 from pipeline.extraction.sources import default_labels, require_videos, videos_in
+from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import read_results
 from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunFolder, find_run
@@ -60,6 +64,10 @@ def export(
     look_up(format, FORMATS, "format")
     if path.exists() and not overwrite and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} is there already; give another --out, or --overwrite")
+    if source and path.exists() and Path(source).exists() and path.samefile(source):
+        raise InputError(f"{path} is the source; give another --out")
+    if format in ("csv", "summary") and path.suffix.lower() != ".csv":
+        raise InputError(f"{format} writes CSV; end --out in .csv")
     if format in ("actionformer", "opentad"):
         imported, folder = space.imported(features), space.choices.videos_folder
         default = imported.labels if imported else default_labels(folder or space.path)
@@ -67,6 +75,11 @@ def export(
         labels = (
             read_any(given, reading).matched(space.videos(features), needed=()) if given else None
         )
+        if labels and labels.kind != "spans":
+            if source:
+                raise InputError(f"{source} holds {labels.kind}, and {format} learns from spans")
+            say(f"{given} holds no spans, so the features go without annotations")
+            labels = None
         export_features(space, features, labels, path)
         return Export(path)
 
@@ -107,6 +120,8 @@ def _results(
     durations: dict[str, float] = {}
     path = Path(source or "")
     is_run = any(RunFolder(own).checkpoint.exists() for own in (space.runs_folder / path, path))
+    if not (is_run or path.exists()) and path.suffix.lower() in (".csv", ".json", ".xlsx", ".eaf"):
+        raise InputError(f"there is no file {path}")
     if source is None or is_run or not path.exists():
         files, scored = find_run(source, space.runs_folder), True
         every, listed = read_results(files.results), read_results(files.predictions)
@@ -131,8 +146,16 @@ def _results(
         else {}
     )
     names = VideoNames(at_hand)
-    paths = {video: at_hand[name] for video in segments if (name := names.find(video, str(source)))}
-    ordered = {video: sorted(own, key=lambda s: s[2:4]) for video, own in segments.items()}
+    ordered: dict[str, list[Segment]] = {}
+    for written, own in segments.items():  # a video may be named in more ways than one
+        video = names.find(written, str(source)) or written
+        both = [*ordered.get(video, ()), *(segment._replace(video=video) for segment in own)]
+        ordered[video] = sorted(both, key=lambda segment: segment[2:4])
+    paths = {video: at_hand[video] for video in ordered if video in at_hand}
+    if videos and (absent := ordered.keys() - paths.keys()):
+        say(f"{videos} lacks {counted(len(absent), 'video')}: {named(sorted(absent))}")
+    unknown = paths.keys() - durations.keys()
+    durations |= durations_of(unknown, Folder(space, Path(), paths), space)
     return Results(ordered, scored, durations, paths)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
-from pipeline.annotations.check import remarks, unlisted
+from pipeline.annotations.check import named, remarks, unlisted
 from pipeline.annotations.clicks import Simulation, as_clicks
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.labels import UNWATCHED, Labels, check_spellings
@@ -95,6 +95,8 @@ def labels(
     if source is not None:
         faults = [fault for own in files for fault in _unmatched(own, source.names)]
         files = [own.matched(source.names, needed=(), quietly=True) for own in files]
+    else:
+        say("No names are checked without --videos")
     joined = _joined(files)
     if clicks:
         if joined.kind != "spans" or seed < 0:
@@ -131,7 +133,13 @@ def _joined(files: Sequence[Labels]) -> Labels:
     """Of the richest kind that all serve. A video keeps its split, and a new one trains."""
     joined, *others = files
     for new in others:
-        kinds = {joined.kind, new.kind}
+        names = VideoNames(new.tags())  # either file may leave out folders or the extension
+        rows = [replace(r, video=names.find(r.video, r.place) or r.video) for r in joined.rows]
+        joined, kinds = replace(joined, rows=rows), {joined.kind, new.kind}
+        if replaced := sorted(joined.tags().keys() & new.tags().keys()):
+            say(
+                f"{new.path} replaces the labels of {counted(len(replaced), 'video')}: {named(replaced)}"
+            )
         if len(kinds) > 1 and "boundaries" in kinds:
             raise InputError(f"{joined.path} holds {joined.kind} and {new.path} {new.kind}")
         splits = {row.video: row.split for row in (*joined.rows, *new.rows) if row.split}

@@ -1,8 +1,11 @@
 """`pipeline report`."""
 
+from collections.abc import Mapping
+from fractions import Fraction
 from pathlib import Path
 
 from pipeline.annotations.formats import read_any
+from pipeline.annotations.options import Reading
 from pipeline.console import say
 from pipeline.devices import Device
 from pipeline.errors import InputError
@@ -23,6 +26,8 @@ def report(
     videos: Path | str | None = None,
     features: str | None = None,
     truth: Path | str | None = None,
+    fps: float | str | Fraction | None = None,
+    columns: Mapping[str, str] | None = None,
     out: Path | str | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
@@ -45,7 +50,7 @@ def report(
     if elsewhere or truth:
         from pipeline.commands.predict import predict
 
-        true = read_any(Path(truth)) if truth else None
+        true = read_any(Path(truth), Reading.of(fps, columns)) if truth else None
         outcome = predict(
             files.path,
             videos,

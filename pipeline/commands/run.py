@@ -17,7 +17,7 @@ from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError
 from pipeline.extraction.batch import Means
 from pipeline.extraction.collection import Folder
-from pipeline.extraction.planning import choose_plan_for
+from pipeline.extraction.planning import choose_plan_for, suits
 from pipeline.extraction.weights import WeightsOption
 from pipeline.scoring.protocols import choose_rules
 from pipeline.storage.features import again_if_damaged
@@ -67,6 +67,8 @@ def run(
     name = method if name is None else name
     published = None if checkpoint is None else Path(checkpoint)
     _check_options(name, seed, seeds, hold_out, published)
+    if hold_out and chosen.learns_from == "nothing":
+        raise InputError(f"{method} reads no labels, so nothing need be held out; drop --hold-out")
     if classes_from is not None and kind.gives != "proposals":
         raise InputError("--classes-from labels the proposals of bsnpp; drop it")
 
@@ -87,6 +89,8 @@ def run(
         class_scores = class_scores_from(classes_from, videos, weights, device, space)
     if isinstance(source, ImportedSet):
         say(str(source))
+        if not suits(kind, source.recipes[0]):
+            say(f"Rows over {kind.longest_row_seconds:g} s apart give {method} coarse boundaries")
         own = Material(source.name, source.recipes, source.sha256_by_name, source.problems)
     else:
         plan = choose_plan_for(kind, space, features, weights or {}, device)

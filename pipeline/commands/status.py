@@ -1,5 +1,6 @@
 """`pipeline status`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +63,8 @@ def status(*, workspace: Path | str = "workspace") -> Status:
                 done.append(source.name)
             else:
                 pending.append(source.name)
+    with suppress(OSError):  # the workspace may be read-only
+        space.digests.save()
     folders = (space.features_folder, space.flow_folder, space.runs_folder)
     runs = [RunFolder(path) for path in sorted(space.runs_folder.glob("*/"))]
     return Status(

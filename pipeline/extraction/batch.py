@@ -4,7 +4,7 @@ import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -17,7 +17,7 @@ from pipeline.decoding.messages import DecoderName, Probe
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up
 from pipeline.extraction.estimate import Estimate, estimate, lengths_seconds
-from pipeline.extraction.limits import check_length
+from pipeline.extraction.limits import check_length, chunk_rows
 from pipeline.extraction.sources import Source, identify_all, in_threads
 from pipeline.extraction.weights import weights_file
 from pipeline.storage.files import abandoned, replacing
@@ -69,10 +69,8 @@ def problem_of(
     """A problem counts where it is the outcome for these features."""
     if source.sha256 is None:
         return Problem(state="failed", reason=source.unreadable) if source.unreadable else None
-    if problem := workspace.problem(source.sha256):
-        expected = "partial" if workspace.has(source.sha256, recipes) else "failed"
-        return problem if problem.state == expected else None
-    return None
+    done = workspace.has(source.sha256, recipes)
+    return workspace.problem(source.sha256, "partial" if done else "failed")
 
 
 class Batch:
@@ -106,9 +104,9 @@ class Batch:
             self._device = resolve_device(means.device)
             self._workers = min(means.workers or worker_count(self._device), len(self._pending))
             machine = machine if self._device == "cpu" else (self._device, self._workers)
-        self.estimate = estimate(
-            workspace, [*self._pending.values()], recipes, machine, means.shards
-        )
+        pending = [source for source in there if source.name in self._pending]
+        left = [self._left_of(source) for source in pending]
+        self.estimate = estimate(workspace, left, recipes, machine, means.shards)
 
     def prepare(self) -> None:
         """The last of what bad input can go wrong in."""
@@ -151,6 +149,16 @@ class Batch:
             f"{len(ready) - computed} already cached" + (f"; {partial} partial" if partial else "")
         )
         return Extraction(ready, self._problems, computed, self.sources, self.estimate)
+
+    def _left_of(self, source: Source) -> Probe:
+        """Without the chunks that an earlier run has stored."""
+        probe, grid = self._pending[source.name], self._recipes[0].grid
+        if source.sha256 is None or probe.stated_seconds is None:
+            return probe
+        entries = [self._workspace.entry(source.sha256, recipe) for recipe in self._recipes]
+        chunks = min((entry.part_count for entry in entries if not entry.done), default=0)
+        stored_seconds = float(chunks * chunk_rows(grid) / grid.rows_per_second)
+        return replace(probe, stated_seconds=max(probe.stated_seconds - stored_seconds, 0.01))
 
     def _probe(self, source: Source, check: Callable[[], None]) -> Probe | VideoError:
         from pipeline.decoding.client import DecoderDiedError, probe
@@ -226,7 +234,6 @@ class Batch:
         self, job: "Job", bar: VideoProgress, settled: Callable[[Source], None]
     ) -> list[str]:
         """Progress is read off the workspace."""
-        from pipeline.extraction.chunks import chunk_rows
         from pipeline.scheduling.cluster import on_ray
         from pipeline.scheduling.processes import on_processes
         from pipeline.scheduling.worker import Seat
@@ -241,7 +248,7 @@ class Batch:
             for key in list(open_ if last else held | chunks.keys()):
                 source = open_[key]
                 assert source.sha256 is not None
-                problem = workspace.problem(source.sha256)
+                problem = workspace.problem(source.sha256, "failed")
                 if workspace.has(source.sha256, job.recipes):
                     bar.complete(source.name)
                 elif not (last or (problem and problem.job == job.id)):

@@ -16,17 +16,14 @@ from extractors.device.transfer import send_ahead
 from extractors.flow.quantise import STILL
 from extractors.video.footage import Bookmark, Fit, Footage, Wanted
 from extractors.video.pixels import centre, centre_crop, to_grey
-from pipeline.extraction.limits import check_length
+from pipeline.extraction.limits import check_length, chunk_rows
 from pipeline.extraction.reel import Reel
-from pipeline.grid import Grid
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowEntry
 from pipeline.storage.recipes import StreamRecipe
 
 Fields = TypeVar("Fields", NDArray[Any], Tensor)
 
-# What is worked on at once, and the most that Ctrl-C can cost.
-CHUNK_FRAMES = 256
 _BOOKMARK = TypeAdapter(Bookmark)
 
 
@@ -50,10 +47,6 @@ class Chunk:
     frames: Tensor | None = None  # (N, 3, crop, crop)
     motion: Motion | None = None
     bookmark: bytes = b""  # from which the next chunk can be decoded
-
-
-def chunk_rows(grid: Grid) -> int:
-    return max(CHUNK_FRAMES // grid.stride_frames, 1)
 
 
 def crop_fields(fields: Fields, crop_px: int) -> Fields:

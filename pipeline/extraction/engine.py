@@ -154,8 +154,9 @@ class Engine:
                 stored.append(chunk.rows)
         _check_unchanged(source)
         # The entries appear last: whatever else a finished video needs is there before them.
-        damaged = Problem(state="partial", reason=video.damage) if video.damage else None
-        self.workspace.set_problem(source.sha256, damaged)
+        if video.damage:
+            self.workspace.set_problem(source.sha256, Problem(state="partial", reason=video.damage))
+        self.workspace.clear_failure(source.sha256)
         if work.cache:
             work.cache.finish()
         times = recipe.grid.row_times(chunks.row_count, video.duration_seconds)

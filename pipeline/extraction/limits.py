@@ -1,10 +1,15 @@
-"""The most that one video may come to. Its picture's limits are the decoder's."""
+"""The most that one video, and one chunk of it, may come to."""
 
 from extractors.video.errors import VideoError
 from pipeline.grid import Grid
 
+CHUNK_FRAMES = 256  # what is worked on at once, and the most that Ctrl-C can cost
 MAX_HOURS = 240
 MAX_ROWS = 5_000_000
+
+
+def chunk_rows(grid: Grid) -> int:
+    return max(CHUNK_FRAMES // grid.stride_frames, 1)
 
 
 def check_length(seconds: float, grid: Grid) -> None:

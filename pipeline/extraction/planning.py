@@ -14,7 +14,7 @@ from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up, validated
 from pipeline.extraction.weights import WeightsOption, choose_weights
 from pipeline.grid import Rate
-from pipeline.storage.recipes import FlowRecipe, StreamRecipe
+from pipeline.storage.recipes import FlowRecipe, Recipe, StreamRecipe
 from pipeline.storage.workspace import Workspace
 
 _REVISION = 1
@@ -121,7 +121,7 @@ class Needs(Protocol):
     longest_row_seconds: float
 
 
-def suits(needs: Needs, recipe: StreamRecipe) -> bool:
+def suits(needs: Needs, recipe: Recipe) -> bool:
     return 1 / recipe.grid.rows_per_second <= needs.longest_row_seconds
 
 

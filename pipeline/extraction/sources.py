@@ -37,8 +37,9 @@ class Source:
 
     @property
     def changed(self) -> bool:
-        """Since it was identified."""
-        return not self.path.exists() or signature(self.path) != self.signature
+        """Since it was identified, perhaps on a machine that numbers inodes otherwise."""
+        now = signature(self.path) if self.path.exists() else ""
+        return now.rpartition(":")[0] != self.signature.rpartition(":")[0]
 
 
 def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -117,7 +118,7 @@ def look_at(name: str, path: Path, digests: Digests) -> Source:
     try:
         before = signature(path)
         if not path.is_file():
-            closed = "this folder cannot be read; check its permissions"
+            closed = "a folder, unreadable or in a list; check its permissions, or list its files"
             odd = "not a regular file; move it out of the folder"
             return Source(name, path, unreadable=closed if path.is_dir() else odd)
         return Source(name, path, digests.recall(path), before)

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,10 +62,11 @@ def on_ray(
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         actors: dict[Any, tuple[Place, Any]] = {}  # by the call that each is making
-        deaths: Counter[Place] = Counter()
+        deaths, waiting = Counter[Place](), False
         if not (first := _seats(ray, device)):
             raise InputError(f"the cluster at {address} has no node for --device {device}")
-        say(f"On Ray: {counted(len(first), 'worker')}, more if nodes join")
+        say(f"On Ray: {counted(len(first), 'worker')}, each once its cores are free")
+        device = next(iter(first.values()))[0]
         shares = [flow_bytes // len(first)] * len(first)  # a later worker keeps no flow
         try:
             while True:
@@ -77,8 +79,14 @@ def on_ray(
                         maker = ray.remote(Resident).options(scheduling_strategy=there, **reserved)
                         actor = maker.remote(pickle.dumps((job, seat)))
                         actors[actor.work.remote()] = place, actor
-                if not actors:
+                if not actors and _seats(ray, device):
                     raise InputError("every Ray worker died; see its logs, and run again")
+                if not actors:
+                    if not waiting:
+                        say("The cluster has lost its last node; waiting for another")
+                    waiting = True
+                    time.sleep(POLL_SECONDS)
+                    continue
                 done, _ = ray.wait(list(actors), timeout=POLL_SECONDS)
                 look()
                 for call in done:

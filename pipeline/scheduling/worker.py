@@ -1,5 +1,6 @@
 """The work itself, which is the same wherever it runs."""
 
+import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from extractors.flow.solvers import choose_solver
 from extractors.video.errors import VideoError
 from pipeline.decoding.client import DecoderDiedError, Decoders
 from pipeline.decoding.messages import DecoderName
+from pipeline.errors import InputError
 from pipeline.extraction.decoders import lane_count, nvdec_seats
 from pipeline.extraction.engine import Engine, load_network
 from pipeline.extraction.sources import Source
@@ -49,6 +51,8 @@ class Worker:
     """Keeps its networks loaded."""
 
     def __init__(self, job: Job, seat: Seat) -> None:
+        if not any(source.path.exists() for source in job.sources):
+            raise InputError(f"{socket.gethostname()} has no {job.sources[0].path}; mount it there")
         torch.set_num_threads(min(seat.cores, torch.get_num_threads()))
         self._job, self._workspace = job, Workspace(job.workspace)
         networks = {s: load_network(s, path, seat.device) for s, path in job.weights.items()}
@@ -96,7 +100,7 @@ class Worker:
         assert source.sha256 is not None
         workspace = self._workspace
         with workspace.claims.holding(source.sha256[:32]):
-            problem = workspace.problem(source.sha256)
+            problem = workspace.problem(source.sha256, "failed")
             try:
                 yield not (problem and problem.job == self._job.id)
             except (VideoError, DamagedCacheError, FileNotFoundError) as error:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.annotations.labels import Labels
-from pipeline.console import counted
+from pipeline.console import counted, say
 from pipeline.errors import InputError
 from pipeline.scoring.protocols import Rules
 from pipeline.scoring.results import Found
@@ -111,6 +111,8 @@ def score_boundaries(truth: Labels, found: Mapping[str, Found], rules: Rules) ->
         for video in true
     }
     unknown = [video for video in true if predicted[video] and video not in durations]
+    if truth.kind == "spans" and unknown:
+        say("With no lengths in the results, a video's end may count as true; score the JSON")
     if relative and unknown:
         raise InputError(f"gebd needs the length of {unknown[0]}; give the truth a duration column")
 

@@ -1,6 +1,5 @@
 """The cache of one video's flow: whichever frame pairs have been computed, within a budget."""
 
-import errno
 import shutil
 import threading
 import uuid
@@ -98,9 +97,8 @@ class FlowEntry:
             return
         try:
             self._merge(parts)
-        except (OSError, KeyError, RuntimeError, ValueError) as error:
-            if getattr(error, "errno", None) not in (None, errno.ENOENT):  # else a part is bad
-                raise
+        except (OSError, KeyError, RuntimeError, ValueError):  # no room, or a part is bad
+            self._files = {path: own for path, own in self._files.items() if path == self.path}
             shutil.rmtree(self._parts, ignore_errors=True)
 
     def _merge(self, parts: Sequence[Path]) -> None:

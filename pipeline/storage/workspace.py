@@ -17,6 +17,8 @@ from pipeline.storage.features import FeatureEntry, FeatureFile, Features, Store
 from pipeline.storage.files import Record
 from pipeline.storage.recipes import ImportedRecipe, Recipe, StreamRecipe
 
+State = Literal["failed", "partial"]
+
 
 class Choices(Record):
     """What earlier commands chose, so that later ones need no options."""
@@ -35,6 +37,7 @@ class Choices(Record):
 class _Collection(Record):
     # None for a file that could not be read, or that is another shard's
     sha256_by_name: dict[str, str | None] = Field(default_factory=dict)
+    replaced: list[str] = Field(default_factory=list)  # what changed videos were before
 
 
 class _Part(_Collection):
@@ -45,7 +48,7 @@ class _Part(_Collection):
 class Problem(Record):
     """A failed video has no features. A partial one has them for what could be decoded."""
 
-    state: Literal["failed", "partial"]
+    state: State
     reason: str
     job: str = ""  # whose other workers need not try again
 
@@ -84,7 +87,8 @@ class Workspace:
         self.choices = Choices.load(self.path / "workspace.json")
         self._loaded_choices = self.choices.model_dump()
         self.claims = Claims(self.path / "claims")
-        self.sha256_by_name = _Collection.load(self.path / "videos.json").sha256_by_name
+        collection = _Collection.load(self.path / "videos.json")
+        self.sha256_by_name, self.replaced = collection.sha256_by_name, {*collection.replaced}
         for _, part in sorted(self._parts()):
             self.sha256_by_name |= {n: s for n, s in part.items() if n in self.sha256_by_name}
 
@@ -157,18 +161,21 @@ class Workspace:
     def digests(self) -> Digests:
         return Digests(self.path / "digests")
 
-    def problem(self, video_sha256: str) -> Problem | None:
-        path = self._problem_path(video_sha256)
+    def problem(self, video_sha256: str, state: State) -> Problem | None:
+        """Damage is a video's own, and stays on record. A failure is of the latest try."""
+        path = self._problem_path(video_sha256, state)
         try:
             return Problem.parse(path.read_bytes(), path)
         except FileNotFoundError:
             return None
+        except InputError:
+            return Problem(state=state, reason="the record of why is unreadable")
 
-    def set_problem(self, video_sha256: str, problem: Problem | None) -> None:
-        if problem is None:
-            self._problem_path(video_sha256).unlink(missing_ok=True)
-        else:
-            problem.save(self._problem_path(video_sha256))
+    def set_problem(self, video_sha256: str, problem: Problem) -> None:
+        problem.save(self._problem_path(video_sha256, problem.state))
+
+    def clear_failure(self, video_sha256: str) -> None:
+        self._problem_path(video_sha256, "failed").unlink(missing_ok=True)
 
     def save_choices(self) -> None:
         """Only what this command changed, over whatever others have saved meanwhile."""
@@ -203,7 +210,13 @@ class Workspace:
         """
         known, folder = self.sha256_by_name, self.choices.videos_folder
         self.sha256_by_name = {name: known.get(name) for name in names} | dict(sha256_by_name)
-        _Collection(sha256_by_name=self.sha256_by_name).save(self.path / "videos.json")
+        self.replaced |= {
+            old for name, new in sha256_by_name.items() if new and (old := known.get(name))
+        }
+        self.replaced -= {*self.sha256_by_name.values()}
+        _Collection(sha256_by_name=self.sha256_by_name, replaced=sorted(self.replaced)).save(
+            self.path / "videos.json"
+        )
         if part is None:
             for path in self.path.glob("shards/*.json"):
                 path.unlink(missing_ok=True)
@@ -235,8 +248,8 @@ class Workspace:
     def _imported_path(self, name: str) -> Path:
         return self.path / "imports" / f"{name}.json"
 
-    def _problem_path(self, video_sha256: str) -> Path:
-        return self.path / "problems" / f"{video_sha256[:32]}.json"
+    def _problem_path(self, video_sha256: str, state: State) -> Path:
+        return self.path / "problems" / f"{video_sha256[:32]}-{state}.json"
 
     def _spelt_otherwise(self, video: str, names: Collection[str]) -> str:
         """macOS stores an accent as a character of its own, which nobody types."""

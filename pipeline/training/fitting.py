@@ -49,8 +49,9 @@ def fit(
         tunable_recipe(lesson)
     stored = [lesson.open(example) for example in lesson.training]
     marks = [e.marks(lesson.classes, v.times) for e, v in zip(lesson.training, stored, strict=True)]
-    if settings.learns_from in ("spans", "points") and not any(len(own.spans) for own in marks):
-        raise InputError("no training span lies within its video; times are in seconds")
+    timed = any(len(own.spans) or any(map(len, own.boundaries)) for own in marks)
+    if settings.learns_from not in ("tags", "nothing") and not timed:
+        raise InputError("no training label lies within its video; write times in seconds")
     rate = float(lesson.recipes[0].grid.rows_per_second)
     identity = hashlib.sha256(published.read_bytes() if published else b"")
     identity.update(

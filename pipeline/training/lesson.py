@@ -16,6 +16,8 @@ from pipeline.storage.features import StoredFeatures
 from pipeline.storage.recipes import Recipe
 from pipeline.storage.workspace import Workspace
 
+CLICK_SLACK_SECONDS = 1.0
+
 Criterion = Literal["average mAP", "tag mAP", "AUC", "F1"]
 
 
@@ -27,25 +29,31 @@ class Example:
     boundaries: tuple[tuple[float, ...], ...] = ()  # those of each annotator
 
     def marks(self, classes: Sequence[str], row_times: Seconds) -> Marks:
-        """In rows. A span that lies beyond the video is left out."""
+        """In rows. What lies beyond the video is left out, but for a slightly late click."""
         end_seconds = row_times[-1, 1]
-        spans = [s for s in self.spans if s[0] < end_seconds or s[0] == s[1]]
+        spans = [s for s in self.spans if s[0] < end_seconds + CLICK_SLACK_SECONDS * (s[0] == s[1])]
         return Marks(
             span_rows(np.array([span[:2] for span in spans]).reshape(-1, 2), row_times),
             np.array([classes.index(span[2]) for span in spans], np.int64),
-            [span_rows(np.array(own), row_times) for own in self.boundaries],
+            [
+                span_rows(np.array([t for t in own if t < end_seconds]), row_times)
+                for own in self.boundaries
+            ],
         )
 
 
 def examples(
-    labels: Labels, sha256_by_name: Mapping[str, str], shown: Supervision
+    labels: Labels,
+    sha256_by_name: Mapping[str, str],
+    shown: Supervision,
+    duration_by_video: Mapping[str, float],
 ) -> dict[str, Example]:
     """Of the videos that have features, sorted. Neither names nor the labels' order play a part."""
     timed = defaultdict(list)
     lasting = [span for span in labels.instances() if span.end_seconds > span.start_seconds]
     for span in lasting if shown == "spans" else labels.points() if shown == "points" else ():
         timed[span.video].append((span.start_seconds, span.end_seconds, span.label))
-    boundaries = labels.boundaries({}) if shown == "boundaries" else {}
+    boundaries = labels.boundaries(duration_by_video) if shown == "boundaries" else {}
     by_name = {
         video: Example(
             sha256_by_name[video],

@@ -18,6 +18,7 @@ from extractors.flow.quantise import STILL
 from extractors.flow.solvers import choose_solver
 from extractors.video.decoder import Video
 from extractors.video.pixels import Pixels, to_grey
+from pipeline.errors import InputError
 from pipeline.storage.flow import FlowBudget, FlowEntry
 from pipeline.storage.hdf5 import reading_h5, writing_h5
 from pipeline.storage.recipes import StreamRecipe
@@ -82,12 +83,16 @@ class Stacks:
         solver, held = choose_solver(device), set(self._cache.pairs.tolist())
         greys = map(to_grey, _frames(video, self._recipe))
         lacking = (own for own in enumerate(itertools.pairwise(greys)) if own[0] not in held)
+        added = 0
         while some := list(itertools.islice(lacking, _PAIRS_AT_ONCE)):
             frames = torch.from_numpy(np.stack([grey for _, pair in some for grey in pair]))
             firsts = list(range(0, len(frames), 2))
             fields = solver(frames.to(solver.device), firsts, self._recipe.flow.bound_px)
             self._cache.add(np.array([pair for pair, _ in some]), fetch(fields))
+            added += len(some)
         self._cache.finish()
+        if len(self._cache.pairs) < len(held) + added:
+            raise InputError(f"the flow of {video} did not fit on the disk; free some space")
 
     def __len__(self) -> int:
         return self._pairs + 1

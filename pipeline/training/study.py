@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from models.contract import Product, Settings
+from models.contract import Product, Settings, Supervision
 from models.methods import METHODS
 from models.timestamp.method import Timestamp
 from pipeline.annotations.labels import BOUNDARY, Labels
@@ -100,8 +100,8 @@ class Study:
         return outcome
 
     def lesson(self) -> Lesson:
-        ready, shown = self.material.ready, self.settings.learns_from
-        training = list(examples(self.labels.in_split(*TRAINING), ready, shown).values())
+        shown = self.settings.learns_from
+        training = list(self._examples(TRAINING, shown).values())
         if shown == "nothing":  # a copy is no second lesson
             training = sorted(set(training))
         classes = sorted({tag for example in training for tag in example.tags})
@@ -112,7 +112,7 @@ class Study:
         validation: list[Example] = []
         if not self.published and shown != "nothing":
             richest = "spans" if shown == "tags" else shown
-            validation = list(examples(self.labels.in_split("val"), ready, richest).values())
+            validation = list(self._examples(["val"], richest).values())
         trained = {example.video_sha256 for example in training}
         order = self.labels.class_order if self._product != "boundaries" else ()
         return Lesson(
@@ -159,8 +159,7 @@ class Study:
         return self.scores_of(tags, truth, scorable), truth, not scored.isdisjoint(chose)
 
     def _save_extents(self, method: Timestamp, lesson: Lesson, files: RunFolder) -> list[Extent]:
-        training = self.labels.in_split(*TRAINING)
-        names = list(examples(training, self.material.ready, self.settings.learns_from))
+        names = list(self._examples(TRAINING, self.settings.learns_from))
         extents, clicks = extents_of(method, lesson, names), method.clicks
         save_extents(extents, names, clicks.gains[: int(clicks.updates)].tolist(), files)
         return extents
@@ -187,9 +186,7 @@ class Study:
         refined = {
             name: Found(
                 shortlist=[Segment(name, e.label, *e.history[-1].tolist()) for e in own],
-                duration_seconds=self.space.open(material.ready[name], material.recipes).times[
-                    -1, 1
-                ],
+                duration_seconds=self._seconds(name),
             )
             for name, own in clicked.items()
         }
@@ -221,6 +218,15 @@ class Study:
     @property
     def _product(self) -> Product:
         return METHODS[self.method].gives
+
+    def _examples(self, splits: Sequence[str | None], shown: Supervision) -> dict[str, Example]:
+        labels, ready = self.labels.in_split(*splits), self.material.ready
+        bounded = labels.tags().keys() & ready.keys() if shown == "boundaries" else ()
+        return examples(labels, ready, shown, {video: self._seconds(video) for video in bounded})
+
+    def _seconds(self, video: str) -> float:
+        stored = self.space.open(self.material.ready[video], self.material.recipes[:1])
+        return float(stored.times[-1, 1])
 
     def _taught(self) -> set[str]:
         unsupervised = self.settings.learns_from == "nothing"

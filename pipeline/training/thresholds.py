@@ -10,11 +10,10 @@ from pipeline.console import Progress
 from pipeline.scoring.detection import Segment, hits
 from pipeline.scoring.scores import LIST_IOU
 from pipeline.training.detector import Detector
-from pipeline.training.lesson import Example, Lesson
+from pipeline.training.lesson import CLICK_SLACK_SECONDS, Example, Lesson
 
 _TRAINING_VIDEOS = 300  # at most, and a few more for rare classes
 _ENOUGH_VIDEOS = 5  # of a class, to set its threshold
-_CLICK_SLACK_SECONDS = 1.0
 
 
 def set_thresholds(detector: Detector, lesson: Lesson, device: str) -> None:
@@ -63,7 +62,7 @@ def _verdicts(
     if any(span.end_seconds > span.start_seconds for span in true):
         right = hits(true, own, [LIST_IOU], "best")[0]
     else:  # a click is answered by the best segment near it
-        slack = _CLICK_SLACK_SECONDS
+        slack = CLICK_SLACK_SECONDS
         near = [Segment("", label, s.start_seconds - slack, s.end_seconds + slack) for s in true]
         right = hits(near, own, [0], "best")[0]
     return [(segment.score, bool(hit)) for segment, hit in zip(own, right, strict=True)]

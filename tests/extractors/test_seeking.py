@@ -6,6 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -134,3 +135,15 @@ def test_decord_refuses_what_it_cannot_time():
     ):
         with pytest.raises(VideoError, match="decord cannot be trusted"):
             DecordVideo(path)
+
+
+def test_a_subtitle_that_outlasts_the_picture_is_no_damage():
+    Path("a.srt").write_text("1\n00:00:01,000 --> 00:00:09,000\nhello\n")
+    source = write_video(Path("a.mp4"), panning(50))
+    with av.open("a.mkv", "w") as new, av.open(source) as picture, av.open("a.srt") as text:
+        streams = [new.add_stream_from_template(old.streams[0]) for old in (picture, text)]
+        for old, stream in zip((picture, text), streams, strict=True):
+            for packet in (own for own in old.demux() if own.size):
+                packet.stream = stream
+                new.mux(packet)
+    assert play(Path("a.mkv"))[3] == (2, None)

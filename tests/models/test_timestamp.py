@@ -102,6 +102,10 @@ def test_settings_are_seconds_at_any_rate(rate):
     assert min((outside - click).abs().min() for click in (10, 20)) > 1.5 - 0.6 / rate - 1 / 30
 
 
+def test_fewer_iterations_shorten_a_presets_schedule():
+    assert started(1, "beoid", iterations=40)[0].settings.epochs == 40
+
+
 def test_the_papers_schedule(monkeypatch):
     (method, data), rng, seen = started(1, "beoid"), np.random.default_rng(0), []
     monkeypatch.setattr(method, "_update", lambda _: seen.append(epoch))

@@ -153,3 +153,14 @@ def test_shell_completion(words, expected):
         [sys.executable, "-m", "pipeline"], env=environment, capture_output=True, text=True
     )
     assert answer.stdout.split() == expected.split()
+
+
+def test_names_are_matched_and_only_earlier_output_is_replaced():
+    Path("mine.csv").write_text("video,label,start,end\nnone,a,0,0.4\nnone.mp4,a,0.8,1")
+    path = pipeline.export("summary", "mine.csv", videos="clips").path
+    assert path.read_text().splitlines()[1:] == ["none.mp4,a,2,0.6,0.3,0.0,1.2"]
+    with pytest.raises(pipeline.InputError, match="is the source"):
+        pipeline.export("csv", "mine.csv", out="mine.csv", overwrite=True)
+    export("clips")
+    path = pipeline.export("clips", "mine.csv", videos="clips", overwrite=True).path
+    assert len(list(path.rglob("*.mp4"))) == 2

@@ -22,7 +22,7 @@ from pipeline.scheduling.selection import Selection
 from pipeline.scheduling.worker import Seat
 from pipeline.storage import claims, owners
 from pipeline.storage.digests import Digests
-from tests.videos import panning, write_video
+from tests.videos import cut_in_half, panning, write_video
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -244,15 +244,20 @@ def test_clean_shows_first_and_spares_what_is_in_use(command, monkeypatch):
     pipeline.run("wtalc", settings={"iterations": 1})
     Path("clips/2.mp4").unlink()
     extract(features="tiny", stride=16)
-    scratch = [Path(f"workspace/.{owner}.x.tmp") for owner in (owners.this_owner(), "elsewhere-1")]
-    for path in scratch:
+    scratch = [
+        Path(f"workspace/.{owner}.{32 * 'a'}.tmp") for owner in (owners.this_owner(), "elsewhere-1")
+    ]
+    theirs = [Path("workspace/features/tiny-rgb/my-i3d.h5"), Path("workspace/flow/x.jpg")]
+    for path in scratch + theirs:
         path.write_text("x")
     os.utime(scratch[1], (0, 0))
     before = {*Path("workspace").rglob("*.*")}
     assert "Nothing was removed" in command("clean")[1]
     assert {*Path("workspace").rglob("*.*")} == before
     counts = {kind: len(paths) for kind, paths in pipeline.clean(yes=True).paths.items()}
-    assert counts == {"flow": 3, "stale": 7, "previews": 0, "temporary": 1}
+    assert counts == {"flow": 3, "stale": 4, "previews": 0, "temporary": 1}
+    assert len(pipeline.clean(["other"], yes=True).paths["other"]) == 3
+    assert all(path.exists() for path in theirs)
     monkeypatch.setattr(engine.Engine, "extract", lambda *_: pytest.fail("it was cached"))
     extract(features="tiny"), pipeline.predict("wtalc", "clips")
 
@@ -289,3 +294,23 @@ def test_bad_options(command, option):
     clips(20)
     status, _, messages = command(f"extract --videos clips --features tiny {option}")
     assert (status, option.split()[0] in messages, messages.count("\n")) == (2, True, 1)
+
+
+def test_features_are_stale_only_once_they_are_replaced():
+    clips(20, 21)
+    extract()
+    extract(stride=8, limit=1)
+    assert len(pipeline.clean().paths["stale"]) == 1
+    clips(22)
+    extract(stride=16)
+    assert len(pipeline.clean().paths["stale"]) == 2
+    Path("workspace/videos.json").unlink()
+    assert pipeline.clean(["other"]).paths["other"] == []
+
+
+def test_a_partial_video_stays_partial_whatever_fails_later():
+    options = {"container_options": {"movflags": "faststart"}}
+    cut_in_half(write_video(Path("clips/a.mp4"), panning(100), **options))
+    tries = [{}, {"stride": 8, "decoder": "decord"}, {"stride": 16}]
+    states = [extract(**own).problems["a.mp4"].state for own in tries]
+    assert states == ["partial", "failed", "partial"]

@@ -99,15 +99,27 @@ def workbook(*rows, formats=None):
 
 def test_a_workbook_with_titles_time_cells_and_its_own_names():
     header, names = ["File", "Action", "From", "To", "Label"], ("video", "label", "start", "end")
-    row = [1, "注ぐ; stir", datetime.time(0, 1, 2, 500_000), datetime.timedelta(hours=25), "x"]
+    row = [
+        1,
+        "注ぐ; stir",
+        datetime.time(0, 1, 2, 500_000),
+        datetime.timedelta(seconds=90_001),
+        "x",
+    ]
     columns = dict(zip(names, header, strict=False))
     labels = read(workbook(["My study"], [], header, [], row), videos=["1.mp4"], columns=columns)
-    assert spans(labels) == [("1.mp4", k, 62.5, 90_000) for k in ("注ぐ", "stir")]
+    assert spans(labels) == [("1.mp4", k, 62.5, 90_001) for k in ("注ぐ", "stir")]
     with pytest.raises(pipeline.InputError, match=r"no column 'acton' \(did you mean 'action'"):
         read("a.xlsx", columns=columns | {"label": "Acton"})
     name = workbook(names, ["v1", "a", datetime.time(1, 2), 9999], formats={"C2": "h:mm"})
     with pytest.raises(pipeline.InputError, match="row 2: Excel took start for hours"):
         read(name)
+    for row, message in (
+        (["v1", "=A1"], "formula's #UNCOMPUTED"),
+        (["v1", "a", "b"], "more cells"),
+    ):
+        with pytest.raises(pipeline.InputError, match=message):
+            read(workbook(names[:2], row))
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,18 @@ def test_every_methods_report_plays_its_videos(page, method, drawn):
         page.keyboard.press("j")
     page.click("#show-scores")
     assert page.locator("#losses canvas").count() > 1
+
+
+def test_neither_a_second_tab_nor_the_slider_changes_a_review(page):
+    segments = [("b", 1, 3, 0.9, None), ("b", 5, 8, 0.8, None)]
+    visit(page, path := written(*(Timeline(name=n, duration=9, segments=segments) for n in "xy")))
+    other = page.context.new_page()
+    visit(other, path)
+    page.keyboard.press("Enter")
+    for key in ("j", "ArrowDown", "r"):
+        other.keyboard.press(key)
+    other.reload()
+    other.fill("#threshold", "0.95")
+    asked = []
+    other.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    assert (downloaded(other).tags(), "such as y" in asked[0]) == ({"x": {"b"}}, True)

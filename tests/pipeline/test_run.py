@@ -33,7 +33,7 @@ def collection(tmp_path_factory):
         label, split = list(COLOURS)[index % 3], "train" if index < 9 else "test"
         start = event(folder / f"clips/v{index}.mp4", label, index)
         tags.append(f"v{index},{label},{split}")
-        spans.append(f"v{index},{label},{start},{start + 2},{split}")
+        spans.append(f"v{index},{label},{f'{start},{start + 2}' if label else ','},{split}")
     event(folder / "clips/unlisted.mp4", "blue", 12)
     (folder / "clips/labels.csv").write_text("\n".join(tags))
     (folder / "spans.csv").write_text("\n".join(spans))

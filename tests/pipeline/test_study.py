@@ -38,7 +38,11 @@ def imported():
 
 def write(path, splits, span=""):
     head = "video,label" + ",start,end" * bool(span) + ",split" * bool(splits)
-    lines = [f"v{k},{LABELS[k % 3]}{span}" + (f",{splits[k]}" if splits else "") for k in range(30)]
+    lines = [
+        f"v{k},{LABELS[k % 3]}{span if k % 3 < 2 else span and ',,'}"
+        + (f",{splits[k]}" if splits else "")
+        for k in range(30)
+    ]
     Path(path).write_text("\n".join([head, *lines]))
 
 
@@ -254,7 +258,7 @@ def test_every_feature_set_holds_out_the_same_videos():
 @pytest.mark.parametrize("truth", ["spans.csv", "few.csv"])
 def test_without_a_split_the_truths_videos_are_held_out(truth):
     write("made/labels.csv", None)
-    lines = (f"v{k}.mp4,{LABELS[k % 3]},5,9" for k in range(24, 30))
+    lines = (f"v{k}.mp4,{LABELS[k % 3]}{',5,9' * (k % 3 < 2)}" for k in range(24, 30))
     Path("few.csv").write_text("\n".join(["video,label,start,end", *lines]))
     assert pipeline.run("wtalc", truth=truth, settings=QUICK).detection.videos == 6
     assert [row["video"] for row in table("videos.csv", "wtalc")] == [

@@ -88,7 +88,7 @@ def test_uboco_needs_no_labels_and_the_truth_changes_nothing(capsys):
     scored = pipeline.run("uboco", truth="spans.csv", name="b", settings={"iterations": 20})
     assert len({(own.path / "results.json").read_text() for own in (plain, scored)}) == 1
     assert (scored.scores.boundaries.f1 > 95, scored.scores.boundaries.videos) == (True, 3)
-    same = pipeline.evaluate("spans.csv", plain.path / "results.json", metric="boundaries")
+    same = pipeline.evaluate("spans.csv", plain.path / "results.json")
     assert same.boundaries == scored.scores.boundaries
     pipeline.run("uboco", settings={"iterations": 20, "parser": "maxima"})
     assert "its weights serve again" in capsys.readouterr().err
@@ -231,6 +231,8 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream):
     [
         ("run bsnpp --labels tags.csv", "holds tags, and this method learns from spans"),
         ("run timestamp --labels tags.csv", "columns video,label,time"),
+        ("run timestamp --labels late.csv", "write times in seconds"),
+        ("run sboco --labels later.csv", "write times in seconds"),
         ("run timestamp --preset beoid", "--set fine_tune=false"),
         ("run bsnpp --set window_steps=30", "multiple of 4"),
         ("run delu --classes-from tags.csv", "drop it"),
@@ -244,6 +246,8 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream):
 )
 def test_bad_input(command, line, message):
     Path("tags.csv").write_text("video,label\nv0,a")
+    Path("late.csv").write_text("video,label,time\nv0,a,3000")
+    Path("later.csv").write_text("video,time\nv0,3000")
     Path("a.toml").write_text("iterations = 2\n[delu]\ndropot = 0.1")
     status, _, messages = command(line)
     assert (status, message in messages.splitlines()[-1]) == (2, True), messages

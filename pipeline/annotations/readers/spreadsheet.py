@@ -26,6 +26,12 @@ _LIKE = {  # columns that must not be passed over as extra ones
     "split": ("set", "subset", "splits", "partition", "phase", "fold"),
 }
 _MORE_LABELS = r"label[ _.]?\d+"
+_ENDS = {
+    "start": r"(start|begin|onset|from)(\b|_|time).*",
+    "end": r"(end|stop|offset|to)(\b|_|time).*",
+}
+_NO_LABELS = r"|notes?|comments?|remarks?|description"  # of the columns with words in them
+_CELL_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 
 
 def read_spreadsheet(
@@ -42,10 +48,16 @@ def read_spreadsheet(
         tags = [*dict.fromkeys(filter(None, map(tidy_label, written)))]
         if not labelled and any(map(row.text, ("time", "start", "end"))):
             tags = [BOUNDARY if kind == "boundaries" else UNNAMED]
-        if tags != [UNWATCHED]:
-            labels += [_label(row, tag, kind, reading.fps) for tag in tags or [""]]
+        named = [tag for tag in tags if tag != UNWATCHED]
+        times = [row.text(name) for name in ("start", "end", "time") if kind != "tags"]
+        if not named and any(re.search("[1-9]", time) and time != "-1" for time in times):
+            raise row.fault("it has a time but no label; write one, or empty the time")
+        if errors := [tag for tag in named if re.fullmatch(_CELL_ERROR, tag)]:
+            raise row.fault(f"the label is a formula's {errors[0]}; type it, or save it in Excel")
+        if named or not tags:
+            labels += [_label(row, tag, kind, reading.fps) for tag in named or [""]]
     if not labels:
-        raise InputError(f"{path} has a header but no labels; add a row for each")
+        raise InputError(f"{path} has no labels yet; write one in each row, for any ?")
     labels = with_one_split_each(_split_at_commas(labels))
     if "split" in columns and (unsplit := [label for label in labels if label.split is None]):
         raise InputError(f"{unsplit[0].place}: the split is empty; write train, val or test")
@@ -58,8 +70,16 @@ def _check_columns(path: Path, columns: Sequence[str], rows: Sequence[Row], labe
         splits = {SPLIT_SPELLINGS.get(row.cells[column].lower()) for row in rows} - {None}
         if "split" not in columns and len(splits) > (column not in _LIKE["split"]):
             raise InputError(f"{path}: column {column!r} looks like a split; name it split")
-        if not labelled and (column in _LIKE["label"] or nearest(column, ["label"])):
+        cells = [row.cells[column] for row in rows]
+        wordy = not re.fullmatch(_NO_LABELS, column) and any(
+            re.search(r"[^\W\d]", c) for c in cells
+        )
+        if not labelled and (wordy or column in _LIKE["label"] or nearest(column, ["label"])):
             raise InputError(f'{path} has no label column; give --column "label={column}"')
+    ends = {ours: c for ours, like in _ENDS.items() for c in columns if re.fullmatch(like, c)}
+    if len(ends) == 2 and not {"start", "end"} & {*columns}:
+        options = " ".join(f'--column "{ours}={theirs}"' for ours, theirs in ends.items())
+        raise InputError(f"{path} seems to hold spans; give {options}, or rename those columns")
     if not (labelled or {"start", "time"} & {*columns}):
         raise InputError(f"{path} has no label column; its header should start video,label")
     if ("start" in columns) != ("end" in columns):

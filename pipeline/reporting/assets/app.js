@@ -49,7 +49,7 @@ function sortVideos() {
 function drawList() {
   const first = Math.floor(byId("list").scrollTop / ROW_PX);
   const rows = state.order.slice(first, first + Math.ceil(innerHeight / ROW_PX) + 1).map((video, index) => {
-    const done = review.touched(video) && !review.undecided(video).length;
+    const done = video.watched;
     const poster = element("div", { className: "poster", hidden: !video.thumbnails });
     if (video.thumbnails) poster.style.backgroundImage = `url(${thumbnailsOf(video)})`;
     const row = element(
@@ -187,7 +187,7 @@ function stepSegment(by) {
 
 function edit(change) {
   change();
-  review.save();
+  review.save(state.video);
   drawAll();
 }
 
@@ -355,6 +355,10 @@ function setThreshold(value) {
 }
 
 function download() {
+  const open = report.videos.filter((video) => review.touched(video) && !video.watched);
+  const warning = `${counted(open.length, "video")}, such as ${open[0]?.name}, with undecided segments: `
+    + "the file will say that nothing happens there. Download it anyway?";
+  if (open.length && !confirm(warning)) return;
   const href = URL.createObjectURL(new Blob([review.csv()], { type: "text/csv" }));
   element("a", { href, download: `${report.run}-reviewed.csv` }).click();
 }
@@ -389,6 +393,12 @@ player.onplay = function frame() {
 player.onerror = () => notice("This video has moved, or the browser cannot play it. `pipeline report` makes a preview.");
 addEventListener("keydown", onKey, true);
 addEventListener("resize", drawAll);
+addEventListener("storage", (event) => {
+  const video = report.videos.find((own) => review.keyOf(own) === event.key);
+  if (video) review.load(video);
+  if (video === state.video) state.selected = null;
+  drawAll();
+});
 // After the mouse has used a control, the keys are the reviewer's again.
 addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
 addEventListener("change", (event) => event.target.matches("select") && event.target.blur());

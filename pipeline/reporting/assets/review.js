@@ -7,17 +7,22 @@ class Review {
     this.threshold = null; // null for the run's own, class by class
     this.thresholds = new Map(Object.entries(report.thresholds));
     this.stored = true;
-    let saved = new Map();
+    for (const video of report.videos) this.load(video);
+  }
+
+  // Each video has a key of its own, so that two tabs overwrite nothing of each other's.
+  keyOf(video) {
+    return `${this.key}/${video.name}`;
+  }
+
+  load(video) {
+    video.items = video.segments.map((_, index) => this.original(video, index));
     try {
-      saved = new Map(JSON.parse(localStorage.getItem(this.key)) ?? []);
-    } catch {
-      this.stored = false;
-    }
-    for (const video of report.videos) {
-      video.items = video.segments.map((_, index) => this.original(video, index));
-      const { watched = false, items = [] } = saved.get(video.name) ?? {};
+      const { watched = false, items = [] } = JSON.parse(localStorage.getItem(this.keyOf(video))) ?? {};
       video.watched = watched;
       for (const item of items) video.items[item.index] = item;
+    } catch {
+      this.stored = false;
     }
   }
 
@@ -57,16 +62,15 @@ class Review {
   }
 
   undecided(video) {
-    return this.listed(video).filter((item) => !item.verdict);
+    return video.watched ? [] : this.listed(video).filter((item) => !item.verdict);
   }
 
-  save() {
-    const entries = this.report.videos.filter((video) => this.touched(video)).map((video) => [
-      video.name,
-      { watched: video.watched, items: video.items.filter((item) => item?.verdict) },
-    ]);
+  // A video is watched from the moment that all it lists has a verdict, whatever is listed later.
+  save(video) {
+    video.watched ||= this.touched(video) && !this.undecided(video).length;
+    const items = video.items.filter((item) => item?.verdict);
     try {
-      localStorage.setItem(this.key, JSON.stringify(entries));
+      localStorage.setItem(this.keyOf(video), JSON.stringify({ watched: video.watched, items }));
     } catch {
       this.stored = false;
     }
@@ -81,7 +85,7 @@ class Review {
       for (const { label, start, end } of accepted.sort((a, b) => a.start - b.start)) {
         rows.push(boundaries ? [video.name, start] : [video.name, label, start, end]);
       }
-      if (!accepted.length && (video.watched || !this.undecided(video).length)) {
+      if (!accepted.length && video.watched) {
         rows.push(rows[0].map((_, column) => (column ? "" : video.name)));
       }
     }
