@@ -137,9 +137,8 @@ def _joined(files: Sequence[Labels]) -> Labels:
         rows = [replace(r, video=names.find(r.video, r.place) or r.video) for r in joined.rows]
         joined, kinds = replace(joined, rows=rows), {joined.kind, new.kind}
         if replaced := sorted(joined.tags().keys() & new.tags().keys()):
-            say(
-                f"{new.path} replaces the labels of {counted(len(replaced), 'video')}: {named(replaced)}"
-            )
+            count = counted(len(replaced), "video")
+            say(f"{new.path} replaces the labels of {count}: {named(replaced)}")
         if len(kinds) > 1 and "boundaries" in kinds:
             raise InputError(f"{joined.path} holds {joined.kind} and {new.path} {new.kind}")
         splits = {row.video: row.split for row in (*joined.rows, *new.rows) if row.split}

@@ -1,13 +1,11 @@
 """Brings a list of videos up to date. A bad one is reported, and the others finish."""
 
-import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from joblib import cpu_count
 
@@ -20,12 +18,9 @@ from pipeline.extraction.estimate import Estimate, estimate, lengths_seconds
 from pipeline.extraction.limits import check_length, chunk_rows
 from pipeline.extraction.sources import Source, identify_all, in_threads
 from pipeline.extraction.weights import weights_file
-from pipeline.storage.files import abandoned, replacing
+from pipeline.storage.files import abandoned
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Problem, Workspace
-
-if TYPE_CHECKING:
-    from pipeline.scheduling.worker import Job
 
 _MOST_WORKERS = 256
 
@@ -174,6 +169,7 @@ class Batch:
         return own
 
     def _work(self, pending: Sequence[Source]) -> None:
+        from pipeline.scheduling.dispatch import Dispatch
         from pipeline.scheduling.worker import Job
 
         workspace, copies = self._workspace, defaultdict(list)
@@ -189,14 +185,9 @@ class Batch:
         ):
             for path in abandoned(folder.glob(".*.tmp")):
                 path.unlink(missing_ok=True)
-        weights = {s: self._shared(p) if self._means.ray else p for s, p in self._weights.items()}
+        means, name = self._means, uuid.uuid4().hex
         job = Job(
-            uuid.uuid4().hex,
-            workspace.path.absolute(),
-            firsts,
-            self._recipes,
-            weights,
-            self._means.decoder,
+            name, workspace.path.absolute(), firsts, self._recipes, self._weights, means.decoder
         )
         with VideoProgress("Extracting", seconds) as bar:
 
@@ -206,77 +197,16 @@ class Batch:
                 workspace.has_sound(source.sha256, self._recipes)  # read back while it is at hand
                 bar.finish(source.name)
 
-            alone = self._workers == 1 and not self._means.ray
-            remarks = self._here(job, bar, settled) if alone else self._elsewhere(job, bar, settled)
+            dispatch = Dispatch(job, workspace, self.estimate.flow_budget_bytes, bar, settled)
+            if means.ray:
+                remarks = dispatch.on_ray(means.ray, means.device)
+            elif self._workers > 1:
+                remarks = dispatch.on_processes(self._device, self._workers)
+            else:
+                remarks = dispatch.here(self._device)
         for line in (f"Extracted {bar.summary}", *remarks):
             say(line)
         self.estimate.learn(workspace, bar.worked, bar.elapsed_seconds)
-
-    def _here(self, job: "Job", bar: VideoProgress, settled: Callable[[Source], None]) -> list[str]:
-        from pipeline.scheduling.worker import Seat, Worker
-
-        worker = Worker(job, Seat(self._device, int(cpu_count()), self.estimate.flow_budget_bytes))
-        for note in worker.notes:
-            say(note)
-        told = False
-
-        def waiting_for(count: int) -> None:
-            nonlocal told
-            if count and not told:
-                say(f"Waiting for {counted(count, 'video')} that another command has claimed")
-                told = True
-
-        return worker.extract(
-            lambda source, *seconds: bar.advance_video(source.name, *seconds), settled, waiting_for
-        )
-
-    def _elsewhere(
-        self, job: "Job", bar: VideoProgress, settled: Callable[[Source], None]
-    ) -> list[str]:
-        """Progress is read off the workspace."""
-        from pipeline.scheduling.cluster import on_ray
-        from pipeline.scheduling.processes import on_processes
-        from pipeline.scheduling.worker import Seat
-
-        workspace, recipe, means = self._workspace, self._recipes[0], self._means
-        open_ = {source.sha256[:32]: source for source in job.sources if source.sha256}
-        chunk_seconds = chunk_rows(recipe.grid) / float(recipe.grid.rows_per_second)
-        chunks: dict[str, int] = {}  # of the videos that have been seen claimed
-
-        def look(last: bool = False) -> None:
-            held = workspace.claims.held() & open_.keys()
-            for key in list(open_ if last else held | chunks.keys()):
-                source = open_[key]
-                assert source.sha256 is not None
-                problem = workspace.problem(source.sha256, "failed")
-                if workspace.has(source.sha256, job.recipes):
-                    bar.complete(source.name)
-                elif not (last or (problem and problem.job == job.id)):
-                    count = workspace.entry(source.sha256, recipe).part_count
-                    new = max(count - chunks.get(key, 0), 0) * chunk_seconds
-                    bar.advance_video(source.name, *((new, 0) if key in chunks else (0, new)))
-                    chunks[key] = max(count, chunks.get(key, 0))
-                    continue
-                chunks.pop(key, None)
-                settled(open_.pop(key))
-
-        flow_bytes, count = self.estimate.flow_budget_bytes, self._workers
-        if means.ray:
-            remarks = on_ray(job, means.ray, means.device, flow_bytes, look)
-        else:
-            seat = Seat(self._device, max(int(cpu_count()) // count, 1), flow_bytes // count)
-            say(f"{count} workers on {self._device}, with {counted(seat.cores, 'core')} each")
-            remarks = on_processes(job, seat, count, look)
-        look(last=True)
-        return remarks
-
-    def _shared(self, weights: Path) -> Path:
-        """Other machines see the workspace, but not this one's downloads."""
-        name = self._workspace.digests.sha256(weights) + weights.suffix
-        if not (copy := self._workspace.path.absolute() / "weights" / name).exists():
-            with weights.open("rb") as old, replacing(copy) as new:
-                shutil.copyfileobj(old, new)
-        return copy
 
     def _report(self, source: Source, otherwise: Problem | None = None) -> None:
         if problem := problem_of(self._workspace, source, self._recipes) or otherwise:

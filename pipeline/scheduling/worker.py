@@ -73,7 +73,7 @@ class Worker:
         self,
         advance: Callable[[Source, float, float], None] = lambda *_: None,
         settled: Callable[[Source], None] = lambda _: None,
-        waiting_for: Callable[[int], None] = lambda _: None,
+        on_waiting: Callable[[], object] = lambda: None,
     ) -> list[str]:
         """Returns, with its remarks, once every video is done or has failed, here or elsewhere."""
         waiting = list(self._job.sources)
@@ -85,7 +85,8 @@ class Worker:
 
             self._engine.extract(waiting, self._lanes, advance, finished, self._turn)
             if waiting := [source for source in waiting if source.name in again]:
-                waiting_for(sum(not self._tries[source.name] for source in waiting))
+                if not all(self._tries[source.name] for source in waiting):
+                    on_waiting()
                 time.sleep(_RETRY_SECONDS)
         remarks = []
         if count := len(self._decoders.by_nvdec):

@@ -23,6 +23,7 @@ class Extent:
     video: str
     label: str
     click_seconds: float
+    video_seconds: float
     history: Seconds  # (updates + 1, 2): start and end, at first and after each update
 
 
@@ -34,9 +35,10 @@ def extents_of(method: Timestamp, lesson: Lesson, names: Sequence[str]) -> list[
     for video, (name, example) in enumerate(zip(names, lesson.training, strict=True)):
         centres, half_widths, _ = history[:, videos == video].T  # (clicks, updates + 1)
         rows = np.stack([centres, centres - half_widths, centres + half_widths], axis=2)
-        seconds = span_seconds(rows, lesson.open(example).times)
+        times = lesson.open(example).times
+        seconds = span_seconds(rows, times)
         extents += [
-            Extent(name, lesson.classes[label], float(own[0, 0]), own[:, 1:])
+            Extent(name, lesson.classes[label], float(own[0, 0]), float(times[-1, 1]), own[:, 1:])
             for label, own in zip(labels[videos == video], seconds, strict=True)
         ]
     return sorted(extents, key=lambda extent: (extent.video, extent.click_seconds))

@@ -12,11 +12,9 @@ from pipeline.annotations.labels import BOUNDARY, Labels
 from pipeline.console import counted, say
 from pipeline.errors import InputError
 from pipeline.extraction.sources import Source
-from pipeline.reporting.content import Content, loss_curves, timelines
-from pipeline.reporting.page import write_page
+from pipeline.reporting.of_run import save_report
 from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.class_scores import ClassScores, relabelled
-from pipeline.scoring.detection import Segment
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import PROTOCOLS, Rules
 from pipeline.scoring.results import Found
@@ -27,7 +25,6 @@ from pipeline.scoring.scores import (
     score_shortlist,
     score_tags,
 )
-from pipeline.storage.files import write_text
 from pipeline.storage.recipes import Recipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem, Workspace
@@ -81,10 +78,10 @@ class Study:
 
         if self.settings.tunes_backbone:
             lesson = replace(lesson, recipes=tuned_features(lesson, files, self.device))
-        found = self.find(detector, lesson)
+        found = self._find(detector, lesson)
         if not found:
             say(f"Every video was trained on. For others: pipeline predict {name}")
-        scores, truth, on_choosers = self.score(found, lesson)
+        scores, truth, on_choosers = self._score(found, lesson)
         extents: list[Extent] = []
         if isinstance(detector.method, Timestamp):
             extents = self._save_extents(detector.method, lesson, files)
@@ -96,7 +93,9 @@ class Study:
         choice = Choice(int(detector.iteration), chosen_by, on_choosers)
         outcome = Run(files.path, seed, scores, choice, thresholds, self.material.problems)
         outcome.save(found)
-        self._save_report(outcome, found, extents)
+        save_report(
+            outcome, self.method, found, extents, self.labels, self.truth, self.material.sources
+        )
         return outcome
 
     def lesson(self) -> Lesson:
@@ -125,7 +124,7 @@ class Study:
             self.material.sources,
         )
 
-    def find(self, detector: Detector, lesson: Lesson) -> dict[str, Found]:
+    def _find(self, detector: Detector, lesson: Lesson) -> dict[str, Found]:
         """In every video whose labels were not trained on."""
         taught = self._taught()
         videos = {video: own for video, own in self.material.ready.items() if video not in taught}
@@ -136,7 +135,7 @@ class Study:
             )
         return found
 
-    def score(
+    def _score(
         self, found: Mapping[str, Found], lesson: Lesson
     ) -> tuple[Scores, Labels | None, bool]:
         """The scores, the truth behind them, and whether its videos also served as validation."""
@@ -175,45 +174,6 @@ class Study:
                 given = detector.classify(features, own)
                 right += sum(span.label == label for span, label in zip(own, given, strict=True))
         return right, len(spans)
-
-    def _save_report(self, run: Run, found: Mapping[str, Found], extents: Sequence[Extent]) -> None:
-        files, material, boundaries = (
-            RunFolder(run.path),
-            self.material,
-            self._product == "boundaries",
-        )
-        clicked = {name: list(own) for name, own in itertools.groupby(extents, lambda e: e.video)}
-        refined = {
-            name: Found(
-                shortlist=[Segment(name, e.label, *e.history[-1].tolist()) for e in own],
-                duration_seconds=self._seconds(name),
-            )
-            for name, own in clicked.items()
-        }
-        videos = timelines({**found, **refined}, self.truth, self.labels, boundaries)
-        paths = {source.name: source.path for source in material.sources}
-        for video in videos:
-            video.path, video.sha256 = paths.get(video.name), material.ready[video.name]
-            video.plateaus = [
-                (e.label, e.click_seconds, [*map(tuple, e.history.round(2).tolist())])
-                for e in clicked.get(video.name, ())
-            ]
-        precisions = run.detection.ap_by_class if run.detection else {}
-        content = Content(
-            run=run.path.name,
-            method=self.method,
-            boundaries=boundaries,
-            thresholds={} if self.class_scores else run.thresholds,
-            videos=videos,
-            problems={video: problem.reason for video, problem in material.problems.items()},
-            summary=str(run.scores),
-            ap_by_class={
-                k: {f"{iou:g}": ap for iou, ap in v.items()} for k, v in precisions.items()
-            },
-            losses=loss_curves(files.losses),
-        )
-        write_text(files.report_content, content.model_dump_json())
-        write_page(content, files.report, {})
 
     @property
     def _product(self) -> Product:

@@ -27,6 +27,12 @@ SMALL = {
     "sboco": {"width": 16, "window_steps": 24, "batch_windows": 4, "decoder_width": 2},
     "timestamp": {"fine_tune": False, "updates": 3},
 }
+SHORT = {
+    "bsnpp": {"iterations": 120},
+    "uboco": {"iterations": 120},
+    "sboco": {"iterations": 120, "batch_windows": 8, "decoder_width": 4, "learning_rate": 3e-3},
+    "timestamp": {"iterations": 200, "learning_rate": 0.03},
+}
 
 CARD = RunCard(
     method="",
@@ -72,8 +78,7 @@ def presets(name):
 @pytest.mark.parametrize(("widths", "classes"), [((24, 17), 3), ((33,), 1)])
 def test_it_learns_when_things_happen(name, widths, classes):
     data = collection(24, classes, sum(widths), 1)[0]
-    changes = {"iterations": 300} if name in ("delu", "wtalc") else {"iterations": 120}
-    method = build(name, widths, classes, data=data, **changes)
+    method = build(name, widths, classes, data=data, **SHORT.get(name, {"iterations": 300}))
     Trainer(method, CARD, RunFolder(Path("run")), "cpu").train(data)
     unseen, starts = collection(8, classes, sum(widths), 2)
     for video, tags, start in zip(unseen.videos, unseen.tags, starts, strict=True):

@@ -1,0 +1,62 @@
+"""The report that a run leaves: everything but the pictures."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from models.methods import METHODS
+from pipeline.annotations.labels import Labels
+from pipeline.extraction.sources import Source
+from pipeline.reporting.content import Content, loss_curves, timelines
+from pipeline.reporting.page import write_page
+from pipeline.scoring.detection import Segment
+from pipeline.scoring.results import Found
+from pipeline.storage.files import write_text
+from pipeline.storage.runs import RunFolder
+from pipeline.training.extents import Extent
+from pipeline.training.outcome import Run
+
+
+def save_report(
+    run: Run,
+    method: str,
+    found: Mapping[str, Found],
+    extents: Sequence[Extent],
+    labels: Labels,
+    truth: Labels | None,
+    sources: Sequence[Source],
+) -> None:
+    """Videos with clicks are shown too, with their extents as what was found."""
+    files, boundaries = RunFolder(run.path), METHODS[method].gives == "boundaries"
+    clicked = {name: list(own) for name, own in itertools.groupby(extents, lambda e: e.video)}
+    refined = {
+        name: Found(
+            shortlist=[Segment(name, e.label, *e.history[-1].tolist()) for e in own],
+            duration_seconds=own[0].video_seconds,
+        )
+        for name, own in clicked.items()
+    }
+    videos, by_name = (
+        timelines({**found, **refined}, truth, labels, boundaries),
+        {s.name: s for s in sources},
+    )
+    for video in videos:
+        if source := by_name.get(video.name):
+            video.path, video.sha256 = source.path, source.sha256
+        video.plateaus = [
+            (e.label, e.click_seconds, [*map(tuple, e.history.round(2).tolist())])
+            for e in clicked.get(video.name, ())
+        ]
+    precisions = run.detection.ap_by_class if run.detection else {}
+    content = Content(
+        run=run.path.name,
+        method=method,
+        boundaries=boundaries,
+        thresholds=run.thresholds,
+        videos=videos,
+        problems={video: problem.reason for video, problem in run.problems.items()},
+        summary=str(run.scores),
+        ap_by_class={k: {f"{iou:g}": ap for iou, ap in v.items()} for k, v in precisions.items()},
+        losses=loss_curves(files.losses),
+    )
+    write_text(files.report_content, content.model_dump_json())
+    write_page(content, files.report, {})
