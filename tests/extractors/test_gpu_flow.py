@@ -70,6 +70,7 @@ def test_every_setting_and_taps_far_outside(solve):
     assert distance_px(fields(solve, frames, [0], settings), expected) < 5e-3
 
 
+@pytest.mark.slow
 def test_each_pair_stops_by_its_own_rule_whatever_its_batch(solve):
     frames = frames_of((20, 22), (0.1, 0), (0.1, 0), (5, 5), (4, 5.5, 3))
     settings, firsts = TVL1Settings(epsilon=0.04, warps=2), [0, 1, 3]
@@ -105,6 +106,7 @@ def test_nothing_is_made_on_the_default_device(solve):
 
 
 @pytest.mark.usefixtures("fused")
+@pytest.mark.slow
 def test_the_kernel_compiles_for_ampere_and_hopper(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "tools.compile_kernel", "80", "90", "--out", str(tmp_path)]

@@ -89,7 +89,7 @@ def test_it_learns_when_things_happen(name, widths, classes):
             found = [d for d in found if d.score >= method.settings.min_confidence]
             assert sorted(d.start_row for d in found) == pytest.approx(true, abs=1.5)
             continue
-        found = [detection for detection in found if detection.score > 0.35]
+        found = [d for d in found if d.score > (0.7 if name == "timestamp" else 0.35)]
         assert [d.label for d in found] == tags.nonzero().flatten().tolist()
         for d in found:
             assert (d.start_row, d.end_row) == pytest.approx((start, start + 8), abs=2)

@@ -18,7 +18,7 @@ import pipeline
 from tests.videos import panning, write_video
 from tools.seeded import bare_network, seeded_tensors
 
-pytestmark = pytest.mark.system
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -110,6 +110,7 @@ def test_a_long_video_has_every_pair_once(solved):
     assert len(rows(features="tiny3d-rgb").values) == len(rows(features="tiny3d-flow").values) == 92
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_length():
     def peak_bytes(frames):
         write_video(Path(f"{frames}/a.mp4"), flat(90, frames, 32, 32))

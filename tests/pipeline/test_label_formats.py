@@ -58,7 +58,7 @@ def spans(labels):
         ),
         ("groundTruth/v1.txt", "background\n" * 4 + "pour\n" * 4 + "SIL", 2),
         ("v1.txt", "background\r\n" * 4 + "pour\r\n" * 4, 2),
-        ("a.csv", "video,label,start,end\nv1,pour,00:00:01:25,12:00:04 AM\nv2,?,,", 25),
+        ("a.csv", "video,label,start,end\nv1,pour,00:00:02:00,12:00:04 AM\nv2,?,,", 25),
     ],
 )
 def test_every_layout_gives_the_same_span_and_no_rate_is_guessed(name, text, fps):

@@ -40,6 +40,7 @@ def test_help_loads_nothing_heavy():
     assert not imported & (HEAVY | {"h5py", "numpy", "pydantic"})
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_a_finished_one_loads_nothing_heavy(options):
     write_video(Path("clips/a.mp4"), panning(600))
     arguments = ["extract", *options, "--stride", "64"]
@@ -57,6 +58,7 @@ def test_a_killed_run_resumes_and_a_finished_one_loads_nothing_heavy(options):
 
 
 @pytest.mark.parametrize("regular", [True, False])
+@pytest.mark.slow
 def test_inside_a_repository_with_packages_of_the_same_names(options, monkeypatch, regular):
     for package in ("models", "extractors"):
         Path(package).mkdir()

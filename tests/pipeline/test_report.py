@@ -12,7 +12,7 @@ from pipeline.reporting.content import Content, Timeline
 from pipeline.reporting.page import write_page
 from tests.videos import flat, write_video
 
-pytestmark = pytest.mark.system
+pytestmark = pytest.mark.slow
 
 NASTY = "=1+1 </script><img src=x onerror=alert(1)>"
 

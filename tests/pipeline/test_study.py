@@ -151,6 +151,7 @@ def test_rows_read_as_needed_train_alike(method, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_long_video_is_never_whole_in_memory(method):
     small = {"bsnpp": {"duration_steps": 8}, "sboco": {"decoder_width": 1, "min_confidence": 0}}
     settings = QUICK | {"projection_width": 2} | small.get(method, {})

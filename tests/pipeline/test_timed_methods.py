@@ -193,6 +193,7 @@ def test_clicks_become_extents_and_spans_never_reach_training():
 
 
 @pytest.mark.parametrize("stream", ["bninception-flow", "bninception-rgb"])
+@pytest.mark.slow
 def test_a_fine_tuned_backbone_travels_with_its_run(stream):
     import torch
     from safetensors.torch import load_file

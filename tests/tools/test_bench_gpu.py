@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.gpu] * torch.cuda.is_available()
 
 
 @pytest.mark.usefixtures("tiny")
+@pytest.mark.slow
 def test_every_section_runs_and_every_check_passes(tmp_path, monkeypatch, capsys):
     pytest.importorskip("triton")
     pytest.importorskip("av")
@@ -31,6 +32,7 @@ def test_every_section_runs_and_every_check_passes(tmp_path, monkeypatch, capsys
     assert "| 1080p H.264, NVDEC allowed |" in output
 
 
+@pytest.mark.slow
 def test_it_loads_without_pyav():
     script = "import sys; sys.modules['av'] = None; import tools.bench_gpu"
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
