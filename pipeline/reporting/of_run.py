@@ -36,7 +36,7 @@ def save_report(
         for name, own in clicked.items()
     }
     videos, by_name = (
-        timelines({**found, **refined}, truth, labels, boundaries),
+        timelines(dict(sorted({**found, **refined}.items())), truth, labels, boundaries),
         {s.name: s for s in sources},
     )
     for video in videos:
