@@ -13,6 +13,7 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Annotated
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -72,7 +73,9 @@ def collection(folder: Path) -> None:
         for index in range(first, count):
             (clips / f"{index}.mp4").write_bytes(content := str(index).encode())
             for recipe in space.recipes():
-                space.file(hashlib.sha256(content).hexdigest(), recipe).write([values], times, 2048)
+                file = space.file(hashlib.sha256(content).hexdigest(), recipe)
+                with mock.patch("os.fsync"):  # which would take minutes
+                    file.write([values], times, 2048)
         _measured("extract", "--workspace", space.path)  # reads each file once
         took = (_measured(name, "--workspace", space.path)[0] for name in ("status", "extract"))
         row(f"{count:,}", *(f"{seconds:.1f}" for seconds in took))

@@ -24,8 +24,6 @@ _SQUARE_TOLERANCE = Fraction(1, 100)
 # Without full chroma, the scaler makes every picture two or three levels too dark.
 _SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 _BICUBIC = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT
-# With nothing to scale it has a short cut that ignores that, and only for some pixel formats.
-_CONVERTING = _SCALING | Interpolation.ACCURATE_RND
 _UNSPECIFIED_MATRIX = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
 _HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
 
@@ -112,12 +110,15 @@ class Screen:
 
             frame = to_height(frame, geometry.height_px)
         try:
+            # Unscaled planar frames take FFmpeg's short cut, as in other tools. NVDEC's should too.
+            if unscaled and frame.format.name == "nv12":
+                frame = frame.reformat(format="yuv420p")
             scaled = self._scaler.reformat(
                 frame,
                 geometry.width_px,
                 geometry.height_px,
                 "rgb24",
-                interpolation=_CONVERTING if unscaled else _BICUBIC if bicubic else _SCALING,
+                interpolation=_BICUBIC if bicubic else _SCALING,
                 threads=1,
                 **told,
             )

@@ -14,7 +14,7 @@ _DRAWS_PER_WINDOW = 5
 
 class BoundarySettings(Settings):
     after_training = Settings.after_training | {"min_gap_steps", "min_change"}
-    least_spread = 0.3
+    least_spread = 0.6  # a codec's key frames move a still picture's features by up to a tenth
     iteration_range: ClassVar[tuple[int, int]] = (200, 2000)
 
     learning_rate: PositiveFloat = 1e-3

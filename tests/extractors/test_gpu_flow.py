@@ -84,6 +84,7 @@ def test_each_pair_stops_by_its_own_rule_whatever_its_batch(solve):
         assert torch.equal(fields(solve, frames, [firsts[place]], settings)[0], together[place])
 
 
+@pytest.mark.slow
 def test_the_default_schedule_gives_the_cpus_field(solve):
     frames = frames_of((20, 24), (0.4, 0.3))
     settings = TVL1Settings()

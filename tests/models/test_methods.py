@@ -75,7 +75,9 @@ def presets(name):
     return [None, *list(METHODS[name].presets)[:: 2 if name == "delu" else 1][:4]]
 
 
-@pytest.mark.parametrize(("widths", "classes"), [((24, 17), 3), ((33,), 1)])
+@pytest.mark.parametrize(
+    ("widths", "classes"), [((24, 17), 3), pytest.param((33,), 1, marks=pytest.mark.slow)]
+)
 def test_it_learns_when_things_happen(name, widths, classes):
     data = collection(24, classes, sum(widths), 1)[0]
     method = build(name, widths, classes, data=data, **SHORT.get(name, {"iterations": 300}))

@@ -57,14 +57,12 @@ def test_a_killed_run_resumes_and_a_finished_one_loads_nothing_heavy(options):
     assert not imports_of(*arguments) & HEAVY
 
 
-@pytest.mark.parametrize("regular", [True, False])
 @pytest.mark.slow
-def test_inside_a_repository_with_packages_of_the_same_names(options, monkeypatch, regular):
+def test_inside_a_repository_with_packages_of_the_same_names(options, monkeypatch):
     for package in ("models", "extractors"):
         Path(package).mkdir()
         Path(package, "theirs.py").write_text("ANSWER = 42")
-        if regular:
-            Path(package, "__init__.py").touch()
+    Path("extractors/__init__.py").touch()  # one of each kind
     monkeypatch.setenv("PYTHONPATH", ".", prepend=os.pathsep)
     write_video(Path("clips/a.mp4"), panning(20))
     Path("clips/labels.csv").write_text("video,label\na,pan\n")

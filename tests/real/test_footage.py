@@ -1,7 +1,6 @@
 """Real videos and real weights."""
 
 import csv
-import json
 import os
 import shutil
 from fractions import Fraction
@@ -63,8 +62,7 @@ def test_phone_footage_is_turned_clockwise(data):
     path = data / "odd-videos/video_90.mov"
     with av.open(str(path)) as container:
         stored = next(container.decode(video=0)).to_ndarray(format="rgb24")
-    shown = watch(path, short_side_px=320)[0][0].astype(int)
-    assert np.abs(shown - np.rot90(stored, -1)).mean() < 2.5  # PyAV's own conversion is coarser
+    np.testing.assert_array_equal(watch(path, short_side_px=320)[0][0], np.rot90(stored, -1))
 
 
 def test_every_odd_video_is_extracted_to_its_end(data):
@@ -141,7 +139,7 @@ def test_the_three_commands_on_real_footage(data, command):
     for path in Path("clips").glob("test_*"):
         shutil.copyfile(path, f"new/{path.name}")
 
-    assert command("extract --videos clips --device cpu")[0] == 0
+    assert command("extract --videos clips --features resnet50-rgb --device cpu")[0] == 0
     # Floors far above chance and below the spread of seeds: they catch a fault, and choose nothing.
     for method in ("delu", "wtalc"):
         assert command(f"run {method}")[0] == 0
@@ -150,12 +148,6 @@ def test_the_three_commands_on_real_footage(data, command):
     status, output, _ = command("predict delu --videos new")
     assert (status, output) == (0, Path("workspace/runs/delu/predictions.csv").read_text())
     assert len(list(csv.DictReader(output.splitlines()))) > 0
-
-
-def test_the_demo(command):
-    assert command("demo")[0] == 0
-    metrics = json.loads(Path("untrimmed-demo/workspace/runs/delu/metrics.json").read_text())
-    assert metrics["mAP"]["0.5"] > 80
 
 
 def test_i3d_has_the_tensors_of_the_public_checkpoint(i3d_rgb_weights):

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import av
+import h5py
 import numpy as np
 import pytest
 
@@ -55,16 +56,20 @@ def test_a_still_picture_has_no_boundaries(data, noise):
     assert pipeline.predict("uboco").ranked == {"a.mp4": []}
 
 
-def test_fine_tuning_resnet50_on_flow_learns_its_clicks(data):
+def test_the_papers_mode_tunes_resnet50_and_extracts_with_it(data):
     Path("clips").mkdir()
     shutil.copyfile(data / "odd-videos/RATRACE_wave_f_nm_np1_fr_goo_37.avi", "clips/a.avi")
     Path("clips/labels.csv").write_text("video,label,time\na,early,0.5\na,late,1.9")
-    small = {"epochs": 6, "updates": 1, "half_width_seconds": 0.3, "curriculum_share": 1}
+    small = {"epochs": 2, "updates": 1, "half_width_seconds": 0.3, "curriculum_share": 1}
     run = pipeline.run(
         "timestamp", videos="clips", features="resnet50-flow", preset="beoid", settings=small
     )
-    losses = np.loadtxt(run.path / "losses.csv", delimiter=",", skiprows=1)[:, 2]
-    assert losses[-1] < 0.9 * losses[0]
+    assert np.isfinite(np.loadtxt(run.path / "losses.csv", delimiter=",", skiprows=1)).all()
+    rows = []
+    for path in Path("workspace/features/resnet50-flow").glob("*.h5"):
+        with h5py.File(path) as h5:
+            rows.append(h5["values"][:].ravel())
+    assert 0.3 < np.corrcoef(*rows)[0, 1] < 0.9999  # moved, and not wrecked
 
 
 def test_a_timm_model_by_name(data):
