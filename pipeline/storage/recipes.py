@@ -1,5 +1,6 @@
 """Everything besides the video that determines cached values. Equal recipes, equal values."""
 
+import functools
 import hashlib
 import json
 from fractions import Fraction
@@ -10,13 +11,18 @@ from pydantic import BaseModel, ConfigDict
 from pipeline.grid import Grid
 
 
+@functools.cache  # asked for several times for each of a collection's videos
+def _fingerprint(recipe_json: str) -> str:
+    text = json.dumps(json.loads(recipe_json), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 class _Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     @property
     def fingerprint(self) -> str:
-        text = json.dumps(self.model_dump(mode="json"), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return _fingerprint(self.model_dump_json())
 
     def differences(self, other: Self) -> str:
         """Names each setting that differs, as in "fps 10, not 25"."""
