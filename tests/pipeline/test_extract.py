@@ -120,7 +120,7 @@ def test_memory_does_not_grow_with_length():
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(3000) < 1.3 * peak_bytes(1100)
+    assert peak_bytes(6000) < 1.5 * peak_bytes(1200)
 
 
 def test_caches_describe_themselves_to_plain_h5py():
