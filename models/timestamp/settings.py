@@ -41,7 +41,9 @@ class TimestampSettings(Settings):
     width_step: Share = 0.25
     steepness_step: Share = 0.25
     min_run_seconds: NonNegativeFloat = 0.5
-    max_shift_seconds: PositiveFloat | Literal["none"] = 10.0  # from the click to a proposal
+    max_shift_seconds: NonNegativeFloat | Literal["none"] = 1.0  # from a click to a proposal's edge
+    # Of the response beside a plateau, taken off its confidence. Without it the narrowest wins.
+    flank_weight: Share = 0.75
 
     # Detection, which is ours
     smoothing_seconds: NonNegativeFloat = 1.0
@@ -103,6 +105,7 @@ _BEOID = {
     "steepness_step": 0.25,
     "min_run_seconds": 0.5,
     "max_shift_seconds": "none",
+    "flank_weight": 0.0,
     "smoothing_seconds": 1.0,
 }
 PRESETS: dict[str, dict[str, Any]] = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from models.segments import Scores, runs
+from models.segments import Scores, contrast, runs
 from models.timestamp.plateau import Plateaus, fit_plateaus
 from models.timestamp.settings import FPS, TimestampSettings
 
@@ -36,12 +36,14 @@ def _distinct(fits: Plateaus) -> Plateaus:
     return fits[kept]
 
 
-def confidence(plateaus: Plateaus, scores: Scores) -> Scores:
-    """rho: the mean score from c - w to c + w."""
+def confidence(plateaus: Plateaus, scores: Scores, flank_weight: float = 0.0) -> Scores:
+    """rho: the mean score from c - w to c + w, less a share of the mean on its flanks."""
     first, last = (plateaus[:, 0] + np.outer([-1, 1], plateaus[:, 1])).round().astype(int)
     first, last = first.clip(0, len(scores) - 1), last.clip(0, len(scores) - 1)
     totals = np.concatenate([[0], np.cumsum(scores)])
-    return np.asarray((totals[last + 1] - totals[first]) / (last + 1 - first))
+    inner = (totals[last + 1] - totals[first]) / (last + 1 - first)
+    flanks = inner - contrast(scores, np.stack([first, last + 1], axis=1))
+    return np.asarray(inner - flank_weight * flanks)
 
 
 def candidates(
@@ -58,10 +60,12 @@ def candidates(
     proposed = propose([*responses.values()], settings.min_run_seconds * FPS)
     for (label, scores), proposals in zip(responses.items(), proposed, strict=True):
         own, centres = np.flatnonzero(labels == label), proposals[:, 0]
-        theirs = confidence(proposals, scores)
-        for index, current in zip(own, confidence(plateaus[own], scores), strict=True):
-            eligible = (limits[index] < centres) & (centres < limits[index + 2])
-            psi = (theirs - current) * (eligible & (np.abs(centres - clicks[index]) <= reach))
+        theirs = confidence(proposals, scores, settings.flank_weight)
+        ours = confidence(plateaus[own], scores, settings.flank_weight)
+        for index, current in zip(own, ours, strict=True):
+            in_order = (limits[index] < centres) & (centres < limits[index + 2])
+            near = np.abs(centres - clicks[index]) - proposals[:, 1] <= reach
+            psi = (theirs - current) * (in_order & near)
             if psi.max(initial=0) > 0:
                 best[index], gains[index] = proposals[psi.argmax()], psi.max()
     return best, gains

@@ -12,7 +12,7 @@ from models.timestamp.settings import TimestampSettings
 from pipeline.training.settings import choose_settings
 
 X = np.arange(1000.0)
-SETTINGS = TimestampSettings(max_shift_seconds="none")
+SETTINGS = TimestampSettings(max_shift_seconds="none", flank_weight=0)
 
 
 def test_the_plateau_function():
@@ -37,11 +37,9 @@ def test_fits_are_as_good_as_scipys(seed):
     spans = np.concatenate([runs(scores > level) for level in (0.1, 0.5, 0.9)])
     spans, ratios = spans[np.diff(spans)[:, 0] >= 15], []
     for (start, end), fit in zip(spans, fit_plateaus(scores, spans), strict=True):
-        x, y, bounds = (
-            np.arange(start, end),
-            scores[start:end],
-            ([start, 0, 0], [end - 1, (end - start) / 2, 1]),
-        )
+        x = np.arange(start, end)
+        y = scores[start:end]
+        bounds = ([start, 0, 0], [end - 1, (end - start) / 2, 1])
         first = x[y.argmax()], len(x) / 2, y.max()
         best = least_squares(lambda p, x=x, y=y: plateau(x, *p) - y, first, bounds=bounds)
         assert ((bounds[0] <= fit) & (fit <= bounds[1])).all()
@@ -67,7 +65,16 @@ def test_a_proposal_must_lie_between_the_neighbours_and_be_surer():
     assert best[2, 0] == pytest.approx(600, abs=1)
     window = responses[0][round(best[2, 0] - best[2, 1]) : round(best[2, 0] + best[2, 1]) + 1]
     assert gains[2] == pytest.approx(window.mean())
-    assert not updating.candidates(*arguments, TimestampSettings(max_shift_seconds=6))[1].any()
+    for seconds, reached in ((5, False), (6, True)):  # its edge is 160 frames from the click
+        settings = SETTINGS.model_copy(update={"max_shift_seconds": seconds})
+        assert updating.candidates(*arguments, settings)[1].any() == reached
+
+
+def test_by_default_a_plateau_goes_to_the_whole_action_and_not_to_its_peak():
+    response = {0: 0.85 * plateau(X, 500, 100, 1) + 0.14 * plateau(X, 500, 20, 1)}
+    arguments = np.array([[560.0, 45, 0.75]]), np.array([520.0]), np.array([0]), response
+    assert updating.candidates(*arguments, SETTINGS)[0][0, 1] < 30
+    assert updating.candidates(*arguments, TimestampSettings())[0][0, 1] > 80
 
 
 def test_the_best_quarter_takes_a_damped_step():
