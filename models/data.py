@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from models.segments import Scores
+
 
 class Rows(Protocol):
     """A video's (T, D) rows: a tensor, or something that reads only those asked for."""
@@ -86,3 +88,4 @@ class Prediction:
     curves: NDArray[np.float32]  # (T, K), from 0 to 1: each class along the video
     uncertainty: float | None = None  # of the video as a whole
     proposals: list[Detection] | None = None  # ranked whatever their class
+    similarity: Scores | None = None  # (steps, few), from 0 to 1: of each step to the next few

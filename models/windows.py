@@ -10,7 +10,7 @@ from torch import Tensor
 from models.data import Rows
 
 WINDOW_ROWS = 4096
-_WINDOWS_AT_ONCE = 8
+WINDOWS_AT_ONCE = 8
 
 
 def windows(video: Rows) -> Iterator[Tensor]:
@@ -70,8 +70,8 @@ def each_window(
     device: torch.device,
 ) -> Iterator[tuple[Window, Tensor]]:
     """Each with its share, on the CPU, of work((B, T, D) features, (B,) lengths)."""
-    for at in range(0, len(placed), _WINDOWS_AT_ONCE):
-        some = placed[at : at + _WINDOWS_AT_ONCE]
+    for at in range(0, len(placed), WINDOWS_AT_ONCE):
+        some = placed[at : at + WINDOWS_AT_ONCE]
         features = torch.stack([window.read(video) for window in some]).to(device)
         lengths = torch.tensor([window.length(len(video)) for window in some], device=device)
         yield from zip(some, work(features, lengths).cpu(), strict=True)
@@ -81,6 +81,6 @@ def own_stretch(window: Window, placed: list[Window], hop_steps: int) -> tuple[f
     """In its steps, the middle of a sliding window, where no other has more context."""
     margin = (window.steps - hop_steps) / 2
     return (
-        -math.inf if window is placed[0] else margin,
-        math.inf if window is placed[-1] else margin + hop_steps,
+        -math.inf if window == placed[0] else margin,
+        math.inf if window == placed[-1] else margin + hop_steps,
     )

@@ -3,8 +3,9 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
+from itertools import islice
 from typing import Self
 
 from rich import filesize, progress
@@ -12,6 +13,7 @@ from rich.console import Console
 
 _CONSOLE = Console(stderr=True, markup=False, emoji=False, highlight=False)
 _LOG_INTERVAL_SECONDS = 20
+_NAMED = 5
 _GUESSED_SECONDS = 60.0  # of a video, when no header states a length
 
 
@@ -34,6 +36,11 @@ def in_bytes(size: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def named(items: Collection[str]) -> str:
+    """The first few."""
+    return ", ".join([*islice(items, _NAMED), *(["..."] if len(items) > _NAMED else [])])
 
 
 class Progress:

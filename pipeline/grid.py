@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BeforeValidator
 
+from pipeline.errors import InputError
+
 Seconds = NDArray[np.float64]
 
 
@@ -24,6 +26,13 @@ def _as_rate(written: object) -> Fraction:
 
 
 Rate = Annotated[Fraction, BeforeValidator(_as_rate)]  # of frames or rows, a second
+
+
+def rate_option(option: str, written: float | str | Fraction) -> Fraction:
+    try:
+        return _as_rate(written)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from error
 
 
 @dataclass(frozen=True)

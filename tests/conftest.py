@@ -9,7 +9,9 @@ import torch
 
 from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream
 from extractors.backbones.weights import HubFile, Published, Url
+from extractors.flow.cpu.solver import _Pyramid
 from pipeline.cli.main import main
+from pipeline.extraction import limits
 
 # With no GPU, the Triton kernel runs under Triton's interpreter. It reads this as it is imported.
 if not torch.cuda.is_available():
@@ -75,3 +77,16 @@ def command(monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def solved(monkeypatch):
+    """Grows by one with each frame pair that TV-L1 solves."""
+    pairs, real = [], _Pyramid.flow
+    monkeypatch.setattr(_Pyramid, "flow", lambda *arguments: pairs.append(0) or real(*arguments))
+    return pairs
+
+
+@pytest.fixture
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_FRAMES", 16)

@@ -85,11 +85,9 @@ def remux(source, path, shift_seconds=0):
         for packet in old.demux(video=0):
             if packet.size:
                 shift = round(shift_seconds / packet.time_base)
-                packet.pts, packet.dts, packet.stream = (
-                    packet.pts + shift,
-                    packet.dts + shift,
-                    stream,
-                )
+                packet.pts = packet.pts + shift
+                packet.dts = packet.dts + shift
+                packet.stream = stream
                 new.mux(packet)
     return path
 

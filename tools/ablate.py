@@ -10,7 +10,7 @@ only what is new.
 import contextlib
 import hashlib
 import io
-import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +25,7 @@ from pipeline.annotations.holdout import stratify
 from pipeline.scoring.results import Found
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
+from pipeline.training.extents import mean_ious
 from pipeline.training.fitting import fit
 from pipeline.training.settings import choose_settings
 from pipeline.training.study import Material, Study
@@ -32,10 +33,12 @@ from pipeline.training.thresholds import set_thresholds
 from tools.timing import row, table
 
 
-def _fold(study: Study, held: set[str], seed: int) -> dict[str, Found]:
+def _fold(study: Study, held: set[str], seed: int) -> tuple[dict[str, Found], float]:
+    """What is found in the held videos; and of any clicks trained on, their extents' mean IoU."""
     torch.set_num_threads(1)
     wanted, labels = study.settings, study.labels
-    lesson = replace(study, labels=labels.of_videos(labels.tags().keys() - held)).lesson()
+    part = replace(study, labels=labels.of_videos(labels.tags().keys() - held))
+    lesson = part.lesson()
     # One model serves every value of the settings that follow training.
     defaults = choose_settings(study.method, None, {}).model_dump(
         include=set(wanted.after_training)
@@ -45,18 +48,23 @@ def _fold(study: Study, held: set[str], seed: int) -> dict[str, Found]:
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
     folder = RunFolder(study.space.path / "ablations" / name)
     with contextlib.redirect_stderr(io.StringIO()):
-        detector = fit(lesson, study.method, trained, seed, folder, "cpu")
+        detector, lesson = fit(lesson, study.method, trained, seed, folder, "cpu")
         later = wanted.model_dump(include={*defaults})
         detector.method.settings = detector.method.settings.model_copy(update=later)
         set_thresholds(detector, lesson, "cpu")
         videos = {video: study.material.ready[video] for video in held}
-        return detector.find_all(study.space, videos, lesson.recipes, "cpu")
+        found = detector.find_all(study.space, videos, lesson.recipes, "cpu")
+    assert study.truth is not None
+    ious = mean_ious(part.extents(detector, lesson), study.truth)
+    return found, 100 * ious[1] if ious else np.nan
 
 
-def _figures(study: Study, found: dict[str, Found]) -> dict[str, float]:
+def _figures(study: Study, folds: Sequence[tuple[dict[str, Found], float]]) -> dict[str, float]:
+    """A seed's folds are scored together, as each alone has few instances."""
+    found = {video: own for some, _ in folds for video, own in some.items()}
     with contextlib.redirect_stderr(io.StringIO()):
         scores = study.scores_of(study.labels, study.truth, found)
-    figures = scores.figures()
+    figures = scores.figures() | {"plateau_IoU": float(np.mean([iou for _, iou in folds]))}
     if listed := scores.shortlist:
         figures["list_F1"] = 200 * listed.right / (listed.listed + listed.true)
     return figures
@@ -91,14 +99,8 @@ def main(
             material = Material(own, tuple(recipes), ready, {})
             study = Study(space, material, training, true, method, settings)
             jobs = [(held, seed) for seed, parts in enumerate(cuts) for held in parts]
-            found = iter(Parallel(n_jobs=-1)(delayed(_fold)(study, *job) for job in jobs))
-            # A seed's folds are scored together, as each alone has few instances.
-            pooled = [
-                _figures(
-                    study, {v: f for one in itertools.islice(found, folds) for v, f in one.items()}
-                )
-                for _ in cuts
-            ]
+            done = Parallel(n_jobs=-1)(delayed(_fold)(study, *job) for job in jobs)
+            pooled = [_figures(study, done[at : at + folds]) for at in range(0, len(done), folds)]
             means = (np.mean([each[name] for each in pooled]) for name in show.split(","))
             cells.append(" / ".join(f"{mean:.1f}" for mean in means))
         row(f"`{variant}`" if variant else "Start" if start else "Defaults", *cells)

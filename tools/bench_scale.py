@@ -31,11 +31,9 @@ from tools.timing import best_seconds, row, table
 
 def _measured(*arguments: object) -> tuple[float, float]:
     """A command's seconds, and the peak gigabytes of all its processes together."""
-    line, started, peak_bytes = (
-        [sys.executable, "-m", "pipeline", *map(str, arguments)],
-        time.perf_counter(),
-        0,
-    )
+    line = [sys.executable, "-m", "pipeline", *map(str, arguments)]
+    started = time.perf_counter()
+    peak_bytes = 0
     process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):

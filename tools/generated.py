@@ -75,10 +75,8 @@ def repeat(video: Path, times: int, path: Path) -> Path:
             with av.open(str(video)) as old:
                 for packet in old.demux(video=0):
                     if packet.pts is not None and packet.dts is not None:
-                        packet.pts, packet.dts = (
-                            packet.pts + turn * ticks,
-                            packet.dts + turn * ticks,
-                        )
+                        packet.pts = packet.pts + turn * ticks
+                        packet.dts = packet.dts + turn * ticks
                         packet.stream = stream
                         new.mux(packet)
     return path

@@ -170,10 +170,8 @@ class Video:
         for timed in frames:
             pts = timed.frame.source.pts
             if pts == mark.pts and _identity(timed) == mark.identity:
-                self._gaps, shift = (
-                    copy.deepcopy(mark.damage),
-                    mark.start_seconds - timed.start_seconds,
-                )
+                self._gaps = copy.deepcopy(mark.damage)
+                shift = mark.start_seconds - timed.start_seconds
                 timed.frame.faulty = self._gaps.spreading
                 rest = itertools.chain([timed], frames)
                 return (replace(own, start_seconds=own.start_seconds + shift) for own in rest)

@@ -2,6 +2,7 @@
 
 import bisect
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from models.segments import Scores
 from models.windows import Window, each_window, real_steps, sliding
 
 S = TypeVar("S", bound=BoundarySettings)
+Encoded = Iterator[tuple[Window, Tensor]]  # each sliding window, and its (streams, T, T) matrices
 
 _SIDE_STEPS = 4
 _NOISE_MARGIN = 1.5
@@ -97,23 +99,23 @@ class BoundaryMethod(Method[S, Batch]):
     def similarities(self, features: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, D) -> (B, streams, T, T)."""
 
-    def similarity_band(self, video: Rows) -> Scores:
-        """(steps, half a window), from 0 to 1: each step's similarity to itself and the next."""
-        band = np.zeros((-(-len(video) // self.step_rows), self.hop_steps), np.float32)
+    @abstractmethod
+    def candidates(self, video: Rows, encoded: Encoded) -> tuple[Parsed, Scores]:
+        """Steps of the video with their scores, and a score for every step."""
+
+    def _encode(self, video: Rows, band: Scores) -> Encoded:
+        """On the way it fills `band`, with each step's similarity to itself and the next few."""
         placed = self.sliding_windows(video)
         for window, matrices in each_window(self.similarities, video, placed, self.device):
             length, offset = window.length(len(video)), int(window.start_row) // self.step_rows
             matrix = matrices.mean(dim=0)[:length, :length].numpy()
             for apart in range(min(self.hop_steps, length)):
                 band[offset : offset + length - apart, apart] = matrix.diagonal(apart)
-        return (band + 1) / 2 if self.settings.similarity == "cosine" else (band + 2) / 4
-
-    @abstractmethod
-    def candidates(self, video: Rows) -> tuple[Parsed, Scores]:
-        """Steps of the video with their scores, and a score for every step."""
+            yield window, matrices
 
     def predict(self, video: Rows) -> Prediction:
-        candidates, curve = self.candidates(video)
+        band = np.zeros((-(-len(video) // self.step_rows), self.hop_steps), np.float32)
+        candidates, curve = self.candidates(video, self._encode(video, band))
         kept, least = list[int](), float(self.settings.min_confidence)
         found = []
         for step, score in sorted(candidates, key=lambda candidate: -candidate[1]):
@@ -129,7 +131,8 @@ class BoundaryMethod(Method[S, Batch]):
                 found.append(Detection(0, row, row, score))
         curves = curve.repeat(self.step_rows)[: len(video), None].astype(np.float32)
         sure = [boundary for boundary in found if boundary.score >= least]
-        return Prediction(sure, curves.max(axis=0), found, curves)
+        shares = (band + 1) / 2 if self.settings.similarity == "cosine" else (band + 2) / 4
+        return Prediction(sure, curves.max(axis=0), found, curves, similarity=shares)
 
     def _changes(self, video: Rows, step: int) -> bool:
         """Whether the features themselves differ across a step, by more than their jitter.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,16 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.boundaries.common import Batch, BoundaryMethod
+from models.boundaries.common import Batch, BoundaryMethod, Encoded
 from models.boundaries.encoder import STREAMS, Encoder, contrastive_loss, self_similarity
 from models.boundaries.parsing import Parsed, maxima
 from models.boundaries.settings import SBOCO_PRESETS, SBoCoSettings
 from models.data import Rows, TrainingSet
 from models.segments import Scores
-from models.windows import Window, each_window, real_steps
+from models.windows import WINDOWS_AT_ONCE, Window, real_steps
 
 _STAGES = (1, 1, 1, 2, 2, 4, 4, 2, 2)  # the stem's width, then ResNet-18's eight blocks'
-_WINDOWS_AT_ONCE = 64  # the preset's batch would take 10 GB
+_TRAINED_AT_ONCE = 64  # the preset's batch would take 10 GB
 
 
 def _normed(channels_in: int, channels_out: int, kernel: int) -> nn.Module:
@@ -89,7 +89,7 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
         return Batch(self.augmented(features, lengths, rng), lengths, marked)
 
     def parts(self, batch: Batch) -> Iterator[tuple[float, Batch]]:
-        return batch.split(_WINDOWS_AT_ONCE)
+        return batch.split(_TRAINED_AT_ONCE)
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
@@ -106,17 +106,15 @@ class SBoCo(BoundaryMethod[SBoCoSettings]):
             "contrastive": contrastive_loss(matrices, batch.boundaries, real, settings),
         }
 
-    def candidates(self, video: Rows) -> tuple[Parsed, Scores]:
+    def candidates(self, video: Rows, encoded: Encoded) -> tuple[Parsed, Scores]:
         """The peaks of the mean of overlapping windows' scores."""
-
-        def work(features: Tensor, lengths: Tensor) -> Tensor:
-            return torch.sigmoid(self.decoder(self.similarities(features, lengths)))
-
         totals, counts = np.zeros((2, math.ceil(len(video) / self.step_rows)))
-        for window, scores in each_window(work, video, self.sliding_windows(video), self.device):
-            length, offset = window.length(len(video)), int(window.start_row) // self.step_rows
-            totals[offset : offset + length] += scores[:length].numpy()
-            counts[offset : offset + length] += 1
+        while some := dict(islice(encoded, WINDOWS_AT_ONCE)):
+            logits = self.decoder(torch.stack([*some.values()]).to(self.device))
+            for window, scores in zip(some, logits.sigmoid().cpu().numpy(), strict=True):
+                length, offset = window.length(len(video)), int(window.start_row) // self.step_rows
+                totals[offset : offset + length] += scores[:length]
+                counts[offset : offset + length] += 1
         curve = totals / counts
         return [(s, float(curve[s])) for s in maxima(curve, self.settings.peak_steps)], curve
 

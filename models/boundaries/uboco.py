@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.boundaries.common import Batch, BoundaryMethod
+from models.boundaries.common import Batch, BoundaryMethod, Encoded
 from models.boundaries.encoder import Encoder, contrastive_loss, self_similarity
 from models.boundaries.parsing import Parsed, contrasts, parse, recursive
 from models.boundaries.settings import UBOCO_PRESETS, UBoCoSettings
 from models.data import Rows, TrainingSet
 from models.segments import Scores
-from models.windows import each_window, own_stretch, real_steps
+from models.windows import own_stretch, real_steps
 
 
 class UBoCo(BoundaryMethod[UBoCoSettings]):
@@ -64,10 +64,10 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
         # Boundaries a window: a collapse shows as none, or as one in every few steps.
         return {"contrastive": loss, "boundaries": batch.boundaries.sum() / len(real)}
 
-    def candidates(self, video: Rows) -> tuple[Parsed, Scores]:
+    def candidates(self, video: Rows, encoded: Encoded) -> tuple[Parsed, Scores]:
         placed, found = self.sliding_windows(video), []
         curve = np.zeros(math.ceil(len(video) / self.step_rows))
-        for window, matrices in each_window(self.similarities, video, placed, self.device):
+        for window, matrices in encoded:
             length, offset = window.length(len(video)), int(window.start_row) // self.step_rows
             matrix = matrices.mean(dim=0)[:length, :length].double().numpy()
             first, last = own_stretch(window, placed, self.hop_steps)

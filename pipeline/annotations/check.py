@@ -5,17 +5,13 @@ from pathlib import Path
 
 from extractors.video.errors import VideoError
 from pipeline.annotations.labels import Label, Labels
-from pipeline.console import counted
+from pipeline.console import counted, named
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.sources import Source, in_threads
 from pipeline.storage.workspace import ImportedSet, Workspace
 
 _SLACK_SECONDS = 1.0
-_NAMED = 5
-
-
-def named(items: Collection[str]) -> str:
-    return ", ".join(list(items)[:_NAMED]) + ", ..." * (len(items) > _NAMED)
+_MOST_REMARKS = 5
 
 
 def _stated_seconds(source: Source, check: Callable[[], None]) -> float | None:
@@ -62,13 +58,13 @@ def remarks(labels: Labels, source: Folder | ImportedSet, space: Workspace) -> l
         return None
 
     late = [own for row in timed if row.video in ends and (own := fault(row))]
-    more = [f"So do {len(late) - _NAMED} more; times are in seconds"] * (len(late) > _NAMED)
-    return late[:_NAMED] + more
+    if len(late) > _MOST_REMARKS:
+        late[_MOST_REMARKS:] = [f"So do {len(late) - _MOST_REMARKS} more; times are in seconds"]
+    return late
 
 
 def unlisted(labels: Labels, names: Collection[str]) -> list[str]:
     listed = labels.tags()
-    rest = [name for name in names if name not in listed]
-    return [f"No row for {counted(len(rest), 'video')}, so only predicted: {named(rest)}"] * bool(
-        rest
-    )
+    if rest := [name for name in names if name not in listed]:
+        return [f"No row for {counted(len(rest), 'video')}, so only predicted: {named(rest)}"]
+    return []

@@ -41,7 +41,7 @@ def _read_folder(folder: Path, reading: Reading) -> Labels:
     if (folder / "groundTruth").is_dir():
         return _read_folder(folder / "groundTruth", reading)
     texts = find_files(folder, [".txt"])
-    if any(name.lower().endswith(("_val.txt", "_test.txt")) for name in texts):
+    if any(map(thumos.is_class_file, texts)):
         return thumos.read_text_folder(folder)
     videos = find_videos(folder)
     if texts and not any("/" in name for name in videos):
@@ -53,19 +53,20 @@ def _read_file(path: Path, reading: Reading) -> Labels:
     suffix = path.suffix.lower()
     if suffix in PICKLES:
         return gebd.read_annotations(path)
-    if suffix == ".eaf" and path.exists():
+    if suffix == ".eaf":
         return read_elan(path, [path])
     if suffix == ".json":
         if (text := read_text(path)).lstrip().startswith("["):
             return read_label_studio(path, text, reading)
         return read_database(path, text)
-    if path.name.lower().endswith(("_val.txt", "_test.txt")) and "," not in read_text(path):
+    if thumos.is_class_file(path.name) and "," not in read_text(path):
         raise InputError(f"{path} holds one class of THUMOS14's; give its folder")
     if suffix == ".txt" and not any(mark in read_text(path) for mark in ",;\t|"):
         return read_framewise(path, {path.name: path}, reading)
     columns, rows = read_table(path, _TABLES, reading.columns)
     for signature, reader in _TABLES.items():
-        if "video" not in columns and {*signature} <= {*columns}:
+        # Two names could be extra columns of our own layout.
+        if {*signature} <= {*columns} and ("video" not in columns or len(signature) > 2):
             if not rows:
                 raise InputError(f"{path} has a header but no labels; export it again")
             return reader(path, rows, reading)

@@ -1,6 +1,7 @@
 """Labels, whatever layout they came in."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ BOUNDARY = "boundary"  # the class of all boundaries
 UNNAMED = "action"  # and of spans or points that come without one
 UNWATCHED = "?"  # as a label, says nothing of its video
 _BOUNDARY_GAP_SECONDS = 0.6
+_CELL_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -46,9 +48,7 @@ class Labels:
     kind: Kind
     rows: Sequence[Label]
     class_order: Sequence[str] = ()  # where the file gives one, as checkpoints follow it
-    is_benchmark: bool = (
-        False  # then some of its videos may be missing, and splits mean other things
-    )
+    is_benchmark: bool = False  # then videos may be missing, and splits mean other things
 
     @property
     def splits(self) -> set[str]:
@@ -117,28 +117,44 @@ class Labels:
             raise InputError(f"{self.path} has no {split} split; give --split one of: {known}")
         return self if split == "all" else self.in_split(split)
 
+    def full_names(self, videos: Collection[str]) -> dict[str, str | None]:
+        """Which of the videos each written name means, if any."""
+        names, full = VideoNames(videos), dict[str, str | None]()
+        for row in self.rows:
+            if row.video not in full:
+                full[row.video] = names.find(row.video, row.place)
+        return full
+
+    def named_like(self, videos: Collection[str]) -> "Labels":
+        """With the videos' full names. A name that fits none stays as it is."""
+        new = {old: own for old, own in self.full_names(videos).items() if own and own != old}
+        rows = [replace(r, video=new[r.video]) if r.video in new else r for r in self.rows]
+        return replace(self, rows=rows)
+
+    def unmatched(self, videos: Collection[str]) -> list[Label]:
+        """The first row of each name that fits none of the videos."""
+        full, firsts = self.full_names(videos), dict[str, Label]()
+        for row in self.rows:
+            if row.is_tag and not full[row.video]:
+                firsts.setdefault(row.video, row)
+        return [*firsts.values()]
+
     def matched(
         self, videos: Collection[str], *, needed: Collection[str | None], quietly: bool = False
     ) -> "Labels":
-        """With the videos' full names. A name that fits none is an error in the `needed` splits."""
-        names = VideoNames(videos)
-        rows, absent, found = [], [], dict[str, str | None]()
-        for row in self.rows:
-            if row.video not in found:
-                found[row.video] = names.find(row.video, row.place)
-            if name := found[row.video]:
-                rows.append(replace(row, video=name))
-            elif row.split in needed and row.is_tag:
-                raise InputError(
-                    f"{row.place}: there is no video {row.video!r}{nearest(row.video, videos)}; "
-                    "correct the name or remove the row"
-                )
-            elif row.is_tag:
-                absent.append(row.video)
+        """Of those videos, by full name. A name that fits none is an error in `needed` splits."""
+        absent = self.unmatched(videos)
+        if row := next((row for row in absent if row.split in needed), None):
+            raise InputError(f"{no_such_video(row, videos)}; correct the name or remove the row")
         if absent and not quietly:
-            count = counted(len(set(absent)), "video")
-            say(f"{self.path}: passing over {count} not in the folder, such as {absent[0]}")
-        return replace(self, rows=with_one_split_each(rows))
+            count = counted(len(absent), "video")
+            say(f"{self.path}: passing over {count} not in the folder, such as {absent[0].video}")
+        known = self.named_like(videos).of_videos({*videos})
+        return replace(self, rows=with_one_split_each(known.rows))
+
+
+def no_such_video(row: Label, videos: Collection[str]) -> str:
+    return f"{row.place}: there is no video {row.video!r}{nearest(row.video, videos)}"
 
 
 def _thinned(times: Sequence[float], duration_seconds: float) -> list[float]:
@@ -165,6 +181,10 @@ def check_spellings(rows: Sequence[Label]) -> None:
     """Refuse what would quietly become a class of its own."""
     spellings: dict[str, str] = {}
     for row in rows:
+        if re.fullmatch(_CELL_ERROR, row.label):
+            raise InputError(
+                f"{row.place}: the label is a formula's {row.label}; type it, or save it in Excel"
+            )
         first = spellings.setdefault(row.label.casefold().replace(" ", ""), row.label)
         if first != row.label:
             raise InputError(f"{row.place}: {row.label!r} is {first!r} elsewhere; use one spelling")

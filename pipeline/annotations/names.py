@@ -27,9 +27,12 @@ class VideoNames:
         self._exact: dict[str, str] = {}
         self._short: defaultdict[str, set[str]] = defaultdict(set)
         self._caseless: defaultdict[str, set[str]] = defaultdict(set)
+        self._uploaded: defaultdict[str, set[str]] = defaultdict(set)
         for name in names:
             self._exact[_normal(name)] = name
             parts = _normal(name).split("/")
+            # As Label Studio renames a file that is uploaded to it.
+            self._uploaded[re.sub(r"[^-\w.]", "", parts[-1].replace(" ", "_"))].add(name)
             for tail in ("/".join(parts[n:]) for n in range(len(parts))):
                 for form in (tail, without_extension(tail)):
                     self._short[form].add(name)
@@ -46,7 +49,7 @@ class VideoNames:
             {self._exact[t]} if t in self._exact else self._fits(t) or self._loose_fits(t)
             for t in tails
         )
-        fits = sorted(next(filter(None, found), ()))
+        fits = sorted(next(filter(None, found), self._uploaded.get(key, set())))
         if len(fits) > 1:
             raise InputError(
                 f"{place}: {written!r} is ambiguous, as it fits {fits[0]} and {fits[1]}; "

@@ -6,16 +6,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
-
-from pipeline.errors import InputError, look_up, validated
-from pipeline.grid import Rate
+from pipeline.errors import InputError, look_up
+from pipeline.grid import rate_option
 
 COLUMNS = ("video", "label", "start", "end", "time", "click", "split", "annotator", "duration")
-
-
-class _Fps(BaseModel):
-    fps: Rate | None
 
 
 @dataclass(frozen=True)
@@ -27,8 +21,7 @@ class Reading:
     def of(cls, fps: float | str | Fraction | None, columns: Mapping[str, str] | None) -> Self:
         for ours in columns or {}:
             look_up(ours, dict.fromkeys(COLUMNS), "column")
-        rate = validated(_Fps, fps=fps).fps
-        return cls(None if rate is None else float(rate), dict(columns or {}))
+        return cls(None if fps is None else float(rate_option("--fps", fps)), dict(columns or {}))
 
     def rate(self, path: Path, whose: str = "that its frames are counted at") -> float:
         if self.fps is None:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import math
 import re
 import unicodedata
@@ -15,22 +14,21 @@ from pipeline.annotations.workbook import HOURS_AND_MINUTES, Sheet, read_sheets
 from pipeline.errors import InputError, nearest
 from pipeline.storage.files import write_text
 
-MAX_FILE_BYTES = 2**30
+_MAX_FILE_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 50
-_NOWHERE = 10**9
 _FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run, or one escaped here
 
 
-def _check_file(path: Path) -> None:
+def check_file(path: Path) -> None:
     if not path.exists() or path.is_dir():
         raise InputError(f"there is no file {path}")
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if path.stat().st_size > _MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 GiB, too large for labels or results")
 
 
 def read_text(path: Path) -> str:
-    _check_file(path)
+    check_file(path)
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -114,13 +112,14 @@ class _Header:
         displaced = {given[name] for name in names if name in given}
         return [given.get(name, "" if name in displaced else name) for name in names]
 
-    def fits(self, cells: Iterable[str]) -> bool:
-        names = {*self.names(cells)} - {""}
-        return len(names) > 1 and any(signature <= names for signature in self._signatures)
-
-    def known(self, cells: Iterable[str]) -> bool:
-        """Whether it has a second name of ours, as a title that says "video" does not."""
-        return len({*self.names(cells)} & {*COLUMNS}) > 1
+    def find(self, rows: Iterable[Iterable[str]]) -> int | None:
+        """The first that fits; if it can, one with two names of ours, unlike a title "video"."""
+        fitting = {}
+        for place, cells in enumerate(rows):
+            names = {*self.names(cells)} - {""}
+            if len(names) > 1 and any(signature <= names for signature in self._signatures):
+                fitting[place] = len(names & {*COLUMNS}) > 1
+        return max(fitting, key=fitting.__getitem__, default=None)
 
     def check(self, cells: Sequence[str], path: Path) -> None:
         names = list(map(_name, cells))
@@ -144,10 +143,10 @@ def _no_header(path: Path) -> InputError:
 
 def _text_records(path: Path, header: _Header) -> tuple[Sheet, str]:
     lines = read_text(path).split("\n")
-    places = itertools.product(range(min(len(lines), _MAX_TITLE_LINES)), _SEPARATORS)
-    if not (found := [(n, s) for n, s in places if header.fits(lines[n].split(s))]):
+    found = header.find(line.split(s) for line in lines[:_MAX_TITLE_LINES] for s in _SEPARATORS)
+    if found is None:
         raise _no_header(path)
-    skipped, separator = max(found, key=lambda at: header.known(lines[at[0]].split(at[1])))
+    skipped, separator = found // len(_SEPARATORS), _SEPARATORS[found % len(_SEPARATORS)]
     body = (line + "\n" for line in lines[skipped:])
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
@@ -157,13 +156,11 @@ def _text_records(path: Path, header: _Header) -> tuple[Sheet, str]:
 
 
 def _workbook_records(path: Path, header: _Header) -> Sheet:
-    _check_file(path)
+    check_file(path)
     found = {}
     for title, sheet in read_sheets(path).items():
-        if at := [n for n, (_, cells) in enumerate(sheet[:_MAX_TITLE_LINES]) if header.fits(cells)]:
-            found[title] = sheet[
-                max(at, key=[header.known(own) for _, own in sheet[: at[-1] + 1]].__getitem__) :
-            ]
+        if (at := header.find(cells for _, cells in sheet[:_MAX_TITLE_LINES])) is not None:
+            found[title] = sheet[at:]
     if len(found) > 1:
         raise InputError(f"{path} has labels on the sheets {' and '.join(found)}; keep one")
     if not found:
@@ -190,13 +187,14 @@ def read_table(
     if repeated := [name for name in columns if name and columns.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}; keep one")
     # A cell with no header beside the label would be a second one. Elsewhere it may be a remark.
-    beside = columns.index("label") + 1 if "label" in columns else _NOWHERE
-    beside = _NOWHERE if any(map(str.strip, titles[beside : beside + 1])) else beside
+    after = columns.index("label") + 1 if "label" in columns else 0
+    beside = slice(after, after + 1)
+    untitled = after and not any(map(str.strip, titles[beside]))
     rows = []
     for number, written in records[1:]:
         cells = [_tidy(cell) for cell in written] + [""] * (len(columns) - len(written))
         row = Row(f"{path}, {unit} {number}", dict(zip(columns, cells, strict=False)), separator)
-        if any(cells[beside : beside + 1]) or (separator and any(cells[len(columns) :])):
+        if (untitled and any(cells[beside])) or (separator and any(cells[len(columns) :])):
             raise row.fault("more cells than the header has; set several labels apart with |")
         own = cells[: len(columns)]
         if any(own) and (_name(own[0]) != _name(titles[0]) or header.names(own) != columns):

@@ -26,7 +26,10 @@ def _text(cell: Any, written: Any) -> str:
         # Typed as minutes and seconds, 1:30 becomes h:mm, and 25:30 a day and more.
         seconds = value.total_seconds()
         misread = "s" not in cell.number_format.lower() or (value.days and not seconds % 60)
-        return f"{HOURS_AND_MINUTES}{value}" if misread else repr(seconds)
+        if misread:
+            return f"{HOURS_AND_MINUTES}{value}"
+        is_morning = "am/pm" in cell.number_format.lower() and seconds < 12 * 3600
+        return f"{value} AM" if is_morning else repr(seconds)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value)

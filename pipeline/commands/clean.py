@@ -52,7 +52,8 @@ def clean(
         raise InputError(f"{space.path} is no workspace; check --workspace")
     for kind in kinds or ():
         look_up(kind, _KINDS, "kind")
-    stale, other = _unused(space)
+    kinds = kinds or [own for own in _KINDS if own != _ONLY_BY_NAME]
+    stale, other = _unused(space) if {"stale", "other"} & {*kinds} else ([], [])
     found = {
         "flow": space.flow_folder.glob("*"),
         "stale": stale,
@@ -67,16 +68,17 @@ def clean(
             for path in found[kind]
             if _OURS.fullmatch(path.name) and path.name[:32] not in busy
         ]
-        for kind in kinds or [own for own in _KINDS if own != _ONLY_BY_NAME]
+        for kind in kinds
     }
     sizes = {kind: sum(map(size_bytes, own)) for kind, own in paths.items()}
     if yes:
         for line in Cleaning(paths, sizes, False).table():
             say(line)
         for path in (path for own in paths.values() for path in own):
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(
-                missing_ok=True
-            )
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
     return Cleaning(paths, sizes, yes)
 
 

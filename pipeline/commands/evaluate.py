@@ -46,18 +46,18 @@ def evaluate(
 
     By default the metric is boundaries if either file holds those, and otherwise detection.
     """
-    found = read_results(Path(results))
-    labels = _in_split(read_any(Path(truth), Reading.of(fps, columns)), split)
+    found, reading = read_results(Path(results)), Reading.of(fps, columns)
+    labels = _in_split(read_any(Path(truth), reading), split)
     predicted = {segment.label for own in found.values() for segment in own.ranked}
     instants = labels.kind == "boundaries" or predicted == {BOUNDARY}
     metric = metric or ("boundaries" if instants else "detection")
     protocol = protocol or ("gebd" if Path(truth).suffix.lower() in PICKLES else "listed")
-    rules = choose_rules(protocol, metric, iou, tolerance, fps, rows_per_second)
+    rules = choose_rules(protocol, metric, iou, tolerance, reading.fps, rows_per_second)
     if labels.kind not in _KINDS_BY_METRIC[metric]:
         raise InputError(f"{truth} holds {labels.kind}, which cannot score {metric}")
     if ambiguous is not None:
         labels = replace(labels, rows=[*labels.rows, *read_intervals(Path(ambiguous))])
-    labels = _named_like(found, labels)
+    labels = labels.named_like(found)
     if exclude is not None:
         left_out = _excluded(Path(exclude), {*found, *labels.tags()})
         labels = labels.of_videos({row.video for row in labels.rows} - left_out)
@@ -97,16 +97,6 @@ def _in_split(truth: Labels, split: str | None) -> Labels:
         if split != "all":
             say(f"Scoring the {split} split")
     return truth.in_named_split(split)
-
-
-def _named_like(videos: Collection[str], truth: Labels) -> Labels:
-    """Either file may leave out the extension."""
-    names = VideoNames(videos)
-
-    places = {row.video: row.place for row in reversed(truth.rows)}
-    full = {written: names.find(written, place) or written for written, place in places.items()}
-    rows = [r if full[r.video] == r.video else replace(r, video=full[r.video]) for r in truth.rows]
-    return replace(truth, rows=rows)
 
 
 def _excluded(path: Path, videos: Collection[str]) -> set[str]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.console import counted, say
+from models.methods import METHODS
+from pipeline.console import counted, named, say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError
 from pipeline.extraction.batch import Batch, Extraction, Means
@@ -28,8 +29,6 @@ from pipeline.storage.runs import RunCard, find_run
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 from pipeline.training.detector import Detector
 from pipeline.training.fine_tuning import tuned_recipe
-
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -76,8 +75,11 @@ def predict(
     files = find_run(run, space.runs_folder)
     detector = Detector.load(files.checkpoint)
     card, on_device = detector.card, resolve_device(device)
-    if classes_from is not None and detector.method.gives != "proposals":
-        raise InputError("--classes-from labels the proposals of bsnpp; drop it")
+    scores = None
+    if classes_from is not None:
+        scores = class_scores_from(
+            classes_from, card.method, videos, features, weights, device, space
+        )
     recipes: Sequence[Recipe]
     sources: Sequence[Source] = ()
     if extracted := tuple(r for r in card.recipes if isinstance(r, StreamRecipe)):
@@ -88,22 +90,17 @@ def predict(
         done = _extract(
             Plan(card.feature_set, extracted), detector, space, videos, weights or {}, device
         )
-        recipes, ready, problems, sources = (
-            extracted,
-            done.sha256_by_name,
-            done.problems,
-            done.sources,
-        )
+        recipes = extracted
+        ready = done.sha256_by_name
+        problems = done.problems
+        sources = done.sources
     else:
         imported = _imported_like(card, space, None if videos else features or card.feature_set)
         say(str(imported))
         recipes, ready, problems = imported.recipes, imported.sha256_by_name, imported.problems
 
     found = detector.find_all(space, ready, recipes, on_device)
-    if classes_from is not None:
-        scores = class_scores_from(
-            classes_from, videos, weights, device, Workspace(workspace), features
-        )
+    if scores is not None:
         found = relabelled(found, scores, detector.method.settings.labels_per_proposal)
     _summarise(found)
     if out is not None:
@@ -113,13 +110,16 @@ def predict(
 
 def class_scores_from(
     source: Path | str,
+    method: str,
     videos: Path | str | None,
+    features: str | None,
     weights: WeightsOption | None,
     device: Device,
     space: Workspace,
-    features: str | None = None,
 ) -> ClassScores:
-    """Those in a file, or those that another run gives the videos."""
+    """For a method's proposals: those in a file, or those that another run gives the videos."""
+    if METHODS[method].gives != "proposals":
+        raise InputError("--classes-from labels the proposals of bsnpp; drop it")
     if Path(source).is_file():
         return read_class_scores(Path(source))
     found = predict(
@@ -177,10 +177,10 @@ def _summarise(found: Mapping[str, Found]) -> None:
         f"{len(found) - len(empty)} of {counted(len(found), 'video')}"
     )
     if empty:
-        say(f"Nothing found in: {', '.join(empty[:_NAMED])}{', ...' * (len(empty) > _NAMED)}")
+        say(f"Nothing found in: {named(empty)}")
     doubts = sorted((-own.uncertainty, video) for video, own in found.items() if own.uncertainty)
     if doubts:
-        say(f"Most uncertain: {', '.join(f'{video} ({-u:.2f})' for u, video in doubts[:_NAMED])}")
+        say(f"Most uncertain: {named([f'{video} ({-doubt:.2f})' for doubt, video in doubts])}")
 
 
 def _check_out(out: Path) -> None:

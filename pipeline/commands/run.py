@@ -16,7 +16,7 @@ from pipeline.console import say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError
 from pipeline.extraction.batch import Means
-from pipeline.extraction.collection import Folder
+from pipeline.extraction.collection import choose_source
 from pipeline.extraction.planning import choose_plan_for, suits
 from pipeline.extraction.weights import WeightsOption
 from pipeline.scoring.protocols import choose_rules
@@ -63,18 +63,16 @@ def run(
     preset = preset or written_preset
     chosen, kind = choose_settings(method, preset, written | dict(settings or {})), METHODS[method]
     metric = "boundaries" if kind.gives == "boundaries" else "detection"
-    rules = choose_rules(protocol, metric, iou, tolerance, fps)
+    reading = Reading.of(fps, columns)
+    rules = choose_rules(protocol, metric, iou, tolerance, reading.fps)
     name = method if name is None else name
     published = None if checkpoint is None else Path(checkpoint)
     _check_options(name, seed, seeds, hold_out, published)
     if hold_out and chosen.learns_from == "nothing":
         raise InputError(f"{method} reads no labels, so nothing need be held out; drop --hold-out")
-    if classes_from is not None and kind.gives != "proposals":
-        raise InputError("--classes-from labels the proposals of bsnpp; drop it")
 
     space = Workspace(workspace)
-    source = (space.imported(features) if videos is None else None) or Folder.choose(space, videos)
-    reading = Reading.of(fps, columns)
+    source = choose_source(space, videos, features)
     tagged = read_labels(labels, source.labels, source.names, chosen.learns_from, reading)
     true = read_truth(truth, tagged, source.names, kind.gives, reading)
     both = replace(tagged, rows=[*tagged.rows, *(true.rows if true and truth else ())])
@@ -86,7 +84,7 @@ def run(
         features = "bninception-flow"  # the paper's
     class_scores = None
     if classes_from is not None:
-        class_scores = class_scores_from(classes_from, videos, weights, device, space)
+        class_scores = class_scores_from(classes_from, method, videos, None, weights, device, space)
     if isinstance(source, ImportedSet):
         say(str(source))
         if not suits(kind, source.recipes[0]):

@@ -120,7 +120,10 @@ def _replies(request: Request, check: Callable[[], None]) -> Generator[Reply, No
                 raise reply
             yield reply
     finally:
-        _idle.append(process) if finished else process.kill()
+        if finished:
+            _idle.append(process)
+        else:
+            process.kill()
 
 
 def probe(path: Path, size: Size, check: Callable[[], None] = lambda: None) -> Probe:

@@ -16,10 +16,8 @@ _CLIP_NAME = r".+_\d+\.\d{3}-\d+\.\d{3}\.mp4"
 
 def export_clips(results: Results, out: Path) -> dict[str, Problem]:
     paths = {video: results.path(video) for video, own in results.segments.items() if own}
-    folders, names = (
-        distinct({label: plain(label) for label in results.classes}),
-        stems(paths, "__"),
-    )
+    folders = distinct({label: plain(label) for label in results.classes})
+    names = stems(paths, "__")
     segments, problems = [s for own in results.segments.values() for s in own], {}
     earlier = {path for path in out.glob("*/*.mp4") if re.fullmatch(_CLIP_NAME, path.name)}
     with Progress("Cutting", len(segments), lambda _: f"{bar.worked:.0f} clips") as bar:

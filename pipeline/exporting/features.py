@@ -24,17 +24,13 @@ def export_features(
     grid, ids = space.collection(features)[0][0].grid, stems(videos, joint="__")
     # Both place a row at its window's middle, which must be a whole frame.
     scale = 1 + grid.window_frames % 2
-    fps, stride, window = (
-        float(grid.fps) * scale,
-        grid.stride_frames * scale,
-        grid.window_frames * scale,
-    )
+    fps = float(grid.fps) * scale
+    stride = grid.stride_frames * scale
+    window = grid.window_frames * scale
     rows = labels.rows if labels else ()
     classes = sorted({row.label for row in rows} - {""})
-    subsets, spans = (
-        {row.video: _SUBSETS.get(row.split, row.split) for row in rows},
-        defaultdict(list),
-    )
+    subsets = {row.video: _SUBSETS.get(row.split, row.split) for row in rows}
+    spans = defaultdict(list)
     for span in labels.instances() if labels else ():
         own = {"segment": span[2:4], "label": span.label, "label_id": classes.index(span.label)}
         spans[span.video].append(own)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.annotations.names import without_extension
@@ -17,12 +17,14 @@ _MOST_NAME_BYTES = 150
 class Results:
     segments: Mapping[str, Sequence[Segment]]  # in order of time; empty where nothing was found
     scored: bool  # false for labels
-    durations: Mapping[str, float]
-    paths: Mapping[str, Path]  # of the videos at hand
+    sought: Collection[str] = ()  # classes, whether or not any segment has them
+    durations: Mapping[str, float] = field(default_factory=dict)
+    paths: Mapping[str, Path] = field(default_factory=dict)  # of the videos at hand
 
     @property
     def classes(self) -> list[str]:
-        return sorted({segment.label for own in self.segments.values() for segment in own})
+        found = {segment.label for own in self.segments.values() for segment in own}
+        return sorted({*found, *self.sought})
 
     def path(self, video: str) -> Path:
         if video not in self.paths:

@@ -3,7 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import get_args
 
@@ -14,8 +14,8 @@ from pipeline.console import VideoProgress, counted, say
 from pipeline.decoding.messages import DecoderName, Probe
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up
-from pipeline.extraction.estimate import Estimate, estimate, lengths_seconds
-from pipeline.extraction.limits import check_length, chunk_rows
+from pipeline.extraction.estimate import Estimate, estimate, lengths_seconds, remainder
+from pipeline.extraction.limits import check_length
 from pipeline.extraction.sources import Source, identify_all, in_threads
 from pipeline.extraction.weights import weights_file
 from pipeline.storage.files import abandoned
@@ -100,7 +100,7 @@ class Batch:
             self._workers = min(means.workers or worker_count(self._device), len(self._pending))
             machine = machine if self._device == "cpu" else (self._device, self._workers)
         pending = [source for source in there if source.name in self._pending]
-        left = [self._left_of(source) for source in pending]
+        left = [remainder(workspace, s.sha256, self._pending[s.name], recipes) for s in pending]
         self.estimate = estimate(workspace, left, recipes, machine, means.shards)
 
     def prepare(self) -> None:
@@ -144,16 +144,6 @@ class Batch:
             f"{len(ready) - computed} already cached" + (f"; {partial} partial" if partial else "")
         )
         return Extraction(ready, self._problems, computed, self.sources, self.estimate)
-
-    def _left_of(self, source: Source) -> Probe:
-        """Without the chunks that an earlier run has stored."""
-        probe, grid = self._pending[source.name], self._recipes[0].grid
-        if source.sha256 is None or probe.stated_seconds is None:
-            return probe
-        entries = [self._workspace.entry(source.sha256, recipe) for recipe in self._recipes]
-        chunks = min((entry.part_count for entry in entries if not entry.done), default=0)
-        stored_seconds = float(chunks * chunk_rows(grid) / grid.rows_per_second)
-        return replace(probe, stated_seconds=max(probe.stated_seconds - stored_seconds, 0.01))
 
     def _probe(self, source: Source, check: Callable[[], None]) -> Probe | VideoError:
         from pipeline.decoding.client import DecoderDiedError, probe

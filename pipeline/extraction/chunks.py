@@ -141,10 +141,8 @@ class Chunks:
         motion, pair_places = self._motion(pairs) if pairs else (None, {})
         frame_places, seen = _places(frames), {}
         for entry in lacking:
-            places, offsets = (
-                pair_places if entry.recipe.flow else frame_places,
-                _offsets(entry.recipe),
-            )
+            places = pair_places if entry.recipe.flow else frame_places
+            offsets = _offsets(entry.recipe)
             seen[entry] = torch.tensor([[places[start + k] for k in offsets] for start in starts])
         bookmark = self._bookmark_before(self._grid.first_frame(rows.stop) + self._reach.start)
         return Chunk(

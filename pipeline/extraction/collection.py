@@ -17,7 +17,7 @@ from pipeline.extraction.sources import (
     require_videos,
 )
 from pipeline.scheduling.selection import Selection
-from pipeline.storage.workspace import Workspace
+from pipeline.storage.workspace import ImportedSet, Workspace
 
 _ALL = Selection()
 
@@ -73,3 +73,11 @@ class Folder:
         workspace.save_collection(self.names, identified, selection.name)
         workspace.save_choices()
         return batch.run()
+
+
+def choose_source(
+    workspace: Workspace, videos: Path | str | None, features: str | None = None
+) -> Folder | ImportedSet:
+    """The folder given; else the imported set that is named or the workspace's; else its folder."""
+    imported = workspace.imported(features) if videos is None else None
+    return imported or Folder.choose(workspace, videos)

@@ -3,20 +3,23 @@
 import shutil
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from pydantic import Field
 
 from extractors.backbones.streams import find_stream
 from pipeline.console import clock, counted, in_bytes
 from pipeline.decoding.messages import Probe
 from pipeline.errors import InputError
+from pipeline.extraction.limits import chunk_rows
 from pipeline.storage.files import Record, size_bytes
+from pipeline.storage.flow import cached_pairs
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Workspace
 
-# Core-seconds, from docs/benchmarks.md. A workspace replaces them with what it has measured.
+# Core-seconds, from docs/benchmarks.md. A workspace scales them by what it has measured.
 _PER_DECODED_PX, _PER_FLOW_PX = 2.5e-9, 2.5e-7
 _PER_ROW = {1: 0.08, 5: 0.08, 8: 0.4, 16: 0.4}  # by the frames that the network sees
 _ASSUMED_STORED_FPS = 30
@@ -28,7 +31,7 @@ _MEASURABLE_SECONDS = 20
 
 
 class Speeds(Record):
-    """Seconds of video a second, by what was extracted and on what."""
+    """The guessed time over the measured one, by what was extracted and on what."""
 
     by_setting: dict[str, float] = Field(default_factory=dict)
 
@@ -41,16 +44,20 @@ class Speeds(Record):
 class Estimate:
     videos: int
     video_seconds: float
-    work_seconds: float
-    measured: bool
+    guessed_seconds: float
+    speed: float | None  # as `Speeds` has it
     feature_bytes: int
     flow_bytes: int  # that will be kept
     flow_budget_bytes: int  # that may be
     free_bytes: int
     setting: str
 
+    @property
+    def work_seconds(self) -> float:
+        return self.guessed_seconds / (self.speed or 1)
+
     def __str__(self) -> str:
-        basis = "as measured here" if self.measured else "a rough guess; --limit 3 measures it"
+        basis = "as measured here" if self.speed else "a rough guess; --limit 3 measures it"
         return (
             f"To extract: {counted(self.videos, 'video')}, "
             f"{self.video_seconds / 3600:.2f} hours ({clock(self.video_seconds)})\n"
@@ -71,8 +78,36 @@ class Estimate:
     def learn(self, workspace: Workspace, video_seconds: float, work_seconds: float) -> None:
         if work_seconds >= _MEASURABLE_SECONDS and video_seconds:
             speeds = Speeds.load(Speeds.path(workspace))
-            speeds.by_setting[self.setting] = video_seconds / work_seconds
+            share = video_seconds / self.video_seconds  # other commands may have done the rest
+            speeds.by_setting[self.setting] = share * self.guessed_seconds / work_seconds
             speeds.save(Speeds.path(workspace))
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What is left to do of one video."""
+
+    probe: Probe  # of that length
+    cached_fields: int = 0  # of the flow that it needs
+
+
+def remainder(
+    workspace: Workspace, sha256: str | None, probe: Probe, recipes: Sequence[StreamRecipe]
+) -> Remainder:
+    """Without the chunks and the flow that earlier runs have stored."""
+    if sha256 is None or probe.stated_seconds is None:
+        return Remainder(probe)
+    grid, entries = recipes[0].grid, [workspace.entry(sha256, recipe) for recipe in recipes]
+    rows = chunk_rows(grid) * min((e.part_count for e in entries if not e.done), default=0)
+    left_seconds = max(probe.stated_seconds - float(rows / grid.rows_per_second), 0.01)
+    cached_fields = 0
+    for recipe in recipes:
+        if recipe.flow:
+            offsets = np.array(find_stream(recipe.stream).offsets(recipe.window_frames))
+            pairs = cached_pairs(workspace.flow_folder, sha256, recipe.flow)
+            wanted = np.isin(pairs % grid.stride_frames, offsets % grid.stride_frames)
+            cached_fields = int((pairs[wanted] >= grid.first_frame(rows)).sum())
+    return Remainder(replace(probe, stated_seconds=left_seconds), cached_fields)
 
 
 def lengths_seconds(probes: Sequence[Probe]) -> list[float]:
@@ -84,7 +119,7 @@ def lengths_seconds(probes: Sequence[Probe]) -> list[float]:
 
 def estimate(
     workspace: Workspace,
-    probes: Sequence[Probe],
+    remains: Sequence[Remainder],
     recipes: Sequence[StreamRecipe],
     machine: tuple[str, int],
     shards: int,
@@ -93,17 +128,18 @@ def estimate(
     grid, specs = recipes[0].grid, [find_stream(recipe.stream) for recipe in recipes]
     depth = max((spec.inputs for spec in specs if spec.modality == "flow"), default=0)
     video_seconds = rows = flow_px = core_seconds = 0.0
-    for probe, seconds in zip(probes, lengths_seconds(probes), strict=True):
+    probes = [own.probe for own in remains]
+    for own, probe, seconds in zip(remains, probes, lengths_seconds(probes), strict=True):
         own_rows = seconds * float(grid.rows_per_second) + 1
         video_seconds, rows = video_seconds + seconds, rows + own_rows
-        flow_px += own_rows * min(depth, grid.stride_frames) * probe.scaled_px
+        fields = (own_rows - 1) * min(depth, grid.stride_frames)
+        flow_px += max(fields - own.cached_fields, 0) * probe.scaled_px
         core_seconds += seconds * _ASSUMED_STORED_FPS * probe.stored_px * _PER_DECODED_PX
     core_seconds += flow_px * _PER_FLOW_PX + rows * sum(_PER_ROW.get(s.inputs, 0.4) for s in specs)
 
     device, count = machine
-    setting = " ".join(
-        [*(r.stream for r in recipes), str(grid.rows_per_second), device, str(count)]
-    )
+    streams = " + ".join(recipe.stream for recipe in recipes)
+    setting = f"{streams}, {grid.rows_per_second} rows a second, on {count} {device}"
     speed = Speeds.load(Speeds.path(workspace)).by_setting.get(setting)
     guess = core_seconds if device == "cpu" else video_seconds / _GPU_TIMES_REAL_TIME
 
@@ -118,8 +154,8 @@ def estimate(
     return Estimate(
         len(probes),
         video_seconds,
-        video_seconds / speed if speed else guess / count,
-        speed is not None,
+        guess / count,
+        speed,
         int(feature_bytes),
         min(int(flow_px * _FLOW_BYTES_PER_PX), budget_bytes),
         budget_bytes,

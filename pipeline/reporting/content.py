@@ -97,10 +97,8 @@ def _true_spans(
 def timelines(
     found: Mapping[str, Found], truth: Labels | None, tags: Labels | None, boundaries: bool
 ) -> list[Timeline]:
-    spans, tagged = (
-        _true_spans(truth, found, boundaries),
-        tags.tags() if tags and not boundaries else {},
-    )
+    spans = _true_spans(truth, found, boundaries)
+    tagged = tags.tags() if tags and not boundaries else {}
     similarity_bytes, videos = _SIMILARITY_BYTES, []
     for name, own in found.items():
         listed = {*own.shortlist}

@@ -35,10 +35,8 @@ def save_report(
         )
         for name, own in clicked.items()
     }
-    videos, by_name = (
-        timelines(dict(sorted({**found, **refined}.items())), truth, labels, boundaries),
-        {s.name: s for s in sources},
-    )
+    videos = timelines(dict(sorted({**found, **refined}.items())), truth, labels, boundaries)
+    by_name = {s.name: s for s in sources}
     for video in videos:
         if source := by_name.get(video.name):
             video.path, video.sha256 = source.path, source.sha256

@@ -1,5 +1,6 @@
 """Workers as Ray actors, on every node that the cluster has or gains. All share the folders."""
 
+import functools
 import logging
 import os
 import pickle
@@ -16,6 +17,7 @@ from pipeline.scheduling.processes import CORES_PER_WORKER, POLL_SECONDS
 from pipeline.scheduling.worker import Job, Seat
 
 _DEATHS_PER_SEAT = 3
+_PATIENCE_SECONDS = 20
 
 Place = tuple[str, int]  # a node, and a seat's number on it
 
@@ -62,10 +64,12 @@ def on_ray(
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         actors: dict[Any, tuple[Place, Any]] = {}  # by the call that each is making
-        deaths, waiting = Counter[Place](), False
+        arrivals: list[Any] = []  # each is answered once its actor has its cores
+        deaths, once = Counter[Place](), functools.cache(say)
+        due = time.monotonic() + _PATIENCE_SECONDS
         if not (first := _seats(ray, device)):
             raise InputError(f"the cluster at {address} has no node for --device {device}")
-        say(f"On Ray: {counted(len(first), 'worker')}, each once its cores are free")
+        say(f"On Ray: {counted(len(first), 'worker')}")
         device = next(iter(first.values()))[0]
         shares = [flow_bytes // len(first)] * len(first)  # a later worker keeps no flow
         try:
@@ -78,17 +82,18 @@ def on_ray(
                         reserved = {"num_cpus": cores, "num_gpus": int(kind == "cuda")}
                         maker = ray.remote(Resident).options(scheduling_strategy=there, **reserved)
                         actor = maker.remote(pickle.dumps((job, seat)))
+                        arrivals.append(actor.arrive.remote())
                         actors[actor.work.remote()] = place, actor
                 if not actors and _seats(ray, device):
                     raise InputError("every Ray worker died; see its logs, and run again")
                 if not actors:
-                    if not waiting:
-                        say("The cluster has lost its last node; waiting for another")
-                    waiting = True
+                    once("The cluster has lost its last node; waiting for another")
                     time.sleep(POLL_SECONDS)
                     continue
                 done, _ = ray.wait(list(actors), timeout=POLL_SECONDS)
                 look()
+                if time.monotonic() > due and not ray.wait(arrivals, timeout=0)[0]:
+                    once("No worker has started; waiting for what other jobs hold: `ray status`")
                 for call in done:
                     try:
                         outcome = ray.get(call)

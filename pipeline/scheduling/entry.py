@@ -29,6 +29,9 @@ class Resident:
         use_our_own_packages()
         self._assignment = assignment
 
+    def arrive(self) -> None:
+        """Shows a caller on another machine that it has started."""
+
     def work(self) -> list[str] | Exception:
         """Its remarks, or what stopped it, to be raised as it is by the command."""
         from extractors.device.batching import is_out_of_memory

@@ -81,7 +81,10 @@ class Worker:
             again: set[str] = set()
 
             def finished(source: Source, error: Exception | None, again: set[str] = again) -> None:
-                again.add(source.name) if isinstance(error, BusyError) else settled(source)
+                if isinstance(error, BusyError):
+                    again.add(source.name)
+                else:
+                    settled(source)
 
             self._engine.extract(waiting, self._lanes, advance, finished, self._turn)
             if waiting := [source for source in waiting if source.name in again]:

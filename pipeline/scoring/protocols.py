@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from pydantic import BaseModel
-
-from pipeline.errors import InputError, look_up, validated
-from pipeline.grid import Rate
+from pipeline.errors import InputError, look_up
+from pipeline.grid import rate_option
 from pipeline.scoring.detection import ACTIVITYNET_IOUS, DEFAULT_IOUS, Matching, Segment
 
 Metric = Literal["detection", "proposals", "boundaries"]
@@ -71,17 +69,12 @@ class Rules:
     tolerances: Sequence[float] = ()  # for boundaries; none for the protocol's own
 
 
-class _Rates(BaseModel):
-    rows_per_second: Rate
-    fps: Rate | None
-
-
 def choose_rules(
     protocol: str,
     metric: str,
     iou: Sequence[float] | Literal["activitynet"] | None = None,
     tolerance: Sequence[float] | None = None,
-    fps: float | str | Fraction | None = None,
+    fps: float | None = None,
     rows_per_second: float | str | Fraction | None = None,
 ) -> Rules:
     chosen = look_up(protocol, PROTOCOLS, "protocol")
@@ -90,12 +83,10 @@ def choose_rules(
     if not all(0 < own < math.inf for own in tolerance or ()):
         raise InputError("--tolerance takes numbers above 0, such as 0.5,1")
     rate = PAPERS_ROWS_PER_SECOND if rows_per_second is None else rows_per_second
-    rates = validated(_Rates, rows_per_second=rate, fps=fps)
     ious = ACTIVITYNET_IOUS if isinstance(iou, str) else tuple(dict.fromkeys(iou or DEFAULT_IOUS))
     if not all(0 < threshold <= 1 for threshold in ious):
         raise InputError("--iou takes thresholds above 0 and up to 1, such as 0.3,0.5")
-    frame_rate = None if rates.fps is None else float(rates.fps)
-    return Rules(chosen, ious, rates.rows_per_second, frame_rate, tuple(tolerance or ()))
+    return Rules(chosen, ious, rate_option("--rows-per-second", rate), fps, tuple(tolerance or ()))
 
 
 def in_rows(segments: Iterable[Segment], rate: Fraction) -> list[Segment]:

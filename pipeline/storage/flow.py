@@ -5,7 +5,7 @@ import threading
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -19,8 +19,20 @@ from pipeline.storage.recipes import FlowRecipe
 Field = NDArray[np.uint8]  # (2, H, W)
 Pairs = NDArray[np.int64]  # rising; pair k runs from frame k to frame k + 1
 
+_FAULTS = (OSError, KeyError, RuntimeError, ValueError, zlib.error)
 _HEADER_BYTES = 16_384  # generous room for HDF5's own structures in a part
 _BYTES_PER_PAIR = 128  # and for a pair's index and times
+
+
+def _path(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Path:
+    return folder / f"{video_sha256[:32]}-{recipe.fingerprint}.h5"
+
+
+def cached_pairs(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Pairs:
+    """Those of a finished video. Unlike opening its entry, this removes nothing."""
+    with suppress(*_FAULTS), reading_h5(_path(folder, video_sha256, recipe)) as h5:
+        return np.asarray(h5["pairs"])
+    return np.zeros(0, np.int64)
 
 
 class FlowBudget:
@@ -50,7 +62,7 @@ class FlowEntry:
     def __init__(
         self, folder: Path, video_sha256: str, recipe: FlowRecipe, budget: FlowBudget
     ) -> None:
-        self.path = folder / f"{video_sha256[:32]}-{recipe.fingerprint}.h5"
+        self.path = _path(folder, video_sha256, recipe)
         self._parts = self.path.with_suffix(".parts")
         self._video_sha256 = video_sha256
         self._recipe = recipe
@@ -97,7 +109,7 @@ class FlowEntry:
             return
         try:
             self._merge(parts)
-        except (OSError, KeyError, RuntimeError, ValueError):  # no room, or a part is bad
+        except _FAULTS:  # no room, or a part is bad
             self._files = {path: own for path, own in self._files.items() if path == self.path}
             shutil.rmtree(self._parts, ignore_errors=True)
 
@@ -131,6 +143,6 @@ class FlowEntry:
     def _dropping_if_damaged(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except (OSError, KeyError, RuntimeError, ValueError, zlib.error):
+        except _FAULTS:
             self._files.pop(path, None)
             path.unlink(missing_ok=True)

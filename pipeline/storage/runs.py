@@ -22,9 +22,7 @@ class RunCard(Record):
     feature_set: str
     recipes: tuple[Recipe, ...]
     stream_widths: tuple[int, ...]
-    training_sha256: (
-        str  # of the training and validation videos with their labels, or given weights
-    )
+    training_sha256: str  # of the videos that it learnt from and their labels, or of given weights
 
 
 @dataclass(frozen=True)

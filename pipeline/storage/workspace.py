@@ -179,11 +179,9 @@ class Workspace:
 
     def save_choices(self) -> None:
         """Only what this command changed, over whatever others have saved meanwhile."""
-        path, ours, loaded = (
-            self.path / "workspace.json",
-            self.choices.model_dump(),
-            self._loaded_choices,
-        )
+        path = self.path / "workspace.json"
+        ours = self.choices.model_dump()
+        loaded = self._loaded_choices
         if ours == loaded and path.exists():
             return
         with self.claims.awaiting("choices", str(path), quietly=True):

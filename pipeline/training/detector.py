@@ -1,7 +1,7 @@
 """A model from features to segments in seconds: the projection, a method, and the run's card."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from models.boundaries.common import BoundaryMethod
 from models.contract import Method
 from models.data import Detection, Prediction
 from models.methods import METHODS
@@ -84,10 +83,7 @@ class Detector(nn.Module):
     @torch.no_grad()
     def find(self, video: str, features: StoredFeatures, device: str) -> Found:
         method, rows = self.method.to(device).eval(), ProjectedRows(features, self.projection)
-        found = self.in_seconds(video, method.predict(rows), features.times)
-        if isinstance(method, BoundaryMethod):
-            return replace(found, similarity=Strip.of(method.similarity_band(rows)))
-        return found
+        return self.in_seconds(video, method.predict(rows), features.times)
 
     @torch.no_grad()
     def classify(self, features: StoredFeatures, spans: Sequence[Segment]) -> list[str]:
@@ -141,4 +137,5 @@ class Detector(nn.Module):
             duration_seconds,
             segments(prediction.merged),
             curves.coarser(_DRAWN_POINTS),
+            None if prediction.similarity is None else Strip.of(prediction.similarity),
         )

@@ -1,7 +1,7 @@
 """What training made of the clicks: each one's extent, as a spans file and as a picture."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,7 @@ def mean_ious(extents: Sequence[Extent], truth: Labels) -> tuple[float, float] |
 
 
 def save_extents(
-    extents: Sequence[Extent], trained: Sequence[str], gains: Sequence[float], files: RunFolder
+    extents: Sequence[Extent], trained: Collection[str], gains: Sequence[float], files: RunFolder
 ) -> None:
     by_video: dict[str, list[Extent]] = {video: [] for video in sorted(trained)}
     for extent in extents:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ import safetensors.torch
 from extractors.backbones.streams import find_stream
 from extractors.backbones.tsn import Tsn
 from extractors.video.errors import VideoError
-from models.contract import Method
+from models.contract import Method, Settings
 from models.data import Rows
 from pipeline.console import Progress
 from pipeline.devices import Device
@@ -62,13 +63,15 @@ def tuned_recipe(recipe: StreamRecipe, workspace: Workspace, files: RunFolder) -
     )
 
 
-def tuned_features(lesson: Lesson, files: RunFolder, device: str) -> tuple[StreamRecipe]:
-    """Bring every video's features by the tuned backbone up to date."""
+def as_tuned(lesson: Lesson, settings: Settings, files: RunFolder, device: str) -> Lesson:
+    """With every video's features by the tuned backbone, if there is one."""
+    if not settings.tunes_backbone:
+        return lesson
     recipes = (tuned_recipe(tunable_recipe(lesson), lesson.workspace, files),)
     batch = Batch(lesson.workspace, lesson.sources, recipes, Means(cast(Device, device)))
     batch.prepare()
     batch.run()
-    return recipes
+    return replace(lesson, recipes=recipes)
 
 
 def _pictures(

@@ -6,7 +6,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training.checkpoints import load_tensors
 from pipeline.training.detector import Detector, ProjectedRows
-from pipeline.training.fine_tuning import tunable_recipe, tuned_features, tuning
+from pipeline.training.fine_tuning import as_tuned, tunable_recipe, tuning
 from pipeline.training.judging import criterion, make_judge
 from pipeline.training.lesson import Lesson
 from pipeline.training.thresholds import set_thresholds
@@ -43,8 +43,11 @@ def fit(
     folder: RunFolder,
     device: str,
     published: Path | None = None,
-) -> Detector:
-    """Trains, resumes, or finds the work done. `published` weights take the place of training."""
+) -> tuple[Detector, Lesson]:
+    """Trains, resumes, or finds the work done. `published` weights take the place of training.
+
+    The lesson comes back on the features that the model takes, which fine-tuning makes anew.
+    """
     if settings.tunes_backbone:
         tunable_recipe(lesson)
     stored = [lesson.open(example) for example in lesson.training]
@@ -76,7 +79,7 @@ def fit(
     _make_room(folder, card)
     if folder.checkpoint.exists():
         say(f"{folder.path} is already trained on these videos, labels and settings")
-        return Detector.load(folder.checkpoint)
+        return Detector.load(folder.checkpoint), as_tuned(lesson, settings, folder, device)
 
     if reusable:
         say("Only settings that follow training differ, so its weights serve again")
@@ -98,12 +101,11 @@ def fit(
             data = _training_set(detector, lesson, videos, marks)
             trainer = Trainer(detector.method, card, folder, device)
             detector.iteration.fill_(trainer.train(data, make_judge(detector, lesson)))
-    if settings.tunes_backbone:
-        lesson = replace(lesson, recipes=tuned_features(lesson, folder, device))
+    lesson = as_tuned(lesson, settings, folder, device)
     set_thresholds(detector, lesson, device)
     detector.save(folder.checkpoint)
     folder.training_state.unlink(missing_ok=True)
-    return detector
+    return detector, lesson
 
 
 def _sample(videos: Sequence[StoredFeatures], rng: np.random.Generator) -> Tensor:

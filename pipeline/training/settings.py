@@ -20,9 +20,15 @@ def choose_settings(method: str, preset: str | None, changes: Mapping[str, objec
     try:
         return kind.settings_type.model_validate(values | dict(changes))
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = f" {fault['loc'][0]}={fault['input']}" if fault["loc"] else ""
-        raise InputError(f"--set{key}: {fault['msg']}") from error
+        fault, *others = error.errors()
+        if not fault["loc"]:  # of several settings together
+            raise InputError(f"--set: {fault['msg'].removeprefix('Value error, ')}") from error
+        key = str(fault["loc"][0])
+        kinds = [own["msg"] for own in (fault, *others) if own["loc"][:1] == (key,)]
+        takes = " or ".join(own.removeprefix("Input should be ").split(", un")[0] for own in kinds)
+        raise InputError(
+            f"--set {key}={fault['input']}: for {method} it must be {takes}"
+        ) from error
 
 
 def read_config(path: Path, method: str) -> tuple[str | None, dict[str, object]]:

@@ -30,7 +30,6 @@ from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem, Workspace
 from pipeline.training.detector import Detector
 from pipeline.training.extents import Extent, extents_of, mean_ious, save_extents
-from pipeline.training.fine_tuning import tuned_features
 from pipeline.training.fitting import fit
 from pipeline.training.judging import criterion
 from pipeline.training.lesson import Example, Lesson, examples
@@ -68,23 +67,24 @@ class Study:
             return self._run(name, seed)
 
     def _run(self, name: str, seed: int) -> Run:
-        lesson, files = self.lesson(), RunFolder(self.space.runs_folder / name)
-        detector = fit(lesson, self.method, self.settings, seed, files, self.device, self.published)
+        files = RunFolder(self.space.runs_folder / name)
+        detector, lesson = fit(
+            self.lesson(), self.method, self.settings, seed, files, self.device, self.published
+        )
         chosen_by = "being given" if self.published else "being the last"
         if measure := criterion(detector.method, lesson.validation):
             chosen_by = f"{measure} on {counted(len(lesson.validation), 'val video')}"
         if detector.iteration:
             say(f"Kept the checkpoint of iteration {int(detector.iteration)}, for {chosen_by}")
 
-        if self.settings.tunes_backbone:
-            lesson = replace(lesson, recipes=tuned_features(lesson, files, self.device))
         found = self._find(detector, lesson)
         if not found:
             say(f"Every video was trained on. For others: pipeline predict {name}")
         scores, truth, on_choosers = self._score(found, lesson)
-        extents: list[Extent] = []
+        extents = self.extents(detector, lesson)
         if isinstance(detector.method, Timestamp):
-            extents = self._save_extents(detector.method, lesson, files)
+            clicks, trained = detector.method.clicks, self._taught() & self.material.ready.keys()
+            save_extents(extents, trained, clicks.gains[: int(clicks.updates)].tolist(), files)
             ious = mean_ious(extents, self.truth) if self.truth else None
             scores = replace(
                 scores, clicks=ClickScores(*self._classify(detector, lesson, truth), ious)
@@ -150,18 +150,17 @@ class Study:
         lost = self.labels.in_split("val").tags().keys() - ready.keys() if choosers else ()
         chose = {video for video in scorable if ready.get(video) in choosers or video in lost}
         unseen = Unseen(scorable.keys() - chose, chose)
-        tags, truth = (
-            unseen.part_of(self.labels),
-            unseen.part_of(self.truth) if self.truth else None,
-        )
+        tags = unseen.part_of(self.labels)
+        truth = unseen.part_of(self.truth) if self.truth else None
         scored = {*tags.tags(), *(truth.tags() if truth else ())}
         return self.scores_of(tags, truth, scorable), truth, not scored.isdisjoint(chose)
 
-    def _save_extents(self, method: Timestamp, lesson: Lesson, files: RunFolder) -> list[Extent]:
+    def extents(self, detector: Detector, lesson: Lesson) -> list[Extent]:
+        """None unless the method learns from clicks."""
+        if not isinstance(detector.method, Timestamp):
+            return []
         names = list(self._examples(TRAINING, self.settings.learns_from))
-        extents, clicks = extents_of(method, lesson, names), method.clicks
-        save_extents(extents, names, clicks.gains[: int(clicks.updates)].tolist(), files)
-        return extents
+        return extents_of(detector.method, lesson, names)
 
     def _classify(
         self, detector: Detector, lesson: Lesson, unseen: Labels | None

@@ -39,10 +39,12 @@ def read_labels(
     path = Path(given) if given else default
     if given is None and not path.exists():
         header, thing, example = _LAYOUTS[needed]
+        template = "spans" if needed == "boundaries" else needed
         raise InputError(
             f"no labels: write {path} (or give --labels FILE) with the header {header} and a row "
             f"for each {thing}, such as {next(iter(names))},{example}; "
-            "`pipeline labels --template tags` starts one, and --labels DIR takes class subfolders"
+            f"`pipeline labels --template {template}` starts one"
+            + (", and --labels DIR takes class subfolders" if needed == "tags" else "")
         )
     labels = read_for_run(path, reading)
     if labels.kind not in _SERVED_BY[needed]:

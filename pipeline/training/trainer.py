@@ -163,11 +163,9 @@ class Trainer:
             group, _, name = key.partition("/")
             groups[group][name] = tensor
         done, self._best_score, best_iteration = groups[""]["figures"].tolist()
-        self._done, self._best_iteration, self._best = (
-            int(done),
-            int(best_iteration),
-            groups["best"],
-        )
+        self._done = int(done)
+        self._best_iteration = int(best_iteration)
+        self._best = groups["best"]
         self._curves.update({k.partition(" ")[2]: v.tolist() for k, v in groups["curves"].items()})
         self._method.load_state_dict(groups["weights"])
         self._candidate.load_state_dict(groups["mean"] or groups["weights"])

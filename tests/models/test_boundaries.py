@@ -37,10 +37,8 @@ def test_parsers_find_blocks_and_nothing_in_a_constant(parser):
 
 
 def test_pseudo_labels_are_drawn_from_the_top_scores():
-    settings, rngs = (
-        UBoCoSettings(min_block_steps=30, kernel_reach_steps=2, top_share=0.1),
-        map(np.random.default_rng, range(40)),
-    )
+    settings = UBoCoSettings(min_block_steps=30, kernel_reach_steps=2, top_share=0.1)
+    rngs = map(np.random.default_rng, range(40))
     assert {recursive(blocks(20, 22), settings, 0.1, rng)[0][0] for rng in rngs} == {18, 19, 20, 21}
 
 
@@ -67,10 +65,8 @@ def test_the_contrastive_loss_is_its_literal_means():
 
 @pytest.mark.parametrize("kind", ["cosine", "distance"])
 def test_padding_changes_no_similarity(kind):
-    encoder, real = (
-        Encoder(3, UBoCoSettings(width=8, window_steps=12, identity_start=False)),
-        real_steps(torch.tensor([7]), 12),
-    )
+    encoder = Encoder(3, UBoCoSettings(width=8, window_steps=12, identity_start=False))
+    real = real_steps(torch.tensor([7]), 12)
     quiet = torch.randn(1, 12, 3) * real[..., None]
     ours, theirs = (
         self_similarity(encoder(x, real), real, kind) for x in (quiet, quiet + ~real[..., None])

@@ -198,7 +198,7 @@ def test_a_video_in_windows_gives_what_it_does_whole(name, monkeypatch):
     with torch.no_grad():
         whole = method.predict(video)
         monkeypatch.setattr(windows, "WINDOW_ROWS", 11)
-        monkeypatch.setattr(windows, "_WINDOWS_AT_ONCE", 1)
+        monkeypatch.setattr(windows, "WINDOWS_AT_ONCE", 1)
         parts = method.predict(video)
     assert whole.detections
     np.testing.assert_allclose(parts.class_scores, whole.class_scores)

@@ -74,10 +74,8 @@ def test_rows_are_drawn_as_the_papers_do(length):
 def test_paired_slots_share_a_class(self_pairs):
     tags = torch.tensor([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0.0]])
     data = TrainingSet([torch.full((4, 1), float(k)) for k in range(5)], tags)
-    settings, rng = (
-        WTalcSettings(sequence_rows=4, input_dropout=0, appearance_shift=0),
-        np.random.default_rng(0),
-    )
+    settings = WTalcSettings(sequence_rows=4, input_dropout=0, appearance_shift=0)
+    rng = np.random.default_rng(0)
     batches = [
         sampling.draw_batch(data, settings, sampling.crop_rows, rng, self_pairs=self_pairs)
         for _ in range(50)

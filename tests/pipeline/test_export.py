@@ -43,10 +43,8 @@ def test_what_is_written_reads_back(layout, file):
     if file:  # as if the predictions had been submitted unchanged
         path.write_text(path.read_text().replace('"predictions"', '"annotations"'))
     labels = read_any(path, Reading(25)).matched(["a/v.mp4", "a/v.ts", "none.mp4"], needed=[None])
-    assert (sorted(own[:4] for own in labels.instances()), labels.tags()["none.mp4"]) == (
-        SPANS,
-        set(),
-    )
+    assert sorted(own[:4] for own in labels.instances()) == SPANS
+    assert labels.tags()["none.mp4"] == set()
     with pytest.raises(pipeline.InputError, match="--overwrite"):
         export(layout, fps=25)
 
@@ -70,14 +68,21 @@ def test_subtitles_keep_labels_as_text():
         ]
 
 
+def test_label_studio_can_serve_the_videos_and_takes_no_label_for_a_variable():
+    Path("mine.csv").write_text("video,label,start,end\na/v.mp4,$video,1,2")
+    path = pipeline.export("label-studio", "mine.csv", videos="clips", fps=25).path
+    (task,) = json.loads((path / "tasks.json").read_text())
+    assert task["data"]["video"] == "/data/local-files/?d=clips/a/v.mp4"
+    assert task["annotations"][0]["ground_truth"] is False
+    assert '<Label value="\uff04video" alias="$video" />' in (path / "interface.xml").read_text()
+
+
 def test_fiftyone_names_its_media():
     path = export("fiftyone")
     labels = json.loads((path / "labels.json").read_text())["labels"]
     media = {str(p.relative_to(path / "data").with_suffix("")) for p in path.glob("data/**/*.*")}
-    assert (media, labels["a/v.ts"]) == (
-        {*labels},
-        [{"label": 1, "timestamps": [2.4, 2.8], "confidence": 0.9}],
-    )
+    assert media == {*labels}
+    assert labels["a/v.ts"] == [{"label": 1, "timestamps": [2.4, 2.8], "confidence": 0.9}]
 
 
 def test_clips_are_exact_and_stay_in_their_folder():
@@ -105,10 +110,8 @@ def test_a_clip_keeps_its_sound():
 @pytest.mark.parametrize(("features", "stride"), [("tiny3d-rgb", 4), ("tiny-rgb", 5)])
 def test_exported_strides_put_rows_at_their_own_times(features, stride):
     pipeline.extract("clips", features=features, stride=stride)
-    path, ours = (
-        pipeline.export("actionformer", "found.csv").path,
-        pipeline.Workspace().features("a/v.mp4"),
-    )
+    path = pipeline.export("actionformer", "found.csv").path
+    ours = pipeline.Workspace().features("a/v.mp4")
     settings = json.loads((path / "settings.json").read_text())
     video = json.loads((path / "annotations.json").read_text())["database"]["a__v.mp4"]
     np.testing.assert_array_equal(np.load(path / "features/a__v.mp4.npy"), ours.values)

@@ -80,6 +80,50 @@ def test_boris_times_run_on_across_chained_videos():
     ]
 
 
+def boris(times, offset=0, coded=2, label="pour"):
+    head = "Observation id,Source,Time offset (s),Coding duration,Media duration (s),Video,Label"
+    row = f"o,player #1:v1.mp4,{offset},{coded},8.000,camera 1,group A,{label},{times}"
+    return read("a.csv", f"{head},Behavior,Start (s),Stop (s)\n{row}")
+
+
+@pytest.mark.parametrize(("times", "offset"), [("2,4", 0), ("7.1,9.1", 5.1), ("-1,1", -3)])
+def test_boris_offsets_are_taken_off_and_its_variables_passed_over(times, offset):
+    assert spans(boris(times, offset)) == POUR
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"times": "1767261602,1767261604"}, "creation date"),
+        ({"times": "7,8", "offset": 5, "coded": 8}, "not the whole media"),
+        ({"times": "2,4", "label": "#NAME?"}, "formula's"),
+    ],
+)
+def test_boris_events_that_cannot_be_placed_are_refused(options, message):
+    with pytest.raises(pipeline.InputError, match=f"line 2: .*{message}"):
+        boris(**options)
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["local-files/?d=clips/day/my%20clip%20(1).mp4", "upload/7/dfa120eb-my_clip_1.mp4"],
+)
+def test_label_studios_addresses_lead_to_the_video(address):
+    text = json.dumps([TASKS[0] | {"data": {"video": f"/data/{address}"}}])
+    labels = read("a.json", text, ["day/my clip (1).mp4", "v2.mp4"], fps=24)
+    assert labels.tags() == {"day/my clip (1).mp4": {"pour"}}
+
+
+def test_subdivisions_share_their_parents_time():
+    parts = "".join(
+        f'<ANNOTATION><REF_ANNOTATION ANNOTATION_ID="{name}" ANNOTATION_REF="1">'
+        f"<ANNOTATION_VALUE>{name}</ANNOTATION_VALUE></REF_ANNOTATION></ANNOTATION>"
+        for name in ("lift", "tilt")
+    )
+    text = EAF.replace("</TIER>", f'</TIER><TIER TIER_ID="parts">{parts}</TIER>')
+    assert spans(read("a.eaf", text))[1:] == [("v1.mp4", "lift", 2, 3), ("v1.mp4", "tilt", 3, 4)]
+
+
 def test_an_eaf_expands_no_entities():
     text = '<!DOCTYPE a [<!ENTITY e SYSTEM "secret.txt">]>' + EAF.replace('"pour"', '"&e;"')
     with pytest.raises(pipeline.InputError, match="cannot be read"):
@@ -120,6 +164,16 @@ def test_a_workbook_with_titles_time_cells_and_its_own_names():
     ):
         with pytest.raises(pipeline.InputError, match=message):
             read(workbook(names[:2], row))
+
+
+def test_times_of_day_that_are_all_whole_minutes_are_refused():
+    header, formats = ["video", "start", "end"], dict.fromkeys(("B2", "C2"), "hh:mm:ss AM/PM")
+    sound = workbook(header, ["v1", datetime.time(0, 2), datetime.time(0, 2, 7)], formats=formats)
+    assert spans(read(sound)) == [("v1.mp4", "action", 120, 127)]
+    workbook(header, ["v1", datetime.time(0, 2), datetime.time(0, 7)], formats=formats)
+    for name, text in (("a.xlsx", None), ("a.csv", "video,time\nv1,12:02:00 AM")):
+        with pytest.raises(pipeline.InputError, match="whole minute"):
+            read(name, text)
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,7 @@ def test_labels_are_checked_before_any_long_work(command, labels, message):
     [
         ("run dleu", "did you mean 'delu'"),
         ("run delu --set iteration=5", "did you mean 'iterations'"),
-        ("run delu --set dropout=2", "--set dropout=2: Input should be less than 1"),
+        ("run delu --set dropout=2", "--set dropout=2: for delu it must be less than 1"),
         ("run delu --set dropout", "write --set KEY=VALUE"),
         ("run delu --preset thumos", "did you mean 'thumos14'"),
         ("run delu --name ../x", "no plain folder name"),

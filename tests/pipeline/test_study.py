@@ -134,10 +134,8 @@ def test_seeds_give_the_mean_and_spread_of_the_single_runs():
     alone = pipeline.run("wtalc", truth="spans.csv", seed=2, name="alone", settings=QUICK)
     summary = json.loads((run.path / "seeds.json").read_text())
     values = summary["average_mAP"]["values"]
-    assert (summary["runs"], values[2]) == (
-        {"wtalc": 0, "wtalc-seed1": 1, "wtalc-seed2": 2},
-        alone.scores.average_map,
-    )
+    assert summary["runs"] == {"wtalc": 0, "wtalc-seed1": 1, "wtalc-seed2": 2}
+    assert values[2] == alone.scores.average_map
     assert f"{np.mean(values):6.2f} ± {np.std(values, ddof=1):.2f}" in str(run)
 
 

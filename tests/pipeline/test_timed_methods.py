@@ -43,10 +43,8 @@ def test_the_command_line_lists_what_there_is():
 @pytest.mark.usefixtures("imported")
 def test_proposals_and_their_classes(command):
     run = pipeline.run("bsnpp", settings=SMALL_BSN)
-    assert (run.scores.proposals.recall_by_budget[100] > 80, run.scores.map_by_iou[0.5]) == (
-        True,
-        100,
-    )
+    assert run.scores.proposals.recall_by_budget[100] > 80
+    assert run.scores.map_by_iou[0.5] == 100
     for name in ("results.json", "proposals.json"):
         line = f"evaluate --truth made/labels.csv --results {run.path / name} --json"
         assert (
@@ -178,11 +176,9 @@ def test_clicks_become_extents_and_spans_never_reach_training():
     options = {"settings": {"iterations": 200, "updates": 20}}
     run = pipeline.run("timestamp", labels="points.csv", truth="made/labels.csv", **options)
     before, after = run.scores.clicks.plateau_ious
-    assert (after > before + 0.1, run.scores.clicks.right, run.scores.map_by_iou[0.5]) == (
-        True,
-        6,
-        100,
-    )
+    assert after > before + 0.1
+    assert run.scores.clicks.right == 6
+    assert run.scores.map_by_iou[0.5] == 100
     from_spans = pipeline.run("timestamp", name="b", **options)
     assert len({(r.path / "checkpoint.safetensors").read_bytes() for r in (run, from_spans)}) == 1
 
@@ -236,6 +232,8 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream):
         ("run sboco --labels later.csv", "write times in seconds"),
         ("run timestamp --preset beoid", "--set fine_tune=false"),
         ("run bsnpp --set window_steps=30", "multiple of 4"),
+        ("run uboco --set min_confidence=auto", "for uboco it must be a valid number"),
+        ("run bsnpp --set iterations=many", "must be a valid integer or 'auto'"),
         ("run delu --classes-from tags.csv", "drop it"),
         ("run uboco --protocol delu", "does not score boundaries"),
         (
@@ -252,6 +250,13 @@ def test_bad_input(command, line, message):
     Path("a.toml").write_text("iterations = 2\n[delu]\ndropot = 0.1")
     status, _, messages = command(line)
     assert (status, message in messages.splitlines()[-1]) == (2, True), messages
+
+
+@pytest.mark.usefixtures("imported")
+def test_a_runs_summary_has_the_classes_that_it_never_found():
+    pipeline.run("timestamp", settings={"iterations": 2, "min_confidence": 1})
+    rows = pipeline.export("summary").path.read_text().splitlines()
+    assert rows[1:3] == ["v10,$a$,0,0.0,,,15.0", "v10,b,0,0.0,,,15.0"]
 
 
 @pytest.mark.usefixtures("imported")

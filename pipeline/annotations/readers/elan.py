@@ -1,5 +1,6 @@
 """ELAN's .eaf files. An annotation's label is its text or, without any, its tier's name."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -9,18 +10,17 @@ import numpy as np
 from defusedxml import ElementTree
 
 from pipeline.annotations.labels import Label, Labels
-from pipeline.annotations.table import MAX_FILE_BYTES, tidy_label
+from pipeline.annotations.table import check_file, tidy_label
 from pipeline.errors import InputError
 
 
 def read_elan(source: Path, paths: Sequence[Path]) -> Labels:
     rows = []
     for path in paths:
+        check_file(path)
         try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise ValueError("it is over 1 GiB")
             rows += _annotations(path, ElementTree.fromstring(path.read_bytes()))
-        except (ParseError, LookupError, ValueError) as error:
+        except (ParseError, LookupError, RecursionError, ValueError) as error:
             raise InputError(f"{path} cannot be read ({error}); save it again in ELAN") from error
     return Labels(source, "spans", rows)
 
@@ -42,13 +42,23 @@ def _annotations(path: Path, document: Element) -> list[Label]:
         for tier in document.iter("TIER")
         for own in tier.iterfind("ANNOTATION/*")
     }
+    siblings = defaultdict(list)
+    for name, (tier_name, own) in found.items():
+        siblings[tier_name, own.get("ANNOTATION_REF")].append(name)
+
+    def span(name: str) -> tuple[float, float]:
+        """Annotations of a tier that refer to the same one divide its time evenly."""
+        tier_name, own = found[name]
+        if (parent := own.get("ANNOTATION_REF")) is None:
+            start, end = (seconds[own.attrib[f"TIME_SLOT_REF{n}"]] for n in (1, 2))
+            return start, max(start, end)
+        family = siblings[tier_name, parent]
+        edges = np.linspace(*span(parent), len(family) + 1)[family.index(name) :]
+        return float(edges[0]), float(edges[1])
+
     rows = [Label(str(path), video, "")]
     for name, (tier_name, own) in found.items():
-        aligned, seen = own, {name}
-        while (parent := aligned.get("ANNOTATION_REF")) and parent not in seen:
-            seen.add(parent)
-            aligned = found[parent][1]
-        start, end = (seconds[aligned.attrib[f"TIME_SLOT_REF{n}"]] for n in (1, 2))
-        if text := tidy_label(own.findtext("ANNOTATION_VALUE") or tier_name * (aligned is own)):
-            rows.append(Label(f"{path}, {name}", video, text, None, (start, max(start, end))))
+        otherwise = "" if own.get("ANNOTATION_REF") else tier_name
+        if text := tidy_label(own.findtext("ANNOTATION_VALUE") or otherwise):
+            rows.append(Label(f"{path}, {name}", video, text, None, span(name)))
     return rows

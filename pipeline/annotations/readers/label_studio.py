@@ -44,8 +44,9 @@ def _video(address: str) -> str:
     if "/" not in address:
         return address
     parts = urlsplit(address)
-    name = parse_qs(parts.query).get("d", [unquote(parts.path)])[0]
-    return re.sub(r"^.*/upload/\d+/[0-9a-f]{8}-", "", name)
+    if local := parse_qs(parts.query).get("d"):  # from the server's root, above the videos folder
+        return "/" + local[0].lstrip("/")
+    return re.sub(r"^.*/upload/\d+/[0-9a-f]{8}-", "", unquote(parts.path))
 
 
 def read_label_studio(path: Path, text: str, reading: Reading) -> Labels:

@@ -31,7 +31,6 @@ _ENDS = {
     "end": r"(end|stop|offset|to)(\b|_|time).*",
 }
 _NO_LABELS = r"|notes?|comments?|remarks?|description"  # of the columns with words in them
-_CELL_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 
 
 def read_spreadsheet(
@@ -39,6 +38,7 @@ def read_spreadsheet(
 ) -> Labels:
     labelled = [name for name in columns if name == "label" or re.fullmatch(_MORE_LABELS, name)]
     _check_columns(path, columns, rows, bool(labelled))
+    _check_times_of_day(rows)
     kind: Kind = "spans" if "start" in columns else "points" if "time" in columns else "tags"
     if kind == "points" and not labelled:
         kind = "boundaries"
@@ -52,8 +52,6 @@ def read_spreadsheet(
         times = [row.text(name) for name in ("start", "end", "time") if kind != "tags"]
         if not named and any(re.search("[1-9]", time) and time != "-1" for time in times):
             raise row.fault("it has a time but no label; write one, or empty the time")
-        if errors := [tag for tag in named if re.fullmatch(_CELL_ERROR, tag)]:
-            raise row.fault(f"the label is a formula's {errors[0]}; type it, or save it in Excel")
         if named or not tags:
             labels += [_label(row, tag, kind, reading.fps) for tag in named or [""]]
     if not labels:
@@ -70,11 +68,7 @@ def _check_columns(path: Path, columns: Sequence[str], rows: Sequence[Row], labe
         splits = {SPLIT_SPELLINGS.get(row.cells[column].lower()) for row in rows} - {None}
         if "split" not in columns and len(splits) > (column not in _LIKE["split"]):
             raise InputError(f"{path}: column {column!r} looks like a split; name it split")
-        cells = [row.cells[column] for row in rows]
-        wordy = not re.fullmatch(_NO_LABELS, column) and any(
-            re.search(r"[^\W\d]", c) for c in cells
-        )
-        if not labelled and (wordy or column in _LIKE["label"] or nearest(column, ["label"])):
+        if not labelled and _may_hold_labels(column, rows):
             raise InputError(f'{path} has no label column; give --column "label={column}"')
     ends = {ours: c for ours, like in _ENDS.items() for c in columns if re.fullmatch(like, c)}
     if len(ends) == 2 and not {"start", "end"} & {*columns}:
@@ -84,6 +78,24 @@ def _check_columns(path: Path, columns: Sequence[str], rows: Sequence[Row], labe
         raise InputError(f"{path} has no label column; its header should start video,label")
     if ("start" in columns) != ("end" in columns):
         raise InputError(f"{path} needs both a start and an end column, or neither; see --column")
+
+
+def _check_times_of_day(rows: Sequence[Row]) -> None:
+    """LibreOffice shows a typed 1:30 just as it does 1:30:00. Only their neighbours can tell."""
+    cells = ((row, row.text(name)) for row in rows for name in ("start", "end", "time", "click"))
+    shown = [(row, cell) for row, cell in cells if cell.upper().endswith("AM")]
+    if shown and all(re.search(r":00(\.0+)? ?AM$", cell, re.IGNORECASE) for _, cell in shown):
+        raise shown[0][0].fault(
+            "every time is a whole minute, so minutes may have been taken for hours; "
+            "write them like 0:01:30, or in seconds"
+        )
+
+
+def _may_hold_labels(column: str, rows: Sequence[Row]) -> bool:
+    if column in _LIKE["label"] or nearest(column, ["label"]):
+        return True
+    has_words = any(re.search(r"[^\W\d]", row.cells[column]) for row in rows)
+    return has_words and not re.fullmatch(_NO_LABELS, column)
 
 
 def _label(row: Row, label: str, kind: Kind, fps: float | None) -> Label:
@@ -109,7 +121,7 @@ def _split_at_commas(labels: Sequence[Label]) -> list[Label]:
     parts = {own.label: [*filter(None, map(str.strip, own.label.split(",")))] for own in labels}
     alone = {own[0].casefold() for own in parts.values() if len(own) == 1}
     uses = Counter(part.casefold() for own in parts.values() for part in own)
-    result, names = [], dict[str, str]()
+    result = []
     for own in labels:
         folded = [part.casefold() for part in parts[own.label]]
         if not alone.isdisjoint(folded):
@@ -121,8 +133,6 @@ def _split_at_commas(labels: Sequence[Label]) -> list[Label]:
                 "Set several apart with ; and name a class without a comma"
             )
         result.append(own)
-        if folded:
-            names.setdefault(own.label, own.place)
-    for name, place in list(names.items())[:1]:
-        say(f"{place}: taking {name!r} for one class; set several labels apart with ;")
+    if first := next((own for own in result if "," in own.label), None):
+        say(f"{first.place}: taking {first.label!r} for one class; set several labels apart with ;")
     return result

@@ -14,6 +14,10 @@ from pipeline.storage.npy import read_npy
 _AMBIGUOUS = "Ambiguous"
 
 
+def is_class_file(name: str) -> bool:
+    return name.lower().endswith(("_val.txt", "_test.txt"))
+
+
 def span_label(
     place: str, video: str, label: str, split: str | None, span: tuple[float, float]
 ) -> Label:
@@ -43,7 +47,7 @@ def read_text_folder(folder: Path) -> Labels:
     """`CLASS_val.txt` and `CLASS_test.txt`, in or below the folder."""
     paths: dict[str, Path] = {}
     for path in sorted(folder.rglob("[!.]*_*.*")):
-        if path.name.lower().endswith(("_val.txt", "_test.txt")):
+        if is_class_file(path.name):
             first = paths.setdefault(path.name.lower(), path)
             if read_text(first).split() != read_text(path).split():
                 raise InputError(f"{first} and {path} differ; give a folder with only one of them")

@@ -1,10 +1,9 @@
-"""Segments as text: tables, subtitles, and the files of annotation tools."""
+"""Segments as the folders that players and annotation tools open."""
 
 import html
 import json
 import mimetypes
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,48 +11,41 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from pipeline.annotations.table import as_csv
-from pipeline.exporting.results import Results
+from pipeline.errors import InputError
+from pipeline.exporting.results import Results, stems
 from pipeline.scoring.detection import Segment
+from pipeline.storage.files import write_text
 
 _INSTANT_SECONDS = 0.5  # for which a boundary's subtitle is shown
 
 
-def table(results: Results) -> str:
-    columns = ("video", "label", "start", "end", "duration", "score")[: 5 + results.scored]
-    rows: list[Sequence[str | float]] = []
-    for video, own in results.segments.items():
-        rows += [
-            (video, s.label, s[2], s[3], round(s[3] - s[2], 3), s.score)[: len(columns)]
-            for s in own
-        ] or [(video, *[""] * (len(columns) - 1))]
-    return as_csv([columns, *rows])
+def write_webvtt(results: Results, out: Path) -> None:
+    for video, stem in stems(results.segments).items():
+        write_text(out / f"{stem}.vtt", _webvtt(results.segments[video], results.scored))
 
 
-def _covered_seconds(segments: Sequence[Segment]) -> float:
-    """Overlaps count once."""
-    total = reached = 0.0
-    for segment in segments:
-        total += max(segment.end_seconds - max(segment.start_seconds, reached), 0)
-        reached = max(reached, segment.end_seconds)
-    return total
+def write_elan(results: Results, out: Path) -> None:
+    for video, stem in stems(results.segments).items():
+        text = _elan(video, results.paths.get(video), results.segments[video])
+        write_text(out / f"{stem}.eaf", text)
 
 
-def summary(results: Results) -> str:
-    """A row for every video and class, zeros included, as a statistics program wants them."""
-    rows: list[Sequence[str | float]] = [
-        ("video", "label", "count", "total_seconds", "mean_seconds", "first_start", "video_seconds")
-    ]
-    classes = results.classes or [""]
-    for video, segments in results.segments.items():
-        by_label = defaultdict(list)
-        for segment in segments:
-            by_label[segment.label].append(segment)
-        for label, own in ((label, by_label[label]) for label in classes):
-            mean = round(sum(s[3] - s[2] for s in own) / len(own), 3) if own else ""
-            seconds = round(_covered_seconds(own), 3), mean, own[0].start_seconds if own else ""
-            rows.append((video, label, len(own), *seconds, results.durations.get(video, "")))
-    return as_csv(rows)
+def write_label_studio(results: Results, fps: float | None, out: Path) -> None:
+    if fps is None:
+        raise InputError("Label Studio counts frames; give --fps, the project's frameRate")
+    write_text(out / "tasks.json", _label_studio_tasks(results, fps))
+    write_text(out / "interface.xml", _label_studio_interface(results, fps))
+
+
+def write_fiftyone(results: Results, out: Path) -> None:
+    names, targets = stems(results.segments), [*map(results.path, results.segments)]
+    for stem, target in zip(names.values(), targets, strict=True):
+        link = out / "data" / f"{stem}{target.suffix}"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if link.is_symlink():
+            link.unlink()
+        link.symlink_to(target.absolute())
+    write_text(out / "labels.json", _fiftyone_labels(results, names))
 
 
 def _milliseconds(segment: Segment, instant_seconds: float) -> tuple[int, int]:
@@ -61,7 +53,7 @@ def _milliseconds(segment: Segment, instant_seconds: float) -> tuple[int, int]:
     return start, end if end > start else start + round(1000 * instant_seconds)
 
 
-def webvtt(segments: Sequence[Segment], scored: bool) -> str:
+def _webvtt(segments: Sequence[Segment], scored: bool) -> str:
     def stamp(ms: int) -> str:
         return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}.{ms % 1000:03}"
 
@@ -74,7 +66,7 @@ def webvtt(segments: Sequence[Segment], scored: bool) -> str:
     return "\n\n".join(["WEBVTT", *cues]) + "\n"
 
 
-def elan(video: str, path: Path | None, segments: Sequence[Segment]) -> str:
+def _elan(video: str, path: Path | None, segments: Sequence[Segment]) -> str:
     """A tier for each class, and more where a class overlaps itself, which no tier may."""
     root = Element("ANNOTATION_DOCUMENT", AUTHOR="untrimmed", FORMAT="3.0", VERSION="3.0")
     root.set("DATE", datetime.now(UTC).isoformat(timespec="seconds"))
@@ -116,8 +108,8 @@ def elan(video: str, path: Path | None, segments: Sequence[Segment]) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def label_studio_tasks(results: Results, fps: float) -> str:
-    """The videos are named as its local storage serves them. Frames count from 1, ends included."""
+def _label_studio_tasks(results: Results, fps: float) -> str:
+    """Its local storage serves the videos from a root above their folder. Frames count from 1."""
 
     def region(number: int, segment: Segment) -> dict[str, object]:
         first = round(segment.start_seconds * fps) + 1
@@ -126,30 +118,36 @@ def label_studio_tasks(results: Results, fps: float) -> str:
         names = {"type": "timelinelabels", "from_name": "videoLabels", "to_name": "video"}
         return {"id": f"r{number}", **names, "value": value, "score": segment.score}
 
-    key = "predictions" if results.scored else "annotations"
-    tasks = [
-        {
-            "data": {"video": f"/data/local-files/?d={quote(video)}"},
-            key: [
-                {"model_version": "untrimmed", "result": [region(*pair) for pair in enumerate(own)]}
-            ],
-        }
-        for video, own in results.segments.items()
-    ]
+    def task(video: str, segments: Sequence[Segment]) -> dict[str, object]:
+        path = results.paths.get(video)
+        folder = path.absolute().parents[video.count("/")].resolve().name if path else "videos"
+        data = {"video": f"/data/local-files/?d={quote(f'{folder}/{video}')}"}
+        regions = [region(*pair) for pair in enumerate(segments)]
+        if results.scored:
+            return {
+                "data": data,
+                "predictions": [{"model_version": "untrimmed", "result": regions}],
+            }
+        # Otherwise it is the ground truth, and outranks any later correction.
+        return {"data": data, "annotations": [{"ground_truth": False, "result": regions}]}
+
+    tasks = [task(*own) for own in results.segments.items()]
     return json.dumps(tasks, indent=1) + "\n"
 
 
-def label_studio_interface(results: Results, fps: float) -> str:
+def _label_studio_interface(results: Results, fps: float) -> str:
     view = Element("View")
     labels = SubElement(view, "TimelineLabels", name="videoLabels", toName="video")
     for label in results.classes:
-        SubElement(labels, "Label", value=label)
+        element = SubElement(labels, "Label", value=label.replace("$", "\N{FULLWIDTH DOLLAR SIGN}"))
+        if "$" in label:  # which would start a variable; the alias is what is stored
+            element.set("alias", label)
     SubElement(view, "Video", name="video", value="$video", frameRate=f"{fps:g}")
     ElementTree.indent(view)
     return ElementTree.tostring(view, "unicode") + "\n"
 
 
-def fiftyone_labels(results: Results, stem_by_video: dict[str, str]) -> str:
+def _fiftyone_labels(results: Results, stem_by_video: dict[str, str]) -> str:
     classes = results.classes
     labels = {
         stem_by_video[video]: [

@@ -1,0 +1,77 @@
+"""Ctrl-C, a full disk and a full GPU lose nothing."""
+
+import errno
+import itertools
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pipeline
+from extractors.backbones.network import Network
+from pipeline.extraction import engine
+from pipeline.storage.features import FeatureEntry
+from tests.clips import clip, extract, rows
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+@pytest.mark.usefixtures("short_chunks")
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx265"), ("a.webm", "libvpx")])
+@pytest.mark.parametrize("stop_at", [1, 2, 3, 4])
+def test_an_interrupted_run_goes_on_where_it_stopped(name, codec, stop_at, monkeypatch, solved):
+    clip(name, 60, codec=codec)
+    extract(workspace="straight")
+    pairs, written, real = len(solved), [], FeatureEntry.add_rows
+
+    turns, real_compute = itertools.count(1), engine._Work.compute
+
+    def compute(*arguments):
+        if next(turns) == stop_at:
+            signal.raise_signal(signal.SIGINT)
+        return real_compute(*arguments)
+
+    monkeypatch.setattr(engine._Work, "compute", compute)
+    monkeypatch.setattr(FeatureEntry, "add_rows", lambda *a: written.append(real(*a)))
+    with pytest.raises(KeyboardInterrupt):
+        extract()
+    assert pipeline.status().pending == [name]
+    extract()
+    assert (len(written), len(solved)) == (8, 2 * pairs)  # four chunks of two streams, each once
+    np.testing.assert_array_equal(rows(name).values, rows(name, workspace="straight").values)
+    np.testing.assert_array_equal(rows(name).times, rows(name, workspace="straight").times)
+    assert not list(Path("workspace").rglob("*.parts"))
+
+
+@pytest.mark.parametrize("full_at", range(1, 10))
+def test_a_full_disk_leaves_nothing_half_done(full_at, monkeypatch, command):
+    clip("a.mp4", 20)
+    extract(workspace="straight")
+    syncs = iter(range(1, 99))
+
+    def fsync(descriptor):
+        if next(syncs) == full_at:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    status, _, messages = command("extract --videos clips --features tiny")
+    # It can do without merged flow.
+    assert (status, "free some space" in messages) in [(2, True), (0, False)]
+    assert status == 2 or not list(Path("workspace/flow").iterdir())
+    assert not list(Path("workspace").rglob("*.tmp"))
+    extract()
+    np.testing.assert_array_equal(rows().values, rows(workspace="straight").values)
+
+
+def test_a_full_gpu_gets_one_line(monkeypatch, command):
+    clip("a.mp4")
+
+    def run_out(*arguments):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Network, "_rows", run_out)
+    status, _, messages = command("extract --videos clips --features tiny")
+    assert (status, "out of memory" in messages.splitlines()[-1]) == (2, True)
