@@ -35,7 +35,8 @@ def in_bytes(size: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + ("es" if noun[-1] == "s" else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def named(items: Collection[str]) -> str:

@@ -23,6 +23,7 @@ from models.windows import WINDOW_ROWS, by_windows
 
 _RANKING_EPOCHS = 5  # the curriculum's frames serve for so many
 _TEST_SAMPLES = 10
+_IDLE_POWER = 4  # only sure background counts: what plateaus miss of an action is half like it
 _BACKGROUND_SAMPLES = 2  # for each action of a batch
 
 
@@ -112,7 +113,7 @@ class Timestamp(Method[TimestampSettings, Batch]):
 
         actions = self.backbone(batch.actions.flatten(0, 1))
         consensus = self.classifier(dropped(actions)).unflatten(0, (-1, SAMPLES)).mean(dim=1)
-        # The detector learns from the paper's network, and teaches it nothing.
+        # The detector learns from the paper's network, and passes it no gradient.
         background = self._frozen_features(batch.between.flatten(0, 1))[
             batch.is_background.flatten()
         ]
@@ -191,7 +192,7 @@ class Timestamp(Method[TimestampSettings, Batch]):
         for video in np.unique(videos):
             own, length = videos == video, len(data.videos[video])
             middles = (np.arange(0, length, per_row) + per_row // 2).clip(max=length - 1)
-            chances = self._chances(data.videos[video], middles)
+            chances = self._chances(data.videos[video], middles, self.settings.background_weight)
             # A row's score is held for all its frames.
             rows = self._inputs(data, video, np.arange(self._video_frames[video])) // per_row
             responses = {
@@ -236,15 +237,22 @@ class Timestamp(Method[TimestampSettings, Batch]):
             ]
         )
 
-    def _chances(self, video: Rows, inputs: NDArray[np.int64]) -> Scores:
+    def _chances(
+        self, video: Rows, inputs: NDArray[np.int64], background_weight: float = 0.0
+    ) -> Scores:
         """(n, K): the classifier's softmax, without augmentation or dropout."""
         size = SAMPLES * self.settings.actions_at_once if self.settings.fine_tune else WINDOW_ROWS
         views = (
             self.backbone.view(video[inputs[at : at + size]], None).to(self.device)
             for at in range(0, len(inputs), size)
         )
-        logits = torch.cat([self.classifier(self._frozen_features(own)).cpu() for own in views])
-        return logits.softmax(dim=1).numpy()
+        chances = []
+        for features in map(self._frozen_features, views):
+            idle = self.detector(features).softmax(dim=1)[:, -1:] ** _IDLE_POWER
+            chances.append(
+                self.classifier(features).softmax(dim=1) * (1 - background_weight * idle)
+            )
+        return torch.cat(chances).cpu().numpy()
 
     @torch.no_grad()
     def _frozen_features(self, views: Tensor) -> Tensor:

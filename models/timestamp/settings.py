@@ -44,6 +44,8 @@ class TimestampSettings(Settings):
     max_shift_seconds: NonNegativeFloat | Literal["none"] = 1.0  # from a click to a proposal's edge
     # Of the response beside a plateau, taken off its confidence. Without it the narrowest wins.
     flank_weight: Share = 0.75
+    # The classifier gives idle time a class too, so the detector's background lowers its response.
+    background_weight: Share = 0.8
 
     # Detection, which is ours
     smoothing_seconds: NonNegativeFloat = 1.0
@@ -106,6 +108,7 @@ _BEOID = {
     "min_run_seconds": 0.5,
     "max_shift_seconds": "none",
     "flank_weight": 0.0,
+    "background_weight": 0.0,
     "smoothing_seconds": 1.0,
 }
 PRESETS: dict[str, dict[str, Any]] = {

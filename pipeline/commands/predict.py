@@ -102,7 +102,7 @@ def predict(
     found = detector.find_all(space, ready, recipes, on_device)
     if scores is not None:
         found = relabelled(found, scores, detector.method.settings.labels_per_proposal)
-    _summarise(found)
+    _summarise(found, "boundary" if detector.method.gives == "boundaries" else "segment")
     if out is not None:
         write_text(Path(out), (predictions_csv if is_shortlist(Path(out)) else results_json)(found))
     return Predictions(found, problems, sources)
@@ -169,11 +169,11 @@ def _imported_like(card: RunCard, space: Workspace, features: str | None) -> Imp
     return imported
 
 
-def _summarise(found: Mapping[str, Found]) -> None:
+def _summarise(found: Mapping[str, Found], noun: str) -> None:
     counts = {video: len(own.shortlist) for video, own in found.items()}
     empty = [video for video, count in counts.items() if not count]
     say(
-        f"Found {counted(sum(counts.values()), 'segment')} in "
+        f"Found {counted(sum(counts.values()), noun)} in "
         f"{len(found) - len(empty)} of {counted(len(found), 'video')}"
     )
     if empty:

@@ -88,11 +88,11 @@ def fit(
     elif card.settings["projection_width"] != "none":
         detector.projection.fit(_sample(stored, np.random.default_rng(seed)), settings.least_spread)
     if not (reusable or published) and any(True for _ in detector.method.parameters()):
-        say(
-            f"Training {method} on {counted(len(stored), 'video')} and "
-            f"{counted(len(card.classes), 'class')}, on {device}: "
-            f"{textwrap.shorten(', '.join(card.classes), 200)}"
-        )
+        taught = counted(len(stored), "video")
+        if detector.method.gives != "boundaries":
+            classes = textwrap.shorten(", ".join(card.classes), 200)
+            taught += f" and {counted(len(card.classes), 'class')} ({classes})"
+        say(f"Training {method} on {taught}, on {device}")
         with ExitStack() as stack:
             if settings.tunes_backbone:
                 videos = stack.enter_context(tuning(detector.method, lesson, folder, device))

@@ -119,3 +119,19 @@ def test_the_papers_schedule(monkeypatch):
     for epoch in range(method.settings.iterations):
         method._begin_epoch(data, epoch, rng)
     assert seen == list(range(500, 1000, 20))
+
+
+@pytest.mark.parametrize(("weight", "spreads"), [(0, True), (0.8, False)])
+def test_a_plateau_does_not_spread_over_idle_time_that_gets_its_class(weight, spreads):
+    rows = torch.zeros(150, 3)
+    rows[:, 2], rows[35:65], rows[125:] = 1, torch.eye(3)[0], torch.eye(3)[1]
+    marks = [Marks(np.array([[50.0, 50], [140, 140]]), np.array([0, 1]))]
+    settings = TimestampSettings(background_weight=weight, updated_share=1, width_step=1)
+    method = Timestamp(settings.scaled(Census([150], 5, marks)), (3,), 2, 5)
+    method.classifier.weight.data = torch.tensor([[9.0, 0, 3], [0, 9, 0]])
+    method.detector.weight.data = 9 * torch.eye(3)
+    method.prepare(data := TrainingSet([rows], torch.ones(1, 2), marks))
+    with torch.no_grad():
+        method._update(data)
+    half_width_seconds = method.clicks.plateaus[0, 1] / 30
+    assert half_width_seconds > 10 if spreads else half_width_seconds == pytest.approx(3, abs=0.3)
