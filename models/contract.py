@@ -106,6 +106,7 @@ class Method(nn.Module, ABC, Generic[S, B]):
         return torch.stack([weights[k] * term for k, term in terms.items() if k in weights]).sum()
 
     def optimiser(self) -> torch.optim.Optimizer:
+        """The trainer sets its rate, of which a group may ask for a `rate_share`."""
         return torch.optim.Adam(
             self.parameters(), weight_decay=self.settings.weight_decay, fused=True
         )

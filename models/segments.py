@@ -38,6 +38,11 @@ def contrast(scores: Scores, spans: Spans) -> Scores:
     return np.asarray(inner / length - outer)
 
 
+def part_contrast(scores: Scores, spans: Spans) -> Scores:
+    """`contrast`, but none for the whole video, which has no surroundings to stand out from."""
+    return np.asarray(contrast(scores, spans) * (np.diff(spans)[:, 0] < len(scores)))
+
+
 def crossings(scores: Scores, spans: Spans, level: float) -> Scores:
     """Runs above a level, with their bounds where lines between the rows' centres cross it."""
     bounds = spans.astype(np.float64)

@@ -99,6 +99,14 @@ class Timestamp(Method[TimestampSettings, Batch]):
             torch.from_numpy(self._outside_plateaus(elsewhere, between)),
         )
 
+    def optimiser(self) -> torch.optim.Optimizer:
+        share = self.settings.backbone_rate_share
+        groups: list[dict[str, Any]] = [
+            {"params": [*self.backbone.parameters()], "rate_share": share},
+            {"params": [*self.classifier.parameters(), *self.detector.parameters()]},
+        ]
+        return torch.optim.Adam(groups, weight_decay=self.settings.weight_decay, fused=True)
+
     def parts(self, batch: Batch) -> Iterator[tuple[float, Batch]]:
         size = self.settings.actions_at_once if self.settings.fine_tune else len(batch.labels)
         return batch.split(size)

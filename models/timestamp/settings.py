@@ -23,6 +23,8 @@ class TimestampSettings(Settings):
     batch_actions: PositiveInt = 256
     dropout: Dropout = 0.5
     fine_tune: bool = False  # the backbone too, on frames or flow
+    # Of the learning rate. At the heads' own, small batches wreck a backbone before they learn.
+    backbone_rate_share: Share = 0.01
     actions_at_once: PositiveInt = 4  # of a batch, through a backbone
 
     # What is sampled. `click` and `spans` are the baselines, and only `spans` sees any.
@@ -76,7 +78,7 @@ class TimestampSettings(Settings):
             epochs = math.ceil(self.iterations / batches)
         elif epochs == "auto":
             epochs = max(clamp(300 * batches, *_ITERATIONS) // batches, _LEAST_EPOCHS)
-        rate = 1e-4 if self.fine_tune else 3e-3
+        rate = 1e-3 if self.fine_tune else 3e-3
         return {"epochs": epochs, "iterations": epochs * batches, "learning_rate": rate}
 
 
@@ -92,6 +94,7 @@ _BEOID = {
     "batch_actions": 256,
     "dropout": 0.7,
     "fine_tune": True,
+    "backbone_rate_share": 1.0,
     "actions_at_once": 64,
     "supervision": "plateaus",
     "simulated_clicks": "ts",

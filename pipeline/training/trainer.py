@@ -114,7 +114,7 @@ class Trainer:
         if method.max_gradient_norm:
             torch.nn.utils.clip_grad_norm_(method.parameters(), method.max_gradient_norm)
         for group in self._optimiser.param_groups:
-            group["lr"] = method.learning_rate(progress)
+            group["lr"] = method.learning_rate(progress) * group.get("rate_share", 1)
         self._optimiser.step()
         self._done += 1
         for name, value in values.items():

@@ -3,6 +3,7 @@
 import csv
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -186,6 +187,15 @@ def test_clicks_become_extents_and_spans_never_reach_training():
     assert [own["video"] for own in extents] == [f"v{n // 2}" for n in range(18)]
     assert pipeline.run("bsnpp", labels=run.path / "extents.csv", settings={"iterations": 1})
     assert "$a$" in [*ElementTree.parse(run.path / "plateaus.svg").getroot().itertext()]
+
+
+@pytest.mark.usefixtures("imported")
+def test_clicks_of_a_single_class_do_not_give_the_whole_video():
+    Path("one.csv").write_text(re.sub(r",(\$a\$|b),", ",c,", Path("made/labels.csv").read_text()))
+    scores = pipeline.run("timestamp", labels="one.csv", settings={"iterations": 100}).scores
+    before, after = scores.clicks.plateau_ious
+    assert after > before
+    assert scores.shortlist.recall > 80
 
 
 @pytest.mark.parametrize("stream", ["bninception-flow", "bninception-rgb"])
