@@ -126,9 +126,19 @@ class Labels:
         return full
 
     def named_like(self, videos: Collection[str]) -> "Labels":
-        """With the videos' full names. A name that fits none stays as it is."""
-        new = {old: own for old, own in self.full_names(videos).items() if own and own != old}
-        rows = [replace(r, video=new[r.video]) if r.video in new else r for r in self.rows]
+        """As another file names some of the videos. A name that fits none stays as it is.
+
+        That file may lack a video, so `a` is not taken for `day1/a` where both are written here.
+        """
+        full = {old: new for old, new in self.full_names(videos).items() if new}
+        spelt_out = {new for old, new in full.items() if _depth(old) >= _depth(new)}
+        return self._renamed(
+            {o: new for o, new in full.items() if _depth(o) >= _depth(new) or new not in spelt_out}
+        )
+
+    def _renamed(self, new_by_old: Mapping[str, str | None]) -> "Labels":
+        changed = {old: new for old, new in new_by_old.items() if new and new != old}
+        rows = [replace(r, video=changed[r.video]) if r.video in changed else r for r in self.rows]
         return replace(self, rows=rows)
 
     def unmatched(self, videos: Collection[str]) -> list[Label]:
@@ -149,8 +159,12 @@ class Labels:
         if absent and not quietly:
             count = counted(len(absent), "video")
             say(f"{self.path}: passing over {count} not in the folder, such as {absent[0].video}")
-        known = self.named_like(videos).of_videos({*videos})
+        known = self._renamed(self.full_names(videos)).of_videos({*videos})
         return replace(self, rows=with_one_split_each(known.rows))
+
+
+def _depth(name: str) -> int:
+    return name.replace("\\", "/").count("/")
 
 
 def no_such_video(row: Label, videos: Collection[str]) -> str:

@@ -8,11 +8,13 @@ from pipeline.errors import InputError
 
 
 def merged(old: Labels, new: Labels) -> Labels:
-    """Of the richest kind that both serve. A video keeps its split, and a new one trains."""
+    """Of the richest kind that both serve. A video keeps its split, and a new one trains.
+
+    The two must name videos alike.
+    """
     kinds = {old.kind, new.kind}
     if len(kinds) > 1 and "boundaries" in kinds:
         raise InputError(f"{old.path} holds {old.kind} and {new.path} {new.kind}; give one kind")
-    old = old.named_like(new.tags())
     if replaced := sorted(old.tags().keys() & new.tags().keys()):
         count = counted(len(replaced), "video")
         say(f"{new.path} replaces the labels of {count}: {named(replaced)}")

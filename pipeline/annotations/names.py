@@ -4,11 +4,13 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pipeline.errors import InputError
 from pipeline.extraction.sources import VIDEO_EXTENSIONS
 from pipeline.importing.arrays import SUFFIXES
+
+_ROOT = r"^(/|\.\./|\w+:/)+"
 
 
 def _normal(name: str) -> str:
@@ -42,20 +44,24 @@ class VideoNames:
         key = _normal(written)
         if key in self._exact:
             return self._exact[key]
-        # A tool's whole path, from another machine, may end in a name.
-        parts = key.split("/") if re.match(r"/|\.\./|\w+:/", key) else [key]
-        tails = ("/".join(parts[n:]) for n in range(len(parts)))
-        found = (
-            {self._exact[t]} if t in self._exact else self._fits(t) or self._loose_fits(t)
-            for t in tails
-        )
-        fits = sorted(next(filter(None, found), self._uploaded.get(key, set())))
+        fits = sorted(next(filter(None, self._candidates(key)), ()))
         if len(fits) > 1:
             raise InputError(
                 f"{place}: {written!r} is ambiguous, as it fits {fits[0]} and {fits[1]}; "
                 "write the folder and the extension"
             )
         return fits[0] if fits else None
+
+    def _candidates(self, key: str) -> Iterator[set[str]]:
+        """The surest first. A path from another machine may end in a video's whole name."""
+        parts = re.sub(_ROOT, "", key).split("/")
+        for skipped in range(len(parts) if re.match(_ROOT, key) else 1):
+            tail, depth = "/".join(parts[skipped:]), len(parts) - skipped - 1
+            if tail in self._exact:
+                yield {self._exact[tail]}
+            fits = self._fits(tail) or self._loose_fits(tail)
+            yield {name for name in fits if not skipped or name.count("/") == depth}
+        yield self._uploaded.get(key, set())
 
     def _fits(self, key: str) -> set[str]:
         return self._short.get(key) or self._caseless.get(key.casefold()) or set()

@@ -1,6 +1,5 @@
 """`pipeline labels`."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -92,7 +91,9 @@ def labels(
     else:
         faults = _faults(files, source.names)
         files = [own.matched(source.names, needed=(), quietly=True) for own in files]
-    joined = functools.reduce(merged, files)
+    joined = files[0]
+    for new in files[1:]:
+        joined = merged(joined if source else joined.named_like(new.tags()), new)
     if clicks:
         if joined.kind != "spans" or seed < 0:
             raise InputError("--clicks takes spans, and a --seed from 0")

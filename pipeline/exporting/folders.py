@@ -119,8 +119,7 @@ def _label_studio_tasks(results: Results, fps: float) -> str:
         return {"id": f"r{number}", **names, "value": value, "score": segment.score}
 
     def task(video: str, segments: Sequence[Segment]) -> dict[str, object]:
-        path = results.paths.get(video)
-        folder = path.absolute().parents[video.count("/")].resolve().name if path else "videos"
+        folder = results.path(video).absolute().parents[video.count("/")].resolve().name
         data = {"video": f"/data/local-files/?d={quote(f'{folder}/{video}')}"}
         regions = [region(*pair) for pair in enumerate(segments)]
         if results.scored:

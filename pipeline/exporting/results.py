@@ -52,4 +52,6 @@ def stems(videos: Collection[str], joint: str = "/") -> dict[str, str]:
     """Each name, kept below the output folder, and without its extension unless that is needed."""
     counts = Counter(map(without_extension, videos))
     bare = {v: v if counts[without_extension(v)] > 1 else without_extension(v) for v in videos}
-    return distinct({video: joint.join(map(plain, own.split("/"))) for video, own in bare.items()})
+    return distinct(
+        {video: joint.join(map(plain, own.lstrip("/").split("/"))) for video, own in bare.items()}
+    )

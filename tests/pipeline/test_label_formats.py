@@ -86,7 +86,7 @@ def boris(times, offset=0, coded=2, label="pour"):
     return read("a.csv", f"{head},Behavior,Start (s),Stop (s)\n{row}")
 
 
-@pytest.mark.parametrize(("times", "offset"), [("2,4", 0), ("7.1,9.1", 5.1), ("-1,1", -3)])
+@pytest.mark.parametrize(("times", "offset"), [("0:00:02.0,4", 0), ("7.1,9.1", 5.1), ("-1,1", -3)])
 def test_boris_offsets_are_taken_off_and_its_variables_passed_over(times, offset):
     assert spans(boris(times, offset)) == POUR
 
@@ -96,6 +96,8 @@ def test_boris_offsets_are_taken_off_and_its_variables_passed_over(times, offset
     [
         ({"times": "1767261602,1767261604"}, "creation date"),
         ({"times": "7,8", "offset": 5, "coded": 8}, "not the whole media"),
+        ({"times": "4,2"}, "ends before"),
+        ({"times": '"1,234",7'}, "thousands"),
         ({"times": "2,4", "label": "#NAME?"}, "formula's"),
     ],
 )
@@ -112,6 +114,23 @@ def test_label_studios_addresses_lead_to_the_video(address):
     text = json.dumps([TASKS[0] | {"data": {"video": f"/data/{address}"}}])
     labels = read("a.json", text, ["day/my clip (1).mp4", "v2.mp4"], fps=24)
     assert labels.tags() == {"day/my clip (1).mp4": {"pour"}}
+
+
+def test_a_path_through_another_folder_names_no_video():
+    text = "video,label\n/home/me/day2/b.mp4,a"
+    assert [*read("a.csv", text, ["day1/b.mp4", "day2/b.mp4"]).tags()] == ["day2/b.mp4"]
+    with pytest.raises(pipeline.InputError, match="there is no video"):
+        read("a.csv", text, ["day1/b.mp4"])
+
+
+def test_videos_of_one_file_name_stay_apart():
+    for name in ("a", "day1/a"):
+        write_video(Path(f"clips/{name}.mp4"), flat(90, 100))
+        Path(f"{len(name)}.csv").write_text(f"video,label,start,end\n{name}.mp4,{len(name)},1,2")
+    pipeline.labels(["1.csv", "6.csv"], videos="clips", out="both.csv")
+    Path("found.csv").write_text("video,label,start,end,score\nday1/a.mp4,1,1,2,0.9")
+    scores = pipeline.evaluate("both.csv", "found.csv").detection
+    assert (scores.videos, scores.average_map) == (2, 0)
 
 
 def test_subdivisions_share_their_parents_time():
