@@ -14,15 +14,14 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
-# One chunk is computed and one is written while the next is read.
-_CHUNKS_UNDER_WAY = 2
-
 
 class Belt:
     """A video's way to the computing thread and on to its writer. Leaving it awaits the writes."""
 
-    def __init__(self, inbox: SimpleQueue[Callable[[], object]], stop: Future[Any]) -> None:
-        self._inbox, self._stop = inbox, stop
+    def __init__(
+        self, inbox: SimpleQueue[Callable[[], object]], stop: Future[Any], most_unwritten: int
+    ) -> None:
+        self._inbox, self._stop, self._most_unwritten = inbox, stop, most_unwritten
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="write")
         self._writes: deque[Future[None]] = deque()
 
@@ -44,10 +43,10 @@ class Belt:
                 raise CancelledError
             write(result.result())  # also after a stop: what was computed is kept
 
+        if len(self._writes) >= self._most_unwritten:
+            self._writes.popleft().result()
         self._inbox.put(lambda: result.set_result(compute()))
         self._writes.append(self._writer.submit(write_when_computed))
-        if len(self._writes) > _CHUNKS_UNDER_WAY:
-            self._writes.popleft().result()
 
     def check(self) -> None:
         if self._stop.done():
@@ -64,10 +63,12 @@ def convey(
     read: Callable[[T, Belt], object],
     finished: Callable[[T, Future[Any]], None],
     lanes: int,
+    most_unwritten: int = 2,
 ) -> None:
     """Run `read` for each job in a lane, and `finished` here, with its result or its error.
 
     An error raised here, by a computation, by `finished` or by Ctrl-C, stops every lane.
+    A lane computes at most `most_unwritten` chunks past the last that it has written.
     """
     inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
     stop: Future[None] = Future()
@@ -84,7 +85,7 @@ def convey(
     readers = ThreadPoolExecutor(lanes, thread_name_prefix="read")
     try:
         for job in jobs:
-            outcome = readers.submit(lambda job: read(job, Belt(inbox, stop)), job)
+            outcome = readers.submit(lambda job: read(job, Belt(inbox, stop, most_unwritten)), job)
             outcome.add_done_callback(partial(report, job))
         while unfinished:
             inbox.get()()

@@ -92,7 +92,9 @@ class Batch:
         self._device, self._workers = "cpu", 1
         machine = "cpu", int(cpu_count())
         if self._pending and means.ray:
-            machine = "ray", 1
+            from pipeline.scheduling.cluster import capacity
+
+            machine = capacity(means.ray, means.device, len(self._pending))
         elif self._pending:
             from pipeline.scheduling.processes import worker_count
 

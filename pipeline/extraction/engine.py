@@ -135,7 +135,7 @@ class Engine:
             else:
                 finished(source, None)
 
-        convey(sources, read, finish, lanes)
+        convey(sources, read, finish, lanes, most_unwritten=1)  # all that a kill may cost a video
 
     def _read(self, source: Source, belt: Belt, advance: Callable[[float, float], None]) -> None:
         assert source.sha256 is not None

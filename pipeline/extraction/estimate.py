@@ -139,7 +139,7 @@ def estimate(
 
     device, count = machine
     streams = " + ".join(recipe.stream for recipe in recipes)
-    setting = f"{streams}, {grid.rows_per_second} rows a second, on {count} {device}"
+    setting = f"{streams}, {grid.rows_per_second} rows a second, on {device}"
     speed = Speeds.load(Speeds.path(workspace)).by_setting.get(setting)
     guess = core_seconds if device == "cpu" else video_seconds / _GPU_TIMES_REAL_TIME
 

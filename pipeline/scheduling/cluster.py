@@ -56,6 +56,19 @@ def _seats(ray: Any, device: str) -> dict[Place, tuple[str, int]]:
     return seats
 
 
+def _first_seats(ray: Any, address: str, device: str) -> dict[Place, tuple[str, int]]:
+    if not (seats := _seats(ray, device)):
+        raise InputError(f"the cluster at {address} has no node for --device {device}")
+    return seats
+
+
+def capacity(address: str, device: str, videos: int) -> tuple[str, int]:
+    """The device that would do the work, and the GPUs or cores that so many videos can use."""
+    with connected(address) as ray:
+        kinds, cores = zip(*[*_first_seats(ray, address, device).values()][:videos], strict=True)
+    return kinds[0], len(kinds) if kinds[0] == "cuda" else sum(cores)
+
+
 def on_ray(
     job: Job, address: str, device: str, flow_bytes: int, look: Callable[[], None]
 ) -> list[str]:
@@ -67,8 +80,7 @@ def on_ray(
         arrivals: list[Any] = []  # each is answered once its actor has its cores
         deaths, once = Counter[Place](), functools.cache(say)
         due = time.monotonic() + _PATIENCE_SECONDS
-        if not (first := _seats(ray, device)):
-            raise InputError(f"the cluster at {address} has no node for --device {device}")
+        first = _first_seats(ray, address, device)
         say(f"On Ray: {counted(len(first), 'worker')}")
         device = next(iter(first.values()))[0]
         shares = [flow_bytes // len(first)] * len(first)  # a later worker keeps no flow

@@ -13,11 +13,12 @@ def raising(job, outcome):
     outcome.result()
 
 
-@pytest.mark.parametrize("lanes", [1, 3])
-def test_every_chunk_is_computed_here_and_written_in_order_with_few_under_way(lanes):
+@pytest.mark.parametrize(("lanes", "unwritten"), [(1, 1), (3, 1), (3, 2)])
+def test_every_chunk_is_computed_here_and_written_in_order_with_few_under_way(lanes, unwritten):
     rng, written, ahead, threads, done = random.Random(lanes), defaultdict(list), [], set(), {}
 
-    def compute(chunk):
+    def compute(job, chunk):
+        assert chunk - len(written[job]) < unwritten
         threads.add(threading.current_thread())
         return -chunk
 
@@ -29,14 +30,16 @@ def test_every_chunk_is_computed_here_and_written_in_order_with_few_under_way(la
         with belt:
             for chunk in range(job):
                 ahead.append(chunk - len(written[job]))
-                belt.put(partial(compute, chunk), partial(write, job))
+                belt.put(partial(compute, job, chunk), partial(write, job))
         return len(written[job])
 
-    convey(range(12), read, lambda job, outcome: done.update({job: outcome.result()}), lanes)
+    convey(
+        range(12), read, lambda job, outcome: done.update({job: outcome.result()}), lanes, unwritten
+    )
     assert written == {job: [-chunk for chunk in range(job)] for job in range(12)}
     assert done == {job: job for job in range(12)}
     assert threads == {threading.current_thread()}
-    assert max(ahead) <= 2
+    assert max(ahead) <= unwritten
 
 
 def test_reading_computing_writing_and_another_video_all_overlap():
