@@ -21,6 +21,7 @@ class Damage:
 
     def __str__(self) -> str:
         """Empty if there is none."""
-        named = ", ".join(f"{start:.1f} to {end:.1f} s" for start, end in self.gaps[:_NAMED_GAPS])
+        shown = ((start, max(end, start + 0.1)) for start, end in self.gaps[:_NAMED_GAPS])
+        named = ", ".join(f"{start:.1f} to {end:.1f} s" for start, end in shown)
         more = len(self.gaps) - _NAMED_GAPS
         return named and f"damaged from about {named}" + (f" and {more} more" if more > 0 else "")

@@ -38,9 +38,7 @@ class WeakSettings(Settings):
     sequence_rows: PositiveInt | Literal["auto"] = "auto"  # the papers' T
     batch_videos: PositiveInt = 10
     pairs: NonNegativeInt = 3  # of videos in a batch that share a class
-    top_k_divisor: PositiveInt | Literal["auto"] = (
-        "auto"  # a video's score pools one row in so many
-    )
+    top_k_divisor: PositiveInt | Literal["auto"] = "auto"  # a video's score pools 1 row in so many
     background_videos: bool = True  # whether videos without tags are drawn
     min_video_rows: PositiveInt = 1  # a shorter video is drawn only for pairs, and yields nothing
 

@@ -4,10 +4,11 @@ import functools
 import logging
 import os
 import pickle
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from pipeline.console import counted, say
@@ -37,7 +38,8 @@ def connected(address: str) -> Iterator[Any]:
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address}; check `ray status`") from error
     try:
-        yield ray
+        with redirect_stdout(sys.stderr):  # where Ray tells of a lost node
+            yield ray
     finally:
         ray.shutdown()
 

@@ -97,14 +97,14 @@ def test_a_lost_nodes_videos_are_done_elsewhere(folder, monkeypatch):
             cluster.add_node(**node, include_dashboard=False)
             second = cluster.add_node(**node)
             raylet = second.all_processes["raylet"][0].process.pid
-            with start(folder, "--ray", cluster.address) as command:
+            with start(folder, "--ray", cluster.address, stdout=subprocess.PIPE) as command:
                 (lost,) = [own for own in await_claims(command, 2) if own.ppid() == raylet]
                 lost.suspend()  # so that it dies in the middle of a video
                 cluster.remove_node(second, allow_graceful=False)
                 with suppress(psutil.NoSuchProcess):
                     lost.kill()
-                messages = command.communicate(timeout=120)[1]
+                output, messages = command.communicate(timeout=120)
         finally:
             cluster.shutdown()
-    assert (command.returncode, "On Ray: 2 workers" in messages) == (0, True), messages
+    assert (command.returncode, output, "On Ray: 2 workers" in messages) == (0, "", True), messages
     check(folder)

@@ -96,6 +96,7 @@ def test_boris_offsets_are_taken_off_and_its_variables_passed_over(times, offset
     [
         ({"times": "1767261602,1767261604"}, "creation date"),
         ({"times": "7,8", "offset": 5, "coded": 8}, "not the whole media"),
+        ({"times": ",4"}, "write a number"),
         ({"times": "4,2"}, "ends before"),
         ({"times": '"1,234",7'}, "thousands"),
         ({"times": "2,4", "label": "#NAME?"}, "formula's"),

@@ -21,11 +21,13 @@ def _first_player(row: Row, *columns: str) -> list[str]:
     return [part.strip() for part in cell.split(";") if part.strip()]
 
 
-def _seconds(row: Row, column: str) -> float:
+def _signed(row: Row, column: str) -> float:
     """An offset may be negative, and the times with it."""
-    if (cell := row.text(column)) in ("", "NA"):
-        return 0.0
-    return row.number(column) if cell.startswith("-") else row.seconds(column)
+    return row.number(column) if row.text(column).startswith("-") else row.seconds(column)
+
+
+def _or_zero(row: Row, column: str) -> float:
+    return 0.0 if row.text(column) in ("", "NA") else _signed(row, column)
 
 
 def _media(row: Row) -> tuple[list[str], list[float]]:
@@ -44,11 +46,9 @@ def _span(row: Row, media_seconds: float) -> tuple[float, float]:
     """In the media's time. BORIS adds the observation's offset to each event as it is recorded."""
     is_point = row.text("behavior type").upper() == "POINT"
     columns = "start (s)", "start (s)" if is_point else "stop (s)"
-    start, end = (
-        round(_seconds(row, own) - _seconds(row, "time offset (s)"), 6) for own in columns
-    )
+    start, end = (round(_signed(row, own) - _or_zero(row, "time offset (s)"), 6) for own in columns)
     if end < start:
-        raise row.fault("the state ends before it starts, or never; pair its events in BORIS")
+        raise row.fault("the state ends before it starts; pair its events again in BORIS")
     if not 0 <= start <= media_seconds + _SLACK_SECONDS:
         raise row.fault(
             "the event lies outside its videos; events timed by the media's creation date, "
@@ -60,10 +60,10 @@ def _span(row: Row, media_seconds: float) -> tuple[float, float]:
 def _check_uncut(rows: Sequence[Row]) -> None:
     """An export of the media's whole duration cuts events to it, and forgets the offset."""
     media_seconds = _media(rows[0])[1][-1]
-    times = [_seconds(row, column) for row in rows for column in ("start (s)", "stop (s)")]
+    times = [_or_zero(row, column) for row in rows for column in ("start (s)", "stop (s)")]
     if (
-        _seconds(rows[0], "time offset (s)")
-        and math.isclose(_seconds(rows[0], "coding duration"), media_seconds)
+        _or_zero(rows[0], "time offset (s)")
+        and math.isclose(_or_zero(rows[0], "coding duration"), media_seconds)
         and all(0 <= time <= media_seconds for time in times)
     ):
         raise rows[0].fault("with a time offset, export the observed events, not the whole media")
