@@ -254,9 +254,10 @@ class Timestamp(Method[TimestampSettings, Batch]):
             self.backbone.view(video[inputs[at : at + size]], None).to(self.device)
             for at in range(0, len(inputs), size)
         )
-        chances = []
+        # A single class's softmax is 1 everywhere, so all that is known is the background's.
+        power, chances = _IDLE_POWER if self.classifier.out_features > 1 else 1, []
         for features in map(self._frozen_features, views):
-            idle = self.detector(features).softmax(dim=1)[:, -1:] ** _IDLE_POWER
+            idle = self.detector(features).softmax(dim=1)[:, -1:] ** power
             chances.append(
                 self.classifier(features).softmax(dim=1) * (1 - background_weight * idle)
             )

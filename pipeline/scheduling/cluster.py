@@ -37,11 +37,11 @@ def connected(address: str) -> Iterator[Any]:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address}; check `ray status`") from error
-    try:
-        with redirect_stdout(sys.stderr):  # where Ray tells of a lost node
+    with redirect_stdout(sys.stderr):  # where Ray tells of a lost node, also as it shuts down
+        try:
             yield ray
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 def _seats(ray: Any, device: str) -> dict[Place, tuple[str, int]]:
