@@ -1,5 +1,6 @@
 """A method's settings, from its defaults, a preset and single changes."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from models.contract import Settings
 from models.methods import METHODS
 from pipeline.annotations.table import read_text
 from pipeline.errors import InputError, look_up
+
+_WORDING = r"^(Input should|Value error, must) be |, unable .*"  # around what pydantic asks for
 
 
 def choose_settings(method: str, preset: str | None, changes: Mapping[str, object]) -> Settings:
@@ -25,7 +28,7 @@ def choose_settings(method: str, preset: str | None, changes: Mapping[str, objec
             raise InputError(f"--set: {fault['msg'].removeprefix('Value error, ')}") from error
         key = str(fault["loc"][0])
         kinds = [own["msg"] for own in (fault, *others) if own["loc"][:1] == (key,)]
-        takes = " or ".join(own.removeprefix("Input should be ").split(", un")[0] for own in kinds)
+        takes = " or ".join(re.sub(_WORDING, "", own) for own in kinds)
         raise InputError(
             f"--set {key}={fault['input']}: for {method} it must be {takes}"
         ) from error

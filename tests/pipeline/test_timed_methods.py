@@ -244,6 +244,7 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream):
         ("run bsnpp --set window_steps=30", "multiple of 4"),
         ("run uboco --set min_confidence=auto", "for uboco it must be a valid number"),
         ("run bsnpp --set iterations=many", "must be a valid integer or 'auto'"),
+        ("run delu --set pool_rows=2", "for delu it must be odd"),
         ("run delu --classes-from tags.csv", "drop it"),
         ("run uboco --protocol delu", "does not score boundaries"),
         (
