@@ -23,7 +23,7 @@ class TimestampSettings(Settings):
     batch_actions: PositiveInt = 256
     dropout: Dropout = 0.5
     fine_tune: bool = False  # the backbone too, on frames or flow
-    # Of the learning rate. At the heads' own, small batches wreck a backbone before they learn.
+    # Of the learning rate. With the paper's one rate, small batches leave the loss at chance.
     backbone_rate_share: Share = 0.01
     actions_at_once: PositiveInt = 4  # of a batch, through a backbone
 

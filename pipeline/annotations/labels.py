@@ -143,7 +143,10 @@ class Labels:
 
     def unmatched(self, videos: Collection[str]) -> list[Label]:
         """The first row of each name that fits none of the videos."""
-        full, firsts = self.full_names(videos), dict[str, Label]()
+        return self._unnamed(self.full_names(videos))
+
+    def _unnamed(self, full: Mapping[str, str | None]) -> list[Label]:
+        firsts: dict[str, Label] = {}
         for row in self.rows:
             if row.is_tag and not full[row.video]:
                 firsts.setdefault(row.video, row)
@@ -153,13 +156,14 @@ class Labels:
         self, videos: Collection[str], *, needed: Collection[str | None], quietly: bool = False
     ) -> "Labels":
         """Of those videos, by full name. A name that fits none is an error in `needed` splits."""
-        absent = self.unmatched(videos)
+        full = self.full_names(videos)
+        absent = self._unnamed(full)
         if row := next((row for row in absent if row.split in needed), None):
             raise InputError(f"{no_such_video(row, videos)}; correct the name or remove the row")
         if absent and not quietly:
             count = counted(len(absent), "video")
             say(f"{self.path}: passing over {count} not in the folder, such as {absent[0].video}")
-        known = self._renamed(self.full_names(videos)).of_videos({*videos})
+        known = self._renamed(full).of_videos({*videos})
         return replace(self, rows=with_one_split_each(known.rows))
 
 

@@ -156,7 +156,7 @@ class Study:
         return self.scores_of(tags, truth, scorable), truth, not scored.isdisjoint(chose)
 
     def extents(self, detector: Detector, lesson: Lesson) -> list[Extent]:
-        """None unless the method learns from clicks."""
+        """Empty unless the method learns from clicks."""
         if not isinstance(detector.method, Timestamp):
             return []
         names = list(self._examples(TRAINING, self.settings.learns_from))

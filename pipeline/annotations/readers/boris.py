@@ -30,6 +30,10 @@ def _or_zero(row: Row, column: str) -> float:
     return 0.0 if row.text(column) in ("", "NA") else _signed(row, column)
 
 
+def _is_point(row: Row) -> bool:
+    return row.text("behavior type").upper() == "POINT"
+
+
 def _media(row: Row) -> tuple[list[str], list[float]]:
     """The observation's files; and the time at which each starts, then the last one's end."""
     files = _first_player(row, "source", "media file", "media file name")
@@ -44,8 +48,7 @@ def _media(row: Row) -> tuple[list[str], list[float]]:
 
 def _span(row: Row, media_seconds: float) -> tuple[float, float]:
     """In the media's time. BORIS adds the observation's offset to each event as it is recorded."""
-    is_point = row.text("behavior type").upper() == "POINT"
-    columns = "start (s)", "start (s)" if is_point else "stop (s)"
+    columns = "start (s)", "start (s)" if _is_point(row) else "stop (s)"
     start, end = (round(_signed(row, own) - _or_zero(row, "time offset (s)"), 6) for own in columns)
     if end < start:
         raise row.fault("the state ends before it starts; pair its events again in BORIS")
@@ -76,7 +79,7 @@ def _events(row: Row, label: str) -> Iterator[Label]:
         return
     start, end = _span(row, edges[-1])
     for file, first, last in zip(files, edges, [*edges[1:-1], math.inf], strict=False):
-        if first <= start < last and row.text("behavior type").upper() == "POINT":
+        if first <= start < last and _is_point(row):
             yield Label(row.place, file, label, time_seconds=start - first)
         elif start < last and (first < end or first == start):
             span = max(start, first) - first, min(end, last) - first
