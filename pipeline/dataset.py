@@ -51,6 +51,7 @@ class FeatureDataset(Dataset[Item]):
         split: str | None = None,
         fps: float | str | None = None,
         columns: Mapping[str, str] | None = None,
+        encoding: str | None = None,
     ) -> None:
         space = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
         space = Workspace(space.path.absolute())
@@ -59,7 +60,7 @@ class FeatureDataset(Dataset[Item]):
         self._timed: defaultdict[str, list[tuple[float, float, str]]] = defaultdict(list)
         self.classes: list[str] = []
         if labels is not None:
-            read = read_any(Path(labels), Reading.of(fps, columns)).matched(
+            read = read_any(Path(labels), Reading.of(fps, columns, encoding)).matched(
                 sha256_by_name, needed=()
             )
             self.classes = sorted({row.label for row in read.rows} - {""})

@@ -10,6 +10,7 @@ from pipeline.cli.options import (
     WORKSPACE,
     ClassesFrom,
     Columns,
+    Encoding,
     Features,
     Ious,
     LabelFps,
@@ -59,6 +60,7 @@ def labels(
     seed: Annotated[int, Option(metavar="N", help="Seeds those.")] = 0,
     fps: LabelFps = None,
     columns: Columns = None,
+    encoding: Encoding = None,
     workspace: Workspace = WORKSPACE,
 ) -> None:
     """Check labels against the videos and count them; convert or merge them; start a file."""
@@ -71,6 +73,7 @@ def labels(
         seed=seed,
         fps=fps,
         columns=column_names(columns),
+        encoding=encoding,
         workspace=workspace,
     )
     if isinstance(outcome, Path):
@@ -119,6 +122,7 @@ def run(
     tolerance: Tolerances = None,
     fps: LabelFps = None,
     columns: Columns = None,
+    encoding: Encoding = None,
     classes_from: ClassesFrom = None,
     weights: Weights = None,
     device: OnDevice = "auto",
@@ -142,6 +146,7 @@ def run(
         tolerance=numbers(tolerance, "--tolerance"),
         fps=fps,
         columns=column_names(columns),
+        encoding=encoding,
         classes_from=classes_from,
         preset=preset,
         settings=pairs(settings, "--set KEY=VALUE"),

@@ -61,8 +61,14 @@ Ious = Annotated[
         show_default="0.1 to 0.7",
     ),
 ]
-
-
+Encoding = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The labels' code page, such as cp1250.",
+        show_default="UTF-8, UTF-16 or cp1252",
+    ),
+]
 Columns = Annotated[
     list[str] | None,
     Option(

@@ -10,6 +10,7 @@ import pipeline
 from pipeline.cli.options import (
     WORKSPACE,
     Columns,
+    Encoding,
     Ious,
     LabelFps,
     OnDevice,
@@ -61,6 +62,7 @@ def evaluate(
     tolerance: Tolerances = None,
     fps: LabelFps = None,
     columns: Columns = None,
+    encoding: Encoding = None,
     rows_per_second: Annotated[
         str | None,
         Option(metavar="R", help="For protocols that round to rows.", show_default="25/16"),
@@ -83,6 +85,7 @@ def evaluate(
         tolerance=numbers(tolerance, "--tolerance"),
         fps=fps,
         columns=column_names(columns),
+        encoding=encoding,
         protocol=protocol,
         iou=ious(iou),
         rows_per_second=rows_per_second,
@@ -107,6 +110,7 @@ def report(
     ] = None,
     fps: LabelFps = None,
     columns: Columns = None,
+    encoding: Encoding = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     workspace: Workspace = WORKSPACE,
@@ -119,6 +123,7 @@ def report(
         truth=truth,
         fps=fps,
         columns=column_names(columns),
+        encoding=encoding,
         out=out,
         weights=weights_files(weights),
         device=device,
@@ -142,6 +147,7 @@ def export(
     ] = None,
     fps: LabelFps = None,
     columns: Columns = None,
+    encoding: Encoding = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier output.")] = False,
     workspace: Workspace = WORKSPACE,
 ) -> None:
@@ -154,6 +160,7 @@ def export(
         features=features,
         fps=fps,
         columns=column_names(columns),
+        encoding=encoding,
         overwrite=overwrite,
         workspace=workspace,
     )

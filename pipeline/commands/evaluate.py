@@ -39,6 +39,7 @@ def evaluate(
     tolerance: Sequence[float] | None = None,
     fps: float | str | Fraction | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     ambiguous: Path | str | None = None,
     exclude: Path | str | None = None,
 ) -> Scores:
@@ -46,7 +47,7 @@ def evaluate(
 
     By default the metric is boundaries if either file holds those, and otherwise detection.
     """
-    found, reading = read_results(Path(results)), Reading.of(fps, columns)
+    found, reading = read_results(Path(results)), Reading.of(fps, columns, encoding)
     labels = _in_split(read_any(Path(truth), reading), split)
     predicted = {segment.label for own in found.values() for segment in own.ranked}
     instants = labels.kind == "boundaries" or predicted == {BOUNDARY}

@@ -45,6 +45,7 @@ def export(
     features: str | None = None,
     fps: float | str | Fraction | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
     workspace: Path | str = "workspace",
 ) -> Export:
@@ -53,7 +54,11 @@ def export(
     `actionformer` and `opentad` write the workspace's features, and take labels as their source.
     """
     default = look_up(format, FORMATS, "format")
-    path, space, reading = Path(out or default), Workspace(workspace), Reading.of(fps, columns)
+    path, space, reading = (
+        Path(out or default),
+        Workspace(workspace),
+        Reading.of(fps, columns, encoding),
+    )
     _check_out(path, default, source, overwrite)
     if format in ("actionformer", "opentad"):
         export_features(space, features, load_spans(source, features, reading, space), path)

@@ -70,6 +70,7 @@ def labels(
     seed: int = 0,
     fps: float | str | Fraction | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     workspace: Path | str = "workspace",
 ) -> LabelCheck | Path:
     """Check labels against the videos, and count them; `out` gets them as one clean CSV.
@@ -77,7 +78,7 @@ def labels(
     Of several files, a later one replaces what earlier ones say of a video. With `template`,
     which is tags, points or spans, write a file to fill in, and return its path.
     """
-    space, reading = Workspace(workspace), Reading.of(fps, columns)
+    space, reading = Workspace(workspace), Reading.of(fps, columns, encoding)
     if template is not None:
         return _write_template(template, choose_source(space, videos), out)
     paths = [Path(own) for own in ([labels] if isinstance(labels, Path | str) else labels or ())]

@@ -28,6 +28,7 @@ def report(
     truth: Path | str | None = None,
     fps: float | str | Fraction | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     out: Path | str | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
@@ -50,7 +51,7 @@ def report(
     if elsewhere or truth:
         from pipeline.commands.predict import predict
 
-        true = read_any(Path(truth), Reading.of(fps, columns)) if truth else None
+        true = read_any(Path(truth), Reading.of(fps, columns, encoding)) if truth else None
         outcome = predict(
             files.path,
             videos,

@@ -53,6 +53,7 @@ def run(
     tolerance: Sequence[float] | None = None,
     fps: float | str | Fraction | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     classes_from: Path | str | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
@@ -63,7 +64,7 @@ def run(
     preset = preset or written_preset
     chosen, kind = choose_settings(method, preset, written | dict(settings or {})), METHODS[method]
     metric = "boundaries" if kind.gives == "boundaries" else "detection"
-    reading = Reading.of(fps, columns)
+    reading = Reading.of(fps, columns, encoding)
     rules = choose_rules(protocol, metric, iou, tolerance, reading.fps)
     name = method if name is None else name
     published = None if checkpoint is None else Path(checkpoint)

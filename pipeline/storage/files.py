@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pipeline.errors import InputError, first_fault
 from pipeline.storage.owners import is_gone, this_owner
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ABANDONED_SECONDS = 3600
 
 
@@ -74,13 +74,16 @@ class Record(_Versioned):
 
     @classmethod
     def parse(cls, text: str | bytes, path: Path) -> Self:
+        """Read a document of this or an earlier version, as a record of this version."""
         try:
             check_version(_Versioned.model_validate_json(text).format_version, path)
-            return cls.model_validate_json(text)
+            record = cls.model_validate_json(text)
         except ValidationError as error:
             raise InputError(
                 f"{path} is damaged ({first_fault(error)}); delete it and run again"
             ) from error
+        record.format_version = FORMAT_VERSION
+        return record
 
     @classmethod
     def load(cls, path: Path) -> Self:

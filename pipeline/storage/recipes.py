@@ -10,10 +10,17 @@ from pydantic import BaseModel, ConfigDict
 
 from pipeline.grid import Grid
 
+CENTRE = "centre"
+
+
+def _without_centre(fields: dict[str, object]) -> dict[str, object]:
+    """Leave out the framing that format version 1 implies, so that its files keep their names."""
+    return {key: value for key, value in fields.items() if (key, value) != ("crop", CENTRE)}
+
 
 @functools.cache  # asked for several times for each of a collection's videos
 def _fingerprint(recipe_json: str) -> str:
-    text = json.dumps(json.loads(recipe_json), sort_keys=True)
+    text = json.dumps(json.loads(recipe_json, object_hook=_without_centre), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -34,6 +41,7 @@ class _VideoRecipe(_Recipe):
     revision: int  # of our own code: it rises whenever the same settings come to give other values
     fps: Fraction
     short_side_px: int
+    crop: str = CENTRE  # or "whole", or a region as "X,Y,W,H"
 
 
 class FlowRecipe(_VideoRecipe):

@@ -127,8 +127,8 @@ class Workspace:
         remedy = f"run `pipeline extract --features {features}`"
         if not known.keys() >= set(streams):
             raise InputError(f"{self.path} holds no {features} features; {remedy}")
-        if len({known[stream].grid for stream in streams}) > 1:
-            raise InputError(f"the streams of {features} differ in fps or stride; {remedy}")
+        if len({(known[stream].grid, known[stream].crop) for stream in streams}) > 1:
+            raise InputError(f"the streams of {features} differ in fps, stride or crop; {remedy}")
         return tuple(known[stream] for stream in streams)
 
     def entry(self, video_sha256: str, recipe: StreamRecipe) -> FeatureEntry:

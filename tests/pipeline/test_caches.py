@@ -24,7 +24,7 @@ def test_caches_describe_themselves_to_plain_h5py():
     extract()
     with h5py.File(next(Path("workspace/features/tiny-flow").glob("*.h5"))) as h5:
         recipe = json.loads(h5.attrs["recipe"])
-        assert h5.attrs["format_version"] == 1
+        assert h5.attrs["format_version"] == 2
         assert recipe["fps"] == "25"
         assert recipe["stride_frames"] == 16
         assert recipe["flow"]["bound_px"] == 20
@@ -145,7 +145,7 @@ def test_a_damaged_entry_and_a_newer_format_are_named():
     extract(features="tiny-rgb")
     path = next(Path("workspace/features").rglob("*.h5"))
     with h5py.File(path, "r+") as h5:
-        h5.attrs["format_version"] = 2
+        h5.attrs["format_version"] = 3
     with pytest.raises(pipeline.InputError, match="upgrade untrimmed"):
         rows()
     cut_in_half(path)

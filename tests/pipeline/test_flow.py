@@ -47,7 +47,7 @@ def test_hdf5_holds_the_very_fields_in_pixels_or_8_bits():
     values, times, attributes = stored()
     np.testing.assert_array_equal(values, expected, strict=True)
     np.testing.assert_allclose(times, [[k / 25, (k + 1) / 25] for k in range(10)])
-    assert (attributes["format_version"], "bound_px" in attributes) == (1, False)
+    assert (attributes["format_version"], "bound_px" in attributes) == (2, False)
     pipeline.flow("a.mp4", "a.h5", bound=4, overwrite=True, device="cpu")
     np.testing.assert_array_equal(stored()[0], quantise(expected, 4), strict=True)
     assert stored()[2]["bound_px"] == 4
