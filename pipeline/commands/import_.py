@@ -56,8 +56,8 @@ def import_(
     imported = ImportedSet(
         name=features,
         recipes=recipes,
-        names_by_source={Path(source).resolve(): list(layout.items)},
-        labels=layout.labels.resolve(),
+        names_by_source={space.locator.remember(Path(source)): list(layout.items)},
+        labels=space.locator.remember(layout.labels.parent) / layout.labels.name,
         sha256_by_name=sha256_by_name,
         problems=importer.problems,
     )

@@ -17,6 +17,7 @@ from pipeline.extraction.sources import (
     require_videos,
 )
 from pipeline.scheduling.selection import Selection
+from pipeline.storage.locations import real_path
 from pipeline.storage.workspace import ImportedSet, Workspace
 
 _ALL = Selection()
@@ -28,6 +29,7 @@ class Folder:
     path: Path
     # None where the workspace's folder is out of reach, and its cached features have to serve.
     path_by_name: dict[str, Path] | None
+    is_given: bool = False  # by this command, and not remembered from an earlier one
 
     @classmethod
     def choose(cls, workspace: Workspace, videos: Path | str | None) -> Self:
@@ -35,10 +37,12 @@ class Folder:
         path = workspace.choices.videos_folder if videos is None else Path(videos)
         if path is None:
             raise InputError(f"{workspace.path} has no videos yet; give --videos DIR")
+        if videos is None and (remark := workspace.locator.remarks.get(path)):
+            say(f"{remark}; give --videos to choose")
         if videos is None and not path.exists() and workspace.sha256_by_name:
             say(f"{path} is gone, so only cached features serve; if it has moved, give --videos")
             return cls(workspace, path, None)
-        return cls(workspace, path, require_videos(path))
+        return cls(workspace, path, require_videos(path), is_given=videos is not None)
 
     @property
     def names(self) -> list[str]:
@@ -63,10 +67,11 @@ class Folder:
         batch = Batch(workspace, self.sources(selection), plan.recipes, means)
         batch.prepare()
         # Only now, with nothing left to refuse, does the workspace take on the new choices.
-        if choices.videos_folder not in (None, self.path.resolve()):
+        if choices.videos_folder and real_path(choices.videos_folder) != real_path(self.path):
             say(f"The workspace now follows {self.path}; its other cached features are kept")
             workspace.sha256_by_name = {}
-        choices.videos_folder = self.path.resolve()
+        if self.is_given:
+            choices.videos_folder = workspace.locator.remember(self.path)
         if choices.feature_set is None or workspace.imported():
             choices.feature_set = plan.feature_set
         identified = {source.name: source.sha256 for source in batch.sources}
@@ -80,4 +85,6 @@ def choose_source(
 ) -> Folder | ImportedSet:
     """The folder given; else the imported set that is named or the workspace's; else its folder."""
     imported = workspace.imported(features) if videos is None else None
+    if imported and (remark := workspace.locator.remarks.get(imported.labels.parent)):
+        say(f"{remark} for its default labels")
     return imported or Folder.choose(workspace, videos)

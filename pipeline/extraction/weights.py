@@ -43,7 +43,7 @@ def choose_weights(
             from pipeline.extraction.engine import load_network
 
             load_network(stream, path, "cpu")  # a wrong file is refused before it is remembered
-        choices.weights_by_stream[stream] = path
+        choices.weights_by_stream[stream] = workspace.locator.remember(path)
         if stream not in streams:
             say(f"The weights of {stream} are remembered, and used with --features {stream}")
     return {stream: _current(workspace, stream, stream in given, fetch) for stream in streams}
@@ -83,7 +83,7 @@ def weights_file(workspace: Workspace, recipe: StreamRecipe) -> Path:
 
 def note_weights(workspace: Workspace, path: Path) -> str:
     sha256 = workspace.digests.sha256(path)
-    workspace.choices.weights_by_sha256[sha256] = path
+    workspace.choices.weights_by_sha256[sha256] = workspace.locator.remember(path)
     return sha256
 
 

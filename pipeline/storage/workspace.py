@@ -1,76 +1,25 @@
 """The folder that holds a collection's caches and runs, and what it remembers."""
 
+import re
 import time
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
-
-from pydantic import Field
 
 from pipeline.errors import InputError, nearest
 from pipeline.storage.claims import Claims
 from pipeline.storage.digests import Digests
 from pipeline.storage.features import FeatureEntry, FeatureFile, Features, StoredFeatures
-from pipeline.storage.files import Record
-from pipeline.storage.recipes import ImportedRecipe, Recipe, StreamRecipe
+from pipeline.storage.locations import CHOICES_FILE, Locator
+from pipeline.storage.recipes import Recipe, StreamRecipe
+from pipeline.storage.recognising import holds_imported, holds_videos, holds_weights
+from pipeline.storage.records import Choices, ImportedSet, Problem, ShardVideos, State, VideoList
 
-State = Literal["failed", "partial"]
+__all__ = ["ImportedSet", "Problem", "State", "Workspace"]
 
-
-class Choices(Record):
-    """What earlier commands chose, so that later ones need no options."""
-
-    videos_folder: Path | None = None
-    feature_set: str | None = None
-    streams_by_set: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    recipe_by_stream: dict[str, StreamRecipe] = Field(default_factory=dict)  # the latest
-    weights_by_stream: dict[str, Path] = Field(default_factory=dict)  # absent for published weights
-    # Every file ever given, since runs may need it
-    weights_by_sha256: dict[str, Path] = Field(default_factory=dict)
-    flow_cache_bytes: int | None = None
-    imported_sets: list[str] = Field(default_factory=list)
-
-
-class _Collection(Record):
-    # None for a file that could not be read, or that is another shard's
-    sha256_by_name: dict[str, str | None] = Field(default_factory=dict)
-    replaced: list[str] = Field(default_factory=list)  # what changed videos were before
-
-
-class _Part(_Collection):
-    videos_folder: Path | None
-    saved: float
-
-
-class Problem(Record):
-    """A failed video has no features. A partial one has them for what could be decoded."""
-
-    state: State
-    reason: str
-    job: str = ""  # whose other workers need not try again
-
-
-class ImportedSet(Record):
-    """Features made elsewhere. Such a video is known by its name, and by its values' SHA-256."""
-
-    name: str
-    recipes: tuple[ImportedRecipe, ...]
-    names_by_source: dict[Path, list[str]]
-    labels: Path  # what `run` reads by default
-    sha256_by_name: dict[str, str]
-    problems: dict[str, Problem]
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.sha256_by_name, *self.problems]
-
-    def __str__(self) -> str:
-        widths = " + ".join(str(recipe.width) for recipe in self.recipes)
-        rate = float(self.recipes[0].rows_per_second)
-        return f"Features: {self.name}, imported, {widths} wide, {rate:g} rows a second"
+_SHARD_FILE = re.compile(r"\d+-of-\d+\.json")
 
 
 class Workspace:
@@ -84,11 +33,12 @@ class Workspace:
         self.flow_folder = self.path / "flow"
         self.previews_folder = self.path / "previews"
         self.runs_folder = self.path / "runs"
-        self.choices = Choices.load(self.path / "workspace.json")
-        self._loaded_choices = self.choices.model_dump()
+        self.locator = Locator(self.path)
         self.claims = Claims(self.path / "claims")
-        collection = _Collection.load(self.path / "videos.json")
+        collection = VideoList.load(self.path / "videos.json")
         self.sha256_by_name, self.replaced = collection.sha256_by_name, {*collection.replaced}
+        self.choices = self._located_choices(Choices.load(self.path / CHOICES_FILE))
+        self._loaded_choices = self.choices.model_dump()
         for _, part in sorted(self._parts()):
             self.sha256_by_name |= {n: s for n, s in part.items() if n in self.sha256_by_name}
 
@@ -112,7 +62,7 @@ class Workspace:
         for name in (features, features.rpartition("-")[0]):
             if name in self.choices.imported_sets:
                 path = self._imported_path(name)
-                whole = ImportedSet.parse(path.read_bytes(), path)
+                whole = self._located_set(ImportedSet.parse(path.read_bytes(), path))
                 if own := tuple(r for r in whole.recipes if features in (name, r.stream)):
                     return whole.model_copy(update={"name": features, "recipes": own})
         return None
@@ -179,13 +129,17 @@ class Workspace:
 
     def save_choices(self) -> None:
         """Only what this command changed, over whatever others have saved meanwhile."""
-        path = self.path / "workspace.json"
-        ours = self.choices.model_dump()
-        loaded = self._loaded_choices
-        if ours == loaded and path.exists():
-            return
+        path = self.path / CHOICES_FILE
+        if self.choices.model_dump() != self._loaded_choices or not path.exists():
+            self._merge_choices(path)
+        elif Choices.load(path).origins != self.locator.origins(self.choices.paths):
+            with suppress(OSError):  # it has only moved, perhaps to a read-only disk
+                self._merge_choices(path)
+
+    def _merge_choices(self, path: Path) -> None:
+        ours, loaded = self.choices.model_dump(), self._loaded_choices
         with self.claims.awaiting("choices", str(path), quietly=True):
-            merged = Choices.load(path).model_dump()
+            merged = self._located_choices(Choices.load(path)).model_dump()
             for key, value in ours.items():
                 if isinstance(value, dict):
                     kept = {
@@ -196,7 +150,9 @@ class Workspace:
                     merged[key] = (
                         sorted({*value, *merged[key]}) if isinstance(value, list) else value
                     )
-            Choices.model_validate(merged).save(path)
+            choices = Choices.model_validate(merged)
+            choices.origins = self.locator.origins(choices.paths)
+            choices.save(path)
         self._loaded_choices = ours
 
     def save_collection(
@@ -212,28 +168,82 @@ class Workspace:
             old for name, new in sha256_by_name.items() if new and (old := known.get(name))
         }
         self.replaced -= {*self.sha256_by_name.values()}
-        _Collection(sha256_by_name=self.sha256_by_name, replaced=sorted(self.replaced)).save(
+        VideoList(sha256_by_name=self.sha256_by_name, replaced=sorted(self.replaced)).save(
             self.path / "videos.json"
         )
         if part is None:
-            for path in self.path.glob("shards/*.json"):
+            for path in self._shard_files():
                 path.unlink(missing_ok=True)
         else:
-            own = _Part(
-                videos_folder=folder, sha256_by_name=dict(sha256_by_name), saved=time.time()
+            shard = ShardVideos(
+                videos_folder=folder,
+                origins=self.locator.origins([folder] if folder else []),
+                sha256_by_name=dict(sha256_by_name),
+                saved=time.time(),
             )
-            own.save(self.path / "shards" / f"{part}.json")
+            shard.save(self.path / "shards" / f"{part}.json")
 
     def _parts(self) -> Iterator[tuple[tuple[float, Path], dict[str, str | None]]]:
-        for path in self.path.glob("shards/*.json"):
+        for path in self._shard_files():
             with suppress(FileNotFoundError):
-                part = _Part.parse(path.read_bytes(), path)
-                if part.videos_folder == self.choices.videos_folder:
+                part = ShardVideos.parse(path.read_bytes(), path)
+                if self._located_videos(part) == self.choices.videos_folder:
                     yield (part.saved, path), part.sha256_by_name
+
+    def _shard_files(self) -> list[Path]:
+        return [path for path in self.path.glob("shards/*") if _SHARD_FILE.fullmatch(path.name)]
+
+    def _located_videos(self, record: Choices | ShardVideos) -> Path | None:
+        """Return where the record's folder or list of videos is now."""
+        if (path := record.videos_folder) is None:
+            return None
+        return self.locator.find(
+            path,
+            record.origins.get(path),
+            lambda place, share: holds_videos(place, share, self.sha256_by_name, self.digests),
+        )
+
+    def _located_choices(self, stored: Choices) -> Choices:
+        """Return the choices with each path where it is now."""
+
+        def located(weights: dict[str, Path]) -> dict[str, Path]:
+            return {
+                key: self.locator.find(path, stored.origins.get(path), is_known)
+                for key, path in weights.items()
+            }
+
+        def is_known(place: Path, _share: float) -> bool:
+            return holds_weights(place, stored.weights_by_sha256, self.digests)
+
+        update = {
+            "videos_folder": self._located_videos(stored),
+            "weights_by_stream": located(stored.weights_by_stream),
+            "weights_by_sha256": located(stored.weights_by_sha256),
+            "origins": {},
+        }
+        return stored.model_copy(update=update)
+
+    def _located_set(self, stored: ImportedSet) -> ImportedSet:
+        """Return the set with its sources where they are now. Labels go with their folder."""
+
+        def located(path: Path, videos: Collection[str]) -> Path:
+            return self.locator.find(
+                path,
+                stored.origins.get(path),
+                lambda place, share: holds_imported(place, share, videos, stored.labels.name),
+            )
+
+        names_by_source: dict[Path, list[str]] = {}
+        for source, names in stored.names_by_source.items():
+            names_by_source.setdefault(located(source, names), []).extend(names)
+        labels = located(stored.labels.parent, stored.names) / stored.labels.name
+        update = {"names_by_source": names_by_source, "labels": labels, "origins": {}}
+        return stored.model_copy(update=update)
 
     def save_imported(self, imported: ImportedSet) -> None:
         """Keep the set, and make it the workspace's."""
-        imported.save(self._imported_path(imported.name))
+        origins = self.locator.origins([*imported.names_by_source, imported.labels.parent])
+        imported.model_copy(update={"origins": origins}).save(self._imported_path(imported.name))
         self.choices.imported_sets = sorted({*self.choices.imported_sets, imported.name})
         self.choices.feature_set = imported.name
         self.save_choices()

@@ -1,0 +1,160 @@
+"""Finds the files that a workspace refers to, after it or its project was moved or copied.
+
+A stored path is absolute, and is saved with its origin: where the workspace was at that time. So
+each path has two possible places, the one that it had and the same one relative to the workspace.
+The project is the folder that holds the workspace. What lay within it is taken to have moved with
+it; anything else stays where it was, unless its content is found at the new place.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pipeline.storage.files import Record
+
+CHOICES_FILE = "workspace.json"
+
+# Says whether a file or folder holds what the workspace knows, and at least this share of it.
+Recogniser = Callable[[Path, float], bool]
+
+_ANY_SHARE = 0.0
+_CONVINCING_SHARE = 0.5  # a few samples in the project do not stand for a disk that is unplugged
+
+
+class Origin(BaseModel):
+    """Where things were when a path was saved."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    workspace: Path
+    link_target: Path | None = None  # where the path led, if it went through a symbolic link
+
+
+class RecordWithPaths(Record):
+    """A record that refers to other files. Format version 1 saved no origins."""
+
+    origins: dict[Path, Origin] = Field(default_factory=dict)
+
+
+def real_path(path: Path) -> Path:
+    """Resolve a path's symbolic links. Unlike `Path.resolve`, this accepts a loop of them."""
+    return Path(os.path.realpath(path))
+
+
+def _is_there(path: Path) -> bool:
+    """Say whether a path exists. Another user's home, which cannot be looked into, does not."""
+    return os.access(path, os.F_OK)
+
+
+class Locator:
+    """Translates between the paths that one workspace stores and where those files are now."""
+
+    def __init__(self, workspace: Path) -> None:
+        absolute = workspace.absolute()
+        # A workspace that is a link to a larger disk belongs to the project that holds the link.
+        is_link = absolute.is_symlink()
+        self._workspace = (
+            real_path(absolute.parent) / absolute.name if is_link else real_path(absolute)
+        )
+        self._found: dict[tuple[Path, Origin | None], Path] = {}
+        # Paths that may yet turn up in this project keep the origin that they were saved with.
+        self._unsettled: dict[Path, Origin | None] = {}
+        self.remarks: dict[Path, str] = {}  # for whoever uses that path to pass on
+
+    def remember(self, path: Path) -> Path:
+        """Return the absolute form in which to store a path that the user has just given.
+
+        Links within the project are kept, since they move with it and may be pointed elsewhere.
+        """
+        stored = real_path(path)
+        for folder in reversed(path.absolute().parents):
+            rest = path.absolute().relative_to(folder)
+            if real_path(folder).is_relative_to(self._workspace.parent) and ".." not in rest.parts:
+                stored = real_path(folder) / rest
+                break
+        self._unsettled.pop(stored, None)
+        self.remarks.pop(stored, None)
+        return stored
+
+    def origins(self, paths: Iterable[Path]) -> dict[Path, Origin]:
+        """Return the origins to save with these paths."""
+        origins = {}
+        for path in sorted(paths):
+            target = real_path(path)
+            here = Origin(workspace=self._workspace, link_target=None if target == path else target)
+            if origin := self._unsettled.get(path, here):
+                origins[path] = origin
+        return origins
+
+    def find(self, path: Path, origin: Origin | None, recognise: Recogniser) -> Path:
+        """Return where a stored path is now. One that is nowhere to be found stays as it was."""
+        if (path, origin) not in self._found:
+            if origin is None:
+                found = self._search(path, recognise)
+            else:
+                found = self._follow(path, origin, recognise)
+            if not _is_there(found):
+                self._unsettled[found] = origin
+            self._found[path, origin] = found
+        return self._found[path, origin]
+
+    def _follow(self, path: Path, origin: Origin, recognise: Recogniser) -> Path:
+        """Choose between the path's old place and its place relative to the workspace."""
+        route = os.path.relpath(path, origin.workspace)
+        moved = Path(os.path.normpath(self._workspace / route))
+        if path.is_relative_to(origin.workspace) and _is_there(moved):
+            return moved
+        old = path
+        if origin.link_target and not _is_there(path) and _is_there(origin.link_target):
+            old = origin.link_target
+        if moved == path:
+            return old
+
+        was_in_project = path.is_relative_to(origin.workspace.parent)
+        is_copy = self._is_another_workspace(origin.workspace)
+        if _is_there(moved):
+            # The folders above a workspace are there wherever it is put, and so prove nothing.
+            is_telling = was_in_project and not self._workspace.is_relative_to(moved)
+            if is_telling and (is_copy or not _is_there(path)):
+                return moved
+            if recognise(moved, _ANY_SHARE if was_in_project else _CONVINCING_SHARE):
+                return moved
+        elif moved.is_symlink() and not _is_there(old):
+            return moved  # the link came along, and its disk is not mounted
+        if is_copy and old == path and (was_in_project or _is_there(moved)):
+            self._stay_with_the_original(path, origin)
+        return old
+
+    def _search(self, path: Path, recognise: Recogniser) -> Path:
+        """Find a path that has no origin by its content, in the folders above the workspace."""
+        is_gone, is_copy = not _is_there(path), False
+        for candidate, old_workspace in self._candidates(path):
+            if real_path(candidate) == real_path(path):
+                break
+            has_original = self._is_another_workspace(old_workspace)
+            if not (is_gone or has_original) or not _is_there(candidate):
+                continue
+            if recognise(candidate, _ANY_SHARE if has_original else _CONVINCING_SHARE):
+                return candidate
+            is_copy |= has_original and not self._workspace.is_relative_to(candidate)
+        if is_copy and not is_gone:
+            self._stay_with_the_original(path, None)
+        return path
+
+    def _candidates(self, path: Path) -> Iterator[tuple[Path, Path]]:
+        """Yield each place that a path may have moved to, with where the workspace then was."""
+        for project in (self._workspace, *self._workspace.parents):
+            for old_project in (*path.parents, path):
+                yield (
+                    project / path.relative_to(old_project),
+                    old_project / self._workspace.relative_to(project),
+                )
+
+    def _is_another_workspace(self, folder: Path) -> bool:
+        return _is_there(folder / CHOICES_FILE) and real_path(folder) != real_path(self._workspace)
+
+    def _stay_with_the_original(self, path: Path, origin: Origin | None) -> None:
+        self._unsettled[path] = origin
+        self.remarks[path] = f"This workspace is a copy, and still uses the original's {path}"
