@@ -35,10 +35,23 @@ class Tsn(nn.Module):
         return self
 
     def view(self, stacks: Tensor, rng: np.random.Generator | None) -> Tensor:
-        """uint8 (N, T, C, H, W) -> the same, cropped: at the centre, or all alike at random."""
+        """uint8 (N, T, C, H, W) -> the same, cropped: at the centre, or all alike at random.
+
+        Pictures that already have the network's size are meant to be seen whole. They are only
+        mirrored, since a crop could cut off an action at their edge.
+        """
         crop_px, (height, width) = self._spec.crop_px, stacks.shape[3:]
         if rng is None:
             return stacks[..., centre(height, crop_px), centre(width, crop_px)]
+        crops = stacks if height == width == crop_px else self._random_crop(stacks, rng)
+        if rng.random() < 0.5:
+            crops = crops.flip(4)
+            if self._spec.modality == "flow":  # mirrored, a motion to the right goes left
+                crops[:, :, 0] = 255 - crops[:, :, 0]
+        return crops
+
+    def _random_crop(self, stacks: Tensor, rng: np.random.Generator) -> Tensor:
+        crop_px, (height, width) = self._spec.crop_px, stacks.shape[3:]
         sides = [int(min(height, width) * scale) for scale in _SCALES[self._spec.modality]]
         sides = [crop_px if abs(side - crop_px) < 3 else side for side in sides]
         shapes = [(a, b) for i, a in enumerate(sides) for b in sides[max(i - 1, 0) : i + 2]]
@@ -47,12 +60,7 @@ class Tsn(nn.Module):
         top, left = down * ((height - rows) // 4), right * ((width - columns) // 4)
         crops: Tensor = stacks[..., top : top + rows, left : left + columns].flatten(0, 1)
         crops = functional.interpolate(crops, (crop_px, crop_px), mode="bilinear", antialias=True)
-        crops = crops.reshape(*stacks.shape[:3], crop_px, crop_px)
-        if rng.random() < 0.5:
-            crops = crops.flip(4)
-            if self._spec.modality == "flow":  # mirrored, a motion to the right goes left
-                crops[:, :, 0] = 255 - crops[:, :, 0]
-        return crops
+        return crops.reshape(*stacks.shape[:3], crop_px, crop_px)
 
     def forward(self, views: Tensor) -> Tensor:
         """(N, T, C, H, W) -> (N, width)."""

@@ -15,8 +15,9 @@ from av.codec.hwaccel import HWAccel
 from av.stream import Disposition
 
 from extractors.video import timeline
+from extractors.video.clock import DECODING_ORDER_ONLY, Clock
 from extractors.video.damage import Damage
-from extractors.video.errors import VideoError
+from extractors.video.errors import MissingRateError, VideoError
 from extractors.video.footage import Bookmark, Size
 from extractors.video.losses import BROADCAST, Losses, end_seconds
 from extractors.video.picture import Picture, Screen
@@ -24,14 +25,11 @@ from extractors.video.timeline import Timed
 
 # FFmpeg picks a reader by content. Playlists, which name other files and addresses, are left out.
 _READERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,mxf,dv,rm,h264,hevc,m4v,yuv4mpegpipe"
-# These store no presentation times, and FFmpeg's guesses come out of order around B-frames.
-_DECODING_ORDER_ONLY = {"avi", "asf"}
 _MAX_REORDER_FRAMES = 16
 # These state their length. For the others FFmpeg estimates it from what is there.
 _STATE_THEIR_LENGTH = {"mov", "matroska", "avi", "asf", "flv", "mxf"}
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)
 _AVI_UNKNOWN_FRAMES = 2**30  # what a writer that cannot seek back leaves in the header
-_ASSUMED_FPS = Fraction(25)
 CONTAINER_OPTIONS = {
     "format_whitelist": _READERS,
     "protocol_whitelist": "file",
@@ -50,9 +48,16 @@ class Video:
     """An open video. `duration_seconds` and `damage` are final once `pictures` has run out."""
 
     def __init__(
-        self, path: Path, engine: HWAccel | None = None, check: Callable[[], None] = lambda: None
+        self,
+        path: Path,
+        engine: HWAccel | None = None,
+        check: Callable[[], None] = lambda: None,
+        source_fps: Fraction | None = None,
     ) -> None:
-        """`check` is called for every packet, and may raise."""
+        """`check` is called for every packet, and may raise.
+
+        `source_fps` serves a raw stream that states no frame rate. Any other keeps its own times.
+        """
         self._path, self._check = path, check
         if not path.is_file():  # a pipe would be waited on for ever
             raise VideoError("not a regular file; move it out of the folder")
@@ -71,9 +76,16 @@ class Video:
         self._format = self._container.format.name.split(",")[0]
         try:
             self._stream = self._main_stream()
+            self.clock = Clock(self._container, self._stream)
+            if self.clock.lacks_rate and source_fps is None:
+                raise MissingRateError(
+                    "it states no frame rate; give --source-fps, the rate that it was recorded at"
+                )
         except VideoError:
             self._container.close()
             raise
+        self._source_fps = source_fps if self.clock.lacks_rate else None
+        self.lead_seconds = Fraction(0)  # from time 0 to the first frame, once that is shown
         self.duration_seconds = 0.0
         self.damage: str | None = None
         self._gaps, self._faulty = Damage(), False  # so far; since the last frame
@@ -87,6 +99,11 @@ class Video:
         self._container.close()
 
     @property
+    def is_broadcast(self) -> bool:
+        """Whether it is an MPEG transport or program stream."""
+        return self._format in BROADCAST
+
+    @property
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be missing or wrong."""
         if self._format == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
@@ -95,7 +112,7 @@ class Video:
         return self._container.duration / av.time_base if self._container.duration else None
 
     def pictures(self, fps: Fraction, size: Size) -> Iterator[Picture]:
-        """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""
+        """What is on screen at 0, 1 / fps, 2 / fps and so on, by a player's clock."""
         return timeline.resample(self.shown(size), fps)
 
     def runs(
@@ -116,13 +133,25 @@ class Video:
 
     def shown(self, size: Size) -> Iterator[Timed[Picture]]:
         """Every frame once, with its time on screen."""
-        return self._accounted(self._in_order(Screen(size)))
+        frames = self._sorted(Screen(size))
+        last_length = self.clock.last_frame_seconds
+        return self._accounted(timeline.as_shown(frames, self._zero_seconds, last_length))
 
-    def _in_order(self, screen: Screen) -> Iterator[Timed[Picture]]:
+    def _zero_seconds(self, first_frame_seconds: Fraction) -> Fraction:
+        zero_seconds = self.clock.zero_seconds(first_frame_seconds)
+        self.lead_seconds = first_frame_seconds - zero_seconds
+        return zero_seconds
+
+    def _after_seek(self, screen: Screen) -> Iterator[Timed[Picture]]:
+        """Give the frames from the reading position on, with the first of them at time 0."""
+        last_length = self.clock.last_frame_seconds
+        return timeline.as_shown(self._sorted(screen), last_length_seconds=last_length)
+
+    def _sorted(self, screen: Screen) -> Iterator[Timed[Picture]]:
         frames = self._timed(screen)
-        if self._format in _DECODING_ORDER_ONLY:
-            frames = timeline.sort_times(frames, _MAX_REORDER_FRAMES)
-        return timeline.as_shown(frames)
+        if self._format in DECODING_ORDER_ONLY:
+            return timeline.sort_times(frames, _MAX_REORDER_FRAMES)
+        return frames
 
     def _accounted(self, frames: Iterator[Timed[Picture]]) -> Iterator[Timed[Picture]]:
         """Keeps the duration and the damage up to date."""
@@ -166,7 +195,7 @@ class Video:
             self._seek(max(mark.pts - run_up, self._stream.start_time or 0))
         except av.FFmpegError:
             return None
-        frames = self._in_order(screen)
+        frames = self._after_seek(screen)
         for timed in frames:
             pts = timed.frame.source.pts
             if pts == mark.pts and _identity(timed) == mark.identity:
@@ -181,7 +210,7 @@ class Video:
 
     def _rewind(self) -> None:
         self._container.close()
-        Video.__init__(self, self._path, check=self._check)
+        Video.__init__(self, self._path, check=self._check, source_fps=self._source_fps)
 
     def _seek(self, pts: int) -> None:
         self._container.seek(pts, stream=self._stream)
@@ -205,8 +234,8 @@ class Video:
 
     def _timed(self, screen: Screen) -> Iterator[Timed[Picture]]:
         stream, codec = self._stream, self._stream.codec_context
-        time_base = stream.time_base or 1 / _ASSUMED_FPS
-        period_seconds = 1 / (stream.guessed_rate or _ASSUMED_FPS)
+        period_seconds = self.clock.period_seconds
+        time_base = stream.time_base or period_seconds
         # A pixel aspect set by the container overrides the codec's, which can change midway.
         fixed_aspect = stream.sample_aspect_ratio
         if fixed_aspect == codec.sample_aspect_ratio:
@@ -216,6 +245,8 @@ class Video:
             aspect = fixed_aspect or codec.sample_aspect_ratio or Fraction(1)
             start_seconds = due_seconds if frame.pts is None else frame.pts * time_base
             length_seconds = frame.duration * time_base if frame.duration > 0 else period_seconds
+            if self._source_fps:
+                start_seconds, length_seconds = due_seconds, 1 / self._source_fps
             due_seconds = start_seconds + length_seconds
             picture = screen.picture(frame, aspect)
             picture.faulty, picture.position = self._faulty, self._positions.get(frame.pts)

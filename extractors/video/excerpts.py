@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import av
 
+from extractors.video.clock import NEGLIGIBLE_SECONDS
 from extractors.video.decoder import CONTAINER_OPTIONS, Video
 from extractors.video.encoder import encoding
 from extractors.video.errors import VideoError
@@ -22,7 +23,6 @@ _BROWSER_CODECS = {
     ".m4v": ("h264",),
     ".webm": ("vp8", "vp9", "av1"),
 }
-_BROWSER_START_SECONDS = 0.1
 _PREVIEW_FPS, _PREVIEW_PX, _PREVIEW_CRF = Fraction(12), 240, 30
 
 
@@ -31,25 +31,25 @@ def _as_shown(height: Fraction, width: Fraction) -> tuple[int, int]:
 
 
 class Excerpts(Video):
-    _origin_seconds: Fraction | None = None  # of the first frame, on the file's own clock
+    _origin_seconds: Fraction | None = None  # of time 0, on the file's own clock
 
     @property
     def plays_in_browsers(self) -> bool:
-        """And on our clock, which starts at the first frame."""
+        """Whether a browser can play the file itself, and on our clock."""
         codec = self._stream.codec_context
         return (
             self._format in ("mov", "matroska")
             and codec.codec.canonical_name in _BROWSER_CODECS.get(self._path.suffix.lower(), ())
             and codec.pix_fmt in ("yuv420p", "yuvj420p")
             and len(self._container.streams.video) == 1
-            and abs(self._origin()) < _BROWSER_START_SECONDS
+            and abs(self._origin()) < NEGLIGIBLE_SECONDS
         )
 
     def _origin(self) -> Fraction:
         if self._origin_seconds is None:
-            if (first := next(self._timed(Screen(16)), None)) is None:
+            if (first := next(self._sorted(Screen(16)), None)) is None:
                 raise VideoError("none of its frames can be decoded; copy or export it again")
-            self._origin_seconds = first.start_seconds
+            self._origin_seconds = self.clock.zero_seconds(first.start_seconds)
         return self._origin_seconds
 
     def _from(self, seconds: float, size: Size) -> Iterator[Timed[Picture]]:
@@ -58,7 +58,7 @@ class Excerpts(Video):
         if self._format in _INDEXED and time_base:
             try:
                 self._seek(int((origin + Fraction(seconds)) / time_base))
-                frames = self._in_order(Screen(size))
+                frames = self._after_seek(Screen(size))
                 first = next(frames)
                 shift = (first.frame.source.pts or 0) * time_base - origin
                 if shift <= seconds:

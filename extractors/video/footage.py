@@ -13,12 +13,26 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Region:
+    """A rectangle in the pixels that a player shows, measured from the top left corner."""
+
+    x_px: int
+    y_px: int
+    width_px: int
+    height_px: int
+
+    def __str__(self) -> str:
+        return f"{self.x_px},{self.y_px},{self.width_px},{self.height_px}"
+
+
+@dataclass(frozen=True)
 class Fit:
-    """A short side, for a network that asks more of the scaling than that."""
+    """How frames are scaled for a network: to a short side, or squashed to a square of it."""
 
     short_side_px: int
     bicubic: bool = False
     squashed: bool = False
+    region: Region | None = None  # cut out first, and then squashed
 
     def __call__(self, height: Fraction, width: Fraction) -> tuple[int, int]:
         scale = self.short_side_px / min(height, width)
@@ -78,8 +92,9 @@ class Footage(Protocol):
     def __exit__(self, *exception: object) -> None: ...
 
     def pictures(self, fps: Fraction, size: Size, wanted: Wanted) -> Iterator[Drawable]:
-        """What is on screen at 0, 1 / fps, 2 / fps and so on, from the first frame shown."""
+        """What is on screen at 0, 1 / fps, 2 / fps and so on, by a player's clock."""
 
 
-# Takes a file, and a function that raises once the reading is to stop.
-Opener = Callable[[Path, Callable[[], None]], Footage]
+# Takes a file, a function that raises once the reading is to stop, and the frame rate of a raw
+# stream that states none.
+Opener = Callable[[Path, Callable[[], None], Fraction | None], Footage]

@@ -10,6 +10,7 @@ BROADCAST = ("mpeg", "mpegts")
 
 _GAP_SECONDS = Fraction(1, 2)
 _REORDERED_FRAMES = 4
+_FLAGGED_PACKETS = 3  # FFmpeg's flag for a break lands on a packet about so near to it
 _HEADER_BYTES = 256  # no container puts more between two packets
 
 
@@ -29,14 +30,19 @@ class Losses:
         self._skipped_bytes = 0  # since the video's last packet
         self._due_seconds: Fraction | None = None
         self._lost_frames = 0
+        self._packets_since_break = _FLAGGED_PACKETS  # in a transport stream's continuity counters
 
     def precede(self, packet: "av.Packet[Any]") -> bool:
         """Whether frames were lost just before it. An AVI's packet is given its right time."""
         if packet.pos is not None:
             self._skipped_bytes += max(packet.pos - (self._read_to_bytes or packet.pos), 0)
             self._read_to_bytes = packet.pos + packet.size
+        if packet.is_corrupt:
+            self._packets_since_break = 0
         if packet.stream.index != self._video.index or not packet.size:
             return False
+        broken = self._packets_since_break < _FLAGGED_PACKETS
+        self._packets_since_break += 1
         skipped, self._skipped_bytes = self._skipped_bytes > _HEADER_BYTES, 0
         if self._format == "avi":
             return self._recount(packet, skipped)
@@ -45,8 +51,8 @@ class Losses:
             return False
         self._due_seconds = max(due or end, end)
         slack = _GAP_SECONDS + _REORDERED_FRAMES * (packet.duration or 0) * packet.time_base
-        # A still picture leaves a gap in time too, but none in the bytes, and not in a broadcast.
-        suspect = self._format in BROADCAST or (self._format == "matroska" and skipped)
+        # A still picture or a lower rate leaves a gap in time too, but none in the bytes.
+        suspect = broken if self._format in BROADCAST else self._format == "matroska" and skipped
         return suspect and due is not None and end > due + slack
 
     def _recount(self, packet: "av.Packet[Any]", skipped: bool) -> bool:

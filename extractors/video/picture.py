@@ -18,6 +18,7 @@ from av.video.reformatter import (
 from extractors.video.errors import VideoError
 from extractors.video.footage import Fit, Size
 from extractors.video.pixels import Pixels, centre_crop
+from extractors.video.region import Cutter, Window
 
 MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded size
 _SQUARE_TOLERANCE = Fraction(1, 100)
@@ -37,6 +38,7 @@ class _Geometry:
     transposed: bool
     step_y: int
     step_x: int
+    full_shape: tuple[int, int]  # the height and width that a player shows
 
     @classmethod
     def of(cls, frame: VideoFrame, pixel_aspect: Fraction, size: Size) -> "_Geometry":
@@ -54,7 +56,9 @@ class _Geometry:
             height_px, width_px = (round(side * size / min(sides)) for side in sides)
         else:
             height_px, width_px = size(sides[1], sides[0])[::-1] if transposed else size(*sides)
-        return cls(height_px, width_px, transposed, -1 if down < 0 else 1, -1 if right < 0 else 1)
+        step_y, step_x = -1 if down < 0 else 1, -1 if right < 0 else 1
+        full_height_px, full_width_px = map(round, sides[::-1] if transposed else sides)
+        return cls(height_px, width_px, transposed, step_y, step_x, (full_height_px, full_width_px))
 
     @property
     def shown_shape(self) -> tuple[int, int]:
@@ -80,8 +84,8 @@ def colour_options(frame: VideoFrame) -> dict[str, Any]:
 class Screen:
     """Draws one video's frames, all at the shape of the first.
 
-    A later frame of another shape is never stretched. It is scaled to the same short side and
-    centred, so the networks' central crop is what it would be in a video of its own.
+    Unless all are squashed to a square, a later frame of another shape is scaled to the same short
+    side and centred, so the networks' central crop is what it would be in a video of its own.
     """
 
     def __init__(self, size: Size) -> None:
@@ -89,6 +93,9 @@ class Screen:
         self._scaler = VideoReformatter()
         self._shape: tuple[int, int] | None = None
         self._geometries: dict[tuple[object, ...], _Geometry] = {}
+        self._region = size.region if isinstance(size, Fit) else None
+        self._window: Window | None = None
+        self._cutters: dict[_Geometry, Cutter] = {}
 
     def picture(self, frame: VideoFrame, pixel_aspect: Fraction) -> "Picture":
         key = (frame.width, frame.height, frame.rotation, pixel_aspect)
@@ -97,12 +104,18 @@ class Screen:
             if self._shape and self._shape != geometry.shown_shape:
                 geometry = _Geometry.of(frame, pixel_aspect, min(self._shape))
             self._geometries[key] = geometry
+            if self._region:
+                self._window = self._window or Window.of(self._region, *geometry.full_shape)
+                orientation = geometry.transposed, geometry.step_y, geometry.step_x
+                self._cutters[geometry] = Cutter(self._window.as_stored(*orientation))
         self._shape = self._shape or self._geometries[key].shown_shape
         return Picture(self, frame, self._geometries[key])
 
     def draw(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
         assert self._shape is not None
-        told = colour_options(frame)
+        told = colour_options(frame)  # by the whole frame, whose size hints at its matrix
+        if self._region:
+            frame = self._cutters[geometry](frame)
         unscaled = (frame.height, frame.width) == (geometry.height_px, geometry.width_px)
         bicubic = isinstance(self._size, Fit) and self._size.bicubic
         if frame.height >= 2 * geometry.height_px and not bicubic:

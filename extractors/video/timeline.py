@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, pairwise
@@ -59,26 +59,35 @@ def _without_outliers(frames: Iterable[Timed[T]]) -> Iterator[Timed[T]]:
         before = start
 
 
-def as_shown(frames: Iterable[Timed[T]]) -> Iterator[Timed[T]]:
-    """Start the clock at the first frame, never let it run back, and hold a frame until the next.
+def as_shown(
+    frames: Iterable[Timed[T]],
+    zero_seconds: Callable[[Fraction], Fraction] = lambda first_start: first_start,
+    last_length_seconds: Callable[[Fraction, Fraction], Fraction] = lambda _, stated: stated,
+) -> Iterator[Timed[T]]:
+    """Put frames on a clock that starts at 0 and never runs back, each held until the next.
 
-    Where the clock is reset, as between joined recordings, the rest follows on. Where it jumps
-    ahead the picture is held, so later times do not shift.
+    Where the file's clock is reset, as between joined recordings, the rest follows on. Where it
+    jumps ahead the picture is held, so later times do not shift.
+
+    Args:
+        frames: In the order shown, with the file's own times.
+        zero_seconds: Gives the file's time at which a player starts, from the first frame's. The
+            first frame is shown from then on.
+        last_length_seconds: Gives the last frame's length, from its start and its stated length.
     """
-    held: Timed[T] | None = None
-    origin = Fraction(0)
-    for frame in _without_outliers(frames):
-        if held is None:
-            origin = frame.start_seconds
-        else:
-            if frame.start_seconds - origin < held.start_seconds - _RESET_SECONDS:
-                origin = frame.start_seconds - held.end_seconds
-            shown_for = max(frame.start_seconds - origin - held.start_seconds, Fraction(0))
-            held = replace(held, length_seconds=shown_for)
-            yield _checked(held)
-        held = replace(frame, start_seconds=held.end_seconds if held else Fraction(0))
-    if held is not None:
-        yield _checked(held)
+    remaining = _without_outliers(frames)
+    if (held := next(remaining, None)) is None:
+        return
+    origin, shown_from = zero_seconds(held.start_seconds), Fraction(0)
+    for frame in remaining:
+        if frame.start_seconds - origin < shown_from - _RESET_SECONDS:
+            origin = frame.start_seconds - shown_from - held.length_seconds
+        shown_until = max(frame.start_seconds - origin, shown_from)
+        yield _checked(Timed(held.frame, shown_from, shown_until - shown_from))
+        held, shown_from = frame, shown_until
+    early_seconds = max(held.start_seconds - origin - shown_from, Fraction(0))  # of a lone frame
+    length_seconds = last_length_seconds(held.start_seconds, held.length_seconds)
+    yield _checked(Timed(held.frame, shown_from, early_seconds + length_seconds))
 
 
 def _checked(frame: Timed[T]) -> Timed[T]:

@@ -8,8 +8,10 @@ from typer import Argument, Option
 import pipeline
 from pipeline.cli.options import (
     WORKSPACE,
+    Crop,
     Features,
     OnDevice,
+    SourceFps,
     Videos,
     Weights,
     Workspace,
@@ -30,6 +32,8 @@ def extract(
         int | None,
         Option(metavar="N", help="Frames a row.", show_default="as last time; at first 16"),
     ] = None,
+    crop: Crop = None,
+    source_fps: SourceFps = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     flow_cache: Annotated[
@@ -60,6 +64,8 @@ def extract(
         features=features,
         fps=fps,
         stride=stride,
+        crop=crop,
+        source_fps=source_fps,
         weights=weights_files(weights),
         device=device,
         flow_cache=flow_cache,

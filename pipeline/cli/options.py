@@ -30,6 +30,17 @@ Features = Annotated[
         show_default="the workspace's; at first i3d on a GPU, else resnet50",
     ),
 ]
+Crop = Annotated[
+    str | None,
+    Option(
+        metavar="whole|centre|X,Y,W,H",
+        help="What the networks see: all, the papers' central square, or a region in pixels.",
+        show_default="as last time; at first whole",
+    ),
+]
+SourceFps = Annotated[
+    str | None, Option(metavar="N", help="The frame rate of raw streams that state none.")
+]
 Weights = Annotated[
     list[str] | None,
     Option(metavar="STREAM=FILE", help="A weights file in place of the download. Repeatable."),

@@ -11,6 +11,7 @@ from pipeline.devices import Device
 from pipeline.errors import InputError
 from pipeline.extraction.batch import Batch, Extraction, Means
 from pipeline.extraction.collection import Folder
+from pipeline.extraction.framing import Crop
 from pipeline.extraction.planning import choose_plan
 from pipeline.extraction.weights import WeightsOption
 from pipeline.scheduling.selection import Selection
@@ -23,6 +24,8 @@ def extract(
     features: str | None = None,
     fps: float | str | Fraction | None = None,
     stride: int | None = None,
+    crop: Crop | None = None,
+    source_fps: float | str | Fraction | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
     flow_cache: int | str | None = None,
@@ -36,15 +39,19 @@ def extract(
 ) -> Extraction:
     """Cache features for every video below a folder, or in a list of paths.
 
-    The videos, features and flow budget stay as they last were, unless they are given.
+    The videos, features, crop and flow budget stay as they last were, unless they are given.
+    `crop` is "whole", "centre" or a region (x, y, width, height), in the pixels that a player
+    shows. `source_fps` is the frame rate of raw streams that state none.
     """
     selection = Selection.parse(shard, limit)
-    means = Means(device, decoder, workers, ray, selection.shards)
+    means = Means(device, decoder, workers, ray, selection.shards, source_fps)
     space = Workspace(workspace)
     folder = Folder.choose(space, videos)
     if flow_cache is not None:
         space.choices.flow_cache_bytes = _size_bytes(flow_cache)
-    plan = choose_plan(space, features, fps, stride, weights or {}, device, fetch=not dry_run)
+    plan = choose_plan(
+        space, features, fps, stride, weights or {}, device, fetch=not dry_run, crop=crop
+    )
     if dry_run:
         say(str(plan))
         return Extraction(

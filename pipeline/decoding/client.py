@@ -23,6 +23,7 @@ from pipeline.namespaces import ROOT
 HANG_SECONDS = 60.0
 _POLL_SECONDS = 0.1
 _WAITING_REPLIES = 64
+_THUMBNAIL_PX = 16
 _START = (
     "import sys; sys.path.insert(0, sys.argv[1]);"
     "import pipeline.namespaces; pipeline.namespaces.use_our_own_packages();"
@@ -126,9 +127,23 @@ def _replies(request: Request, check: Callable[[], None]) -> Generator[Reply, No
             process.kill()
 
 
-def probe(path: Path, size: Size, check: Callable[[], None] = lambda: None) -> Probe:
-    replies = list(_replies(Request(path.absolute(), "pyav", size), check))
+def probe(
+    path: Path,
+    size: Size,
+    check: Callable[[], None] = lambda: None,
+    source_fps: Fraction | None = None,
+) -> Probe:
+    request = Request(path.absolute(), "pyav", size, source_fps=source_fps)
+    replies = list(_replies(request, check))
     return next(reply for reply in replies if isinstance(reply, Probe))
+
+
+def find_damage(path: Path) -> str | None:
+    """Decode a whole video, drawing next to nothing, and say where it is damaged, if anywhere."""
+    with Decoders("pyav").open(path) as video:
+        for _ in video.pictures(Fraction(1), _THUMBNAIL_PX, Wanted(1, frozenset())):
+            pass
+    return video.damage
 
 
 @dataclass(frozen=True)
@@ -148,12 +163,20 @@ class Decoders:
         self.name, self.seats = name, threading.Semaphore(nvdec_seats)
         self.by_nvdec: list[Path] = []
 
-    def open(self, path: Path, check: Callable[[], None] = lambda: None) -> "RemoteVideo":
-        return RemoteVideo(path.absolute(), self, check)
+    def open(
+        self,
+        path: Path,
+        check: Callable[[], None] = lambda: None,
+        source_fps: Fraction | None = None,
+    ) -> "RemoteVideo":
+        return RemoteVideo(path.absolute(), self, check, source_fps)
 
 
 class RemoteVideo:
-    def __init__(self, path: Path, decoders: Decoders, check: Callable[[], None]) -> None:
+    def __init__(
+        self, path: Path, decoders: Decoders, check: Callable[[], None], source_fps: Fraction | None
+    ) -> None:
+        self._source_fps = source_fps
         self._path, self._decoders, self._check = path, decoders, check
         self._replies: Generator[Reply, None, None] | None = None
         self.duration_seconds = 0.0
@@ -173,7 +196,9 @@ class RemoteVideo:
     def pictures(
         self, fps: Fraction, size: Size, wanted: Wanted | None = None
     ) -> Iterator[Drawable]:
-        request = Request(self._path, self._decoders.name, size, fps, wanted, self._seated)
+        request = Request(
+            self._path, self._decoders.name, size, fps, wanted, self._seated, self._source_fps
+        )
         self._replies = _replies(request, self._check)
         for reply in self._replies:
             if isinstance(reply, Frames):

@@ -21,6 +21,7 @@ class Request:
     fps: Fraction | None = None  # None asks only for a Probe
     wanted: Wanted | None = None
     nvdec: bool = False
+    source_fps: Fraction | None = None  # for a raw stream that states no rate
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Probe:
     stated_seconds: float | None
     stored_px: int  # of a frame
     scaled_px: int
+    source_fps: Fraction | None = None  # the rate given, if the video needed it
+    starts_before_first_frame: bool = False
+    last_frame_misstates_its_length: bool = False
+    is_broadcast: bool = False
 
 
 @dataclass(frozen=True)

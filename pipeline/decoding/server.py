@@ -59,16 +59,29 @@ def answer(request: Request, send: Send) -> None:
         from extractors.video.decord_video import DecordVideo
 
         video: Video = DecordVideo(request.path, alive)
+    elif request.source_fps:
+        video = Video(request.path, check=alive, source_fps=request.source_fps)
     else:
         video = decoder.open(request.path, alive)
     with video:
         if request.fps is None:
-            first = next(video.shown(request.size)).frame
-            stored_px = first.source.width * first.source.height
-            send(Probe(video.stated_seconds, stored_px, first.rgb.size // 3))
+            send(_probe(video, request))
         else:
             _play(video, request, send)
     send(End(video.duration_seconds, video.damage, any(decoder.frames_from_engine)))
+
+
+def _probe(video: Video, request: Request) -> Probe:
+    first = next(video.shown(request.size)).frame
+    return Probe(
+        video.stated_seconds,
+        stored_px=first.source.width * first.source.height,
+        scaled_px=first.rgb.size // 3,
+        source_fps=request.source_fps if video.clock.lacks_rate else None,
+        starts_before_first_frame=video.lead_seconds > 0,
+        last_frame_misstates_its_length=video.clock.last_frame_misstates_its_length(),
+        is_broadcast=video.is_broadcast,
+    )
 
 
 def _play(video: Video, request: Request, send: Send) -> None:

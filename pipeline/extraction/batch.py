@@ -4,20 +4,24 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from importlib.util import find_spec
 from typing import get_args
 
 from joblib import cpu_count
 
-from extractors.video.errors import VideoError
+from extractors.video.errors import MissingRateError, RegionError, VideoError
 from pipeline.console import VideoProgress, counted, say
 from pipeline.decoding.messages import DecoderName, Probe
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up
 from pipeline.extraction.estimate import Estimate, estimate, lengths_seconds, remainder
+from pipeline.extraction.framing import picture_size
 from pipeline.extraction.limits import check_length
+from pipeline.extraction.retiming import Retiming
 from pipeline.extraction.sources import Source, identify_all, in_threads
 from pipeline.extraction.weights import weights_file
+from pipeline.grid import rate_option
 from pipeline.storage.files import abandoned
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Problem, Workspace
@@ -45,6 +49,7 @@ class Means:
     workers: int | None = None
     ray: str | None = None
     shards: int = 1  # commands that share the disk
+    source_fps: float | str | Fraction | None = None  # of raw streams that state no rate
 
     def __post_init__(self) -> None:
         look_up(self.decoder, dict.fromkeys(get_args(DecoderName)), "decoder")
@@ -56,6 +61,10 @@ class Means:
             raise InputError("--ray joins a running cluster; for this machine alone, drop it")
         if self.device != "auto" and not self.ray:
             resolve_device(self.device)
+        self.source_rate()
+
+    def source_rate(self) -> Fraction | None:
+        return None if self.source_fps is None else rate_option("--source-fps", self.source_fps)
 
 
 def problem_of(
@@ -81,14 +90,24 @@ class Batch:
         self._workspace, self._recipes, self._means = workspace, recipes, means
         self.sources = list(sources)
         self._problems: dict[str, Problem] = {}
-        lacking = [
-            s for s in sources if not (s.unreadable or workspace.has_sound(s.sha256, recipes))
+        self._retiming = Retiming(workspace, means.source_rate())
+        readable = [source for source in sources if not source.unreadable]
+        lacking = {s.name for s in readable if not workspace.has_sound(s.sha256, recipes)}
+        there = [
+            source
+            for source in readable
+            if (source.name in lacking or not self._retiming.is_settled(source))
+            and source.path.exists()
         ]
-        there = [source for source in lacking if source.path.exists()]
         probed = in_threads("Looking at", there, self._probe)
         self._probes = {source.name: own for source, own in zip(there, probed, strict=True)}
-        self._gone = {source.name for source in lacking} - self._probes.keys()
-        self._pending = {name: own for name, own in self._probes.items() if isinstance(own, Probe)}
+        self._gone = lacking - self._probes.keys()
+        self._pending = {
+            source.name: probe
+            for source, probe in zip(there, probed, strict=True)
+            if isinstance(probe, Probe)
+            and (source.name in lacking or self._retiming.has_wrong_times(source, probe))
+        }
         self._device, self._workers = "cpu", 1
         machine = "cpu", int(cpu_count())
         if self._pending and means.ray:
@@ -107,6 +126,10 @@ class Batch:
 
     def prepare(self) -> None:
         """The last of what bad input can go wrong in."""
+        misfits = [name for name, probe in self._probes.items() if isinstance(probe, RegionError)]
+        has_some = any(self._workspace.has(source.sha256, self._recipes) for source in self.sources)
+        if misfits and not (self._pending or has_some):
+            raise InputError(f"{misfits[0]}: {self._probes[misfits[0]]}")
         if self._pending:
             for line in str(self.estimate).splitlines():
                 say(line)
@@ -121,6 +144,12 @@ class Batch:
                 self._report(source, Problem(state="failed", reason="not there; give --videos DIR"))
                 continue
             own = self._probes.get(source.name)
+            if isinstance(own, Probe) and source.sha256:
+                self._retiming.settle(source, own)
+            elif isinstance(own, MissingRateError) and workspace.has(source.sha256, self._recipes):
+                # Its features are from a guessed rate. They are kept, in case that proves right.
+                self._note(source, Problem(state="failed", reason=str(own)))
+                continue
             if own and source.sha256 and not workspace.has_sound(source.sha256, self._recipes):
                 for path in workspace.drop_damaged(source.sha256, self._recipes):
                     say(f"{source.name}: {path} was damaged, and is computed again")
@@ -135,7 +164,9 @@ class Batch:
             ready = {
                 source.name: source.sha256
                 for source in self.sources
-                if source.sha256 and workspace.has_sound(source.sha256, self._recipes)
+                if source.sha256
+                and not isinstance(self._probes.get(source.name), MissingRateError)
+                and workspace.has_sound(source.sha256, self._recipes)
             }
         finally:
             workspace.digests.save()
@@ -150,11 +181,12 @@ class Batch:
     def _probe(self, source: Source, check: Callable[[], None]) -> Probe | VideoError:
         from pipeline.decoding.client import DecoderDiedError, probe
 
+        size, source_fps = picture_size(self._recipes[0]), self._retiming.source_fps(source)
         try:
             try:
-                own = probe(source.path, self._recipes[0].short_side_px, check)
+                own = probe(source.path, size, check, source_fps)
             except DecoderDiedError:
-                own = probe(source.path, self._recipes[0].short_side_px, check)
+                own = probe(source.path, size, check, source_fps)
             check_length(own.stated_seconds or 0, self._recipes[0].grid)
         except VideoError as error:
             return error
@@ -202,5 +234,8 @@ class Batch:
 
     def _report(self, source: Source, otherwise: Problem | None = None) -> None:
         if problem := problem_of(self._workspace, source, self._recipes) or otherwise:
-            self._problems[source.name] = problem
-            say(f"{source.name}: {problem.state}: {problem.reason}")
+            self._note(source, problem)
+
+    def _note(self, source: Source, problem: Problem) -> None:
+        self._problems[source.name] = problem
+        say(f"{source.name}: {problem.state}: {problem.reason}")

@@ -14,8 +14,9 @@ from torch import Tensor
 from extractors.backbones.streams import find_stream
 from extractors.device.transfer import send_ahead
 from extractors.flow.quantise import STILL
-from extractors.video.footage import Bookmark, Fit, Footage, Wanted
+from extractors.video.footage import Bookmark, Footage, Wanted
 from extractors.video.pixels import centre, centre_crop, to_grey
+from pipeline.extraction.framing import picture_size
 from pipeline.extraction.limits import check_length, chunk_rows
 from pipeline.extraction.reel import Reel
 from pipeline.storage.features import FeatureEntry
@@ -88,10 +89,8 @@ class Chunks:
         first_row, bookmark = self._where_to_go_on()
         first = self._grid.first_frame(first_row) + self._reach.start
         wanted, recipe = Wanted(stride, frozenset(phases), first, bookmark), entries[0].recipe
-        spec = find_stream(recipe.stream)
-        size = Fit(recipe.short_side_px, spec.bicubic, spec.squashed)
         self._video, self._bookmark = video, bookmark
-        self._reel = Reel(video.pictures(recipe.fps, size, wanted), wanted)
+        self._reel = Reel(video.pictures(recipe.fps, picture_size(recipe), wanted), wanted)
         self._last_places: dict[int, int] = {}  # by pair
 
     def _where_to_go_on(self) -> tuple[int, Bookmark | None]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,11 +20,13 @@ from extractors.video.footage import Opener
 from pipeline.conveyor import Belt, convey
 from pipeline.errors import InputError
 from pipeline.extraction.chunks import Chunk, Chunks, Motion, crop_fields
+from pipeline.extraction.new_flow import NewFlow
 from pipeline.extraction.sources import Source
 from pipeline.storage.claims import BusyError
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowBudget, FlowEntry
 from pipeline.storage.recipes import StreamRecipe
+from pipeline.storage.timing import Timings
 from pipeline.storage.workspace import Problem, Workspace
 
 
@@ -41,8 +42,7 @@ class _Computed:
     rows: range
     bookmark: bytes
     values: dict[FeatureEntry, Tensor]
-    new_pairs: list[int]
-    new_fields: Tensor | None  # uncropped; None if there are none, or the cache is full
+    new_flow: NewFlow | None  # uncropped; None if there is none, or the cache is full
 
 
 class _Work:
@@ -66,19 +66,21 @@ class _Work:
             inputs = self._fields if entry.recipe.flow else chunk.frames
             assert inputs is not None
             values[entry] = self._engine.networks[entry.recipe.stream](inputs, seen)
+        new_flow = None
+        if chunk.motion and new is not None and not self._engine.budget.exceeded:
+            new_flow = NewFlow(chunk.motion.new_pairs, new)
         computed = _Computed(
             chunk.rows,
             chunk.bookmark,
             {entry: hand_over(rows) for entry, rows in values.items()},
-            chunk.motion.new_pairs if chunk.motion else [],
-            None if new is None or self._engine.budget.exceeded else hand_over(new),
+            new_flow,
         )
         advance(*((chunk.seconds, 0) if values else (0, chunk.seconds)))
         return computed
 
     def write(self, computed: _Computed) -> None:
-        if self.cache and computed.new_fields is not None:
-            self.cache.add(np.array(computed.new_pairs), fetch(computed.new_fields))
+        if self.cache and computed.new_flow:
+            computed.new_flow.store(self.cache)
         for entry, values in computed.values.items():
             entry.add_rows(computed.rows, fetch(values), computed.bookmark)
 
@@ -146,7 +148,8 @@ class Engine:
         recipe, work = entries[0].recipe, _Work(self, source.sha256, entries)
         solver_device = self.solver.device if self.solver else self.device
         stored: list[range] = []
-        with belt, self.open_video(source.path, belt.check) as video:
+        source_fps = Timings(self.workspace.path).source_fps(source.sha256)
+        with belt, self.open_video(source.path, belt.check, source_fps) as video:
             chunks = Chunks(video, entries, work.cache, self.device, solver_device)
             for chunk in chunks:
                 _check_unchanged(source)

@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol, Self
+from typing import Annotated, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream, find_stream, streams_of
 from extractors.backbones.weights import WeightsError
 from extractors.flow.settings import TVL1Settings
+from pipeline.console import say
 from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError, look_up, validated
+from pipeline.extraction.framing import WHOLE, Crop, canonical_crop, describe_crop, region_of
 from pipeline.extraction.weights import WeightsOption, choose_weights
 from pipeline.grid import Rate
-from pipeline.storage.recipes import FlowRecipe, Recipe, StreamRecipe
+from pipeline.storage.recipes import CENTRE, FlowRecipe, Recipe, StreamRecipe
 from pipeline.storage.workspace import Workspace
 
 _REVISION = 1
@@ -37,18 +39,20 @@ class Plan:
     def __str__(self) -> str:
         grid = self.recipes[0].grid
         line = f"Features: {self.feature_set}, {float(grid.fps):g} fps, stride {grid.stride_frames}"
+        line += f", {describe_crop(self.recipes[0].crop)}"
         if not self.feature_set.startswith("i3d"):
             line += " (i3d is the more accurate, slower choice)"
         return line
 
 
 class Sampling(BaseModel):
-    """The defaults are the papers'."""
+    """Which frames, and which part of each, make a row. The rate and stride are the papers'."""
 
     model_config = ConfigDict(frozen=True)
 
     fps: Rate = Field(Fraction(25), le=240)
     stride: int = Field(16, ge=1, le=10_000)
+    crop: Annotated[str, BeforeValidator(canonical_crop)] = WHOLE
 
 
 def describe_streams(streams: Iterable[str]) -> list[Stream]:
@@ -62,17 +66,20 @@ def make_recipe(stream: str, sampling: Sampling, weights_sha256: str) -> StreamR
     if stream not in streams_of(stream):
         look_up(stream, STREAMS, "stream")
     (spec,) = describe_streams([stream])
+    short_side_px = spec.short_side_px if sampling.crop == CENTRE else spec.crop_px
     flow = FlowRecipe(
         revision=_REVISION,
         fps=sampling.fps,
-        short_side_px=spec.short_side_px,
+        short_side_px=short_side_px,
+        crop=sampling.crop,
         bound_px=_FLOW_BOUND_PX,
         tvl1=TVL1Settings().model_dump(),
     )
     return StreamRecipe(
         revision=_REVISION,
         fps=sampling.fps,
-        short_side_px=spec.short_side_px,
+        short_side_px=short_side_px,
+        crop=sampling.crop,
         stream=stream,
         weights_sha256=weights_sha256,
         crop_px=spec.crop_px,
@@ -90,13 +97,14 @@ def choose_plan(
     weights: WeightsOption,
     device: Device,
     fetch: bool = True,
+    crop: Crop | None = None,
 ) -> Plan:
     """The recipes are noted in the workspace's choices, but not yet saved.
 
     Without `fetch`, weights that have yet to be downloaded are left unnamed.
     """
     choices = workspace.choices
-    sampling = _choose_sampling(workspace, features, fps, stride)
+    sampling = _choose_sampling(workspace, features, fps, stride, crop)
     if features and workspace.imported(features):
         raise InputError(f"{features} is an imported set here; give another --workspace to extract")
     if not (features or workspace.imported()):
@@ -126,26 +134,46 @@ def suits(needs: Needs, recipe: Recipe) -> bool:
 
 
 def choose_plan_for(
-    needs: Needs, workspace: Workspace, features: str | None, weights: WeightsOption, device: Device
+    needs: Needs,
+    workspace: Workspace,
+    features: str | None,
+    weights: WeightsOption,
+    device: Device,
+    crop: Crop | None = None,
+    preset: str | None = None,
 ) -> Plan:
-    """The workspace's features if they suit. Else those that do, which displace none of its own."""
+    """Choose the workspace's features if they suit a method, and otherwise some that do.
+
+    Features at another stride displace none of the workspace's. A `preset` that has to extract
+    takes the papers' framing, unless the workspace keeps to a region.
+    """
     choices = workspace.choices
     wanted = features or (None if workspace.imported() else choices.feature_set)
     streams = streams_of(wanted or "")
     at_hand = [choices.recipe_by_stream[s] for s in streams if s in choices.recipe_by_stream]
-    if (at_hand and suits(needs, at_hand[0])) or needs.stride_frames == Sampling().stride:
-        return choose_plan(workspace, features, None, None, weights, device)
-    known = dict(choices.recipe_by_stream)
-    features = features or needs.features
-    plan = choose_plan(workspace, features, Sampling().fps, needs.stride_frames, weights, device)
-    choices.recipe_by_stream |= known
+    is_suited = bool(at_hand) and suits(needs, at_hand[0])
+    is_region = region_of(_choose_sampling(workspace, features).crop) is not None
+    if preset and crop is None and not (is_suited or is_region):
+        crop = CENTRE
+    if is_suited or needs.stride_frames == Sampling().stride:
+        plan = choose_plan(workspace, features, None, None, weights, device, crop=crop)
+    else:
+        known = dict(choices.recipe_by_stream)
+        features, fps, stride = features or needs.features, Sampling().fps, needs.stride_frames
+        plan = choose_plan(workspace, features, fps, stride, weights, device, crop=crop)
+        choices.recipe_by_stream |= known
+    if preset and plan.recipes[0].crop != CENTRE:
+        say(
+            f"These features see the {describe_crop(plan.recipes[0].crop)}, and the paper's saw "
+            "its centre; --crop centre extracts those"
+        )
     return plan
 
 
 def check_plan(plan: Plan, at_hand: Mapping[str, StreamRecipe]) -> None:
     """Refuse a run's plan if the features at hand, or those that we can make, are other ones."""
     for recipe in plan.recipes:
-        sampling = Sampling(fps=recipe.fps, stride=recipe.stride_frames)
+        sampling = Sampling(fps=recipe.fps, stride=recipe.stride_frames, crop=recipe.crop)
         ours = make_recipe(recipe.stream, sampling, recipe.weights_sha256)
         if differences := ours.differences(recipe):
             raise InputError(
@@ -161,16 +189,17 @@ def check_plan(plan: Plan, at_hand: Mapping[str, StreamRecipe]) -> None:
 def _choose_sampling(
     workspace: Workspace,
     features: str | None,
-    fps: float | str | Fraction | None,
-    stride: int | None,
+    fps: float | str | Fraction | None = None,
+    stride: int | None = None,
+    crop: Crop | None = None,
 ) -> Sampling:
     """What is not given stays as these features, or else the workspace's, last had it."""
     known = workspace.choices.recipe_by_stream
     sets = (features or "", workspace.choices.feature_set or "")
     last = next((known[s] for name in sets for s in streams_of(name) if s in known), None)
     values: dict[str, object] = {"fps": last.fps, "stride": last.stride_frames} if last else {}
-    if fps is not None:
-        values["fps"] = fps
-    if stride is not None:
-        values["stride"] = stride
+    if framed := last or next(iter(known.values()), None):
+        values["crop"] = framed.crop
+    given = {"fps": fps, "stride": stride, "crop": crop}
+    values |= {option: value for option, value in given.items() if value is not None}
     return validated(Sampling, **values)

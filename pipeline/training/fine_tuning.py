@@ -23,9 +23,10 @@ from pipeline.extraction.weights import note_weights, weights_file
 from pipeline.storage.files import replacing
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.runs import RunFolder
+from pipeline.storage.timing import Timings
 from pipeline.storage.workspace import Workspace
 from pipeline.training.lesson import Lesson
-from pipeline.training.pictures import Frames, Stacks
+from pipeline.training.pictures import Frames, Stacks, VideoFile
 
 
 def tunable_recipe(lesson: Lesson) -> StreamRecipe:
@@ -88,11 +89,12 @@ def _pictures(
         for example in lesson.training:
             sha256, source = example.video_sha256, sources[example.video_sha256]
             seconds, folder = lesson.open(example).times[-1, 1], lesson.workspace.flow_folder
+            video = VideoFile(source.path, Timings(lesson.workspace.path).source_fps(sha256))
             try:
                 videos.append(
-                    Stacks(source.path, sha256, seconds, recipe, folder, device)
+                    Stacks(video, sha256, seconds, recipe, folder, device)
                     if recipe.flow
-                    else Frames(source.path, recipe, scratch / f"{sha256[:32]}.h5")
+                    else Frames(video, recipe, scratch / f"{sha256[:32]}.h5")
                 )
             except VideoError as error:
                 raise InputError(f"fine_tune needs {source.path}: {error}") from error

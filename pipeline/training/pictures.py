@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
@@ -13,12 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from extractors.backbones.streams import find_stream
-from extractors.device.transfer import fetch
 from extractors.flow.quantise import STILL
 from extractors.flow.solvers import choose_solver
 from extractors.video.decoder import Video
 from extractors.video.pixels import Pixels, to_grey
 from pipeline.errors import InputError
+from pipeline.extraction.framing import picture_size
+from pipeline.extraction.new_flow import NewFlow
 from pipeline.storage.flow import FlowBudget, FlowEntry
 from pipeline.storage.hdf5 import reading_h5, writing_h5
 from pipeline.storage.recipes import StreamRecipe
@@ -27,20 +30,29 @@ _JPEG_QUALITY = 95
 _PAIRS_AT_ONCE = 256
 
 
-def _frames(path: Path, recipe: StreamRecipe) -> Iterator[Pixels]:
-    with Video(path) as video:
-        yield from (picture.rgb for picture in video.pictures(recipe.fps, recipe.short_side_px))
+@dataclass(frozen=True)
+class VideoFile:
+    """A video to read, and the frame rate that it was given if it states none."""
+
+    path: Path
+    source_fps: Fraction | None = None
+
+    def frames(self, recipe: StreamRecipe) -> Iterator[Pixels]:
+        """Draw every frame, uint8 (H, W, 3), at the recipe's rate and in its framing."""
+        with Video(self.path, source_fps=self.source_fps) as video:
+            for picture in video.pictures(recipe.fps, picture_size(recipe)):
+                yield picture.rgb
 
 
 class Frames:
     """(N,) frames -> uint8 (N, 1, 3, H, W), from JPEGs, as TSN reads them, in one file."""
 
-    def __init__(self, video: Path, recipe: StreamRecipe, store: Path) -> None:
+    def __init__(self, video: VideoFile, recipe: StreamRecipe, store: Path) -> None:
         self._store = store
         if not store.exists():
             with writing_h5(store) as h5:
                 jpegs = h5.create_dataset("jpegs", (0,), h5py.vlen_dtype("u1"), maxshape=(None,))
-                for index, rgb in enumerate(_frames(video, recipe)):
+                for index, rgb in enumerate(video.frames(recipe)):
                     jpegs.resize((index + 1,))
                     options = (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY)
                     jpegs[index] = cv2.imencode(".jpg", rgb[..., ::-1], options)[1]
@@ -62,7 +74,7 @@ class Stacks:
 
     def __init__(
         self,
-        video: Path,
+        video: VideoFile,
         sha256: str,
         seconds: float,
         recipe: StreamRecipe,
@@ -78,21 +90,21 @@ class Stacks:
             self._complete(video, device)
         self._pairs = len(self._cache.pairs)
 
-    def _complete(self, video: Path, device: str) -> None:
+    def _complete(self, video: VideoFile, device: str) -> None:
         assert self._recipe.flow is not None
         solver, held = choose_solver(device), set(self._cache.pairs.tolist())
-        greys = map(to_grey, _frames(video, self._recipe))
+        greys = map(to_grey, video.frames(self._recipe))
         lacking = (own for own in enumerate(itertools.pairwise(greys)) if own[0] not in held)
         added = 0
         while some := list(itertools.islice(lacking, _PAIRS_AT_ONCE)):
             frames = torch.from_numpy(np.stack([grey for _, pair in some for grey in pair]))
             firsts = list(range(0, len(frames), 2))
             fields = solver(frames.to(solver.device), firsts, self._recipe.flow.bound_px)
-            self._cache.add(np.array([pair for pair, _ in some]), fetch(fields))
+            NewFlow([pair for pair, _ in some], fields).store(self._cache)
             added += len(some)
         self._cache.finish()
         if len(self._cache.pairs) < len(held) + added:
-            raise InputError(f"the flow of {video} did not fit on the disk; free some space")
+            raise InputError(f"the flow of {video.path} did not fit on the disk; free some space")
 
     def __len__(self) -> int:
         return self._pairs + 1

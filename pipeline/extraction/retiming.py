@@ -1,0 +1,77 @@
+"""Finds the videos whose cached entries were made by another clock, and discards those entries.
+
+A clock changes when a raw stream is given another rate. Format version 1 also timed some videos
+unlike a player: it started at the first frame, guessed a missing rate, and believed the length
+that the last frame states.
+"""
+
+from contextlib import suppress
+from fractions import Fraction
+
+from extractors.video.errors import VideoError
+from pipeline.console import say
+from pipeline.decoding.messages import Probe
+from pipeline.extraction.sources import Source
+from pipeline.storage.timing import Timing, Timings
+from pipeline.storage.workspace import Problem, Workspace
+
+_FPS_GUESSED_BY_VERSION_1 = 25
+
+
+class Retiming:
+    """Keeps the timing records of one command's videos. `source_fps` is its option."""
+
+    def __init__(self, workspace: Workspace, source_fps: Fraction | None) -> None:
+        self._workspace, self._source_fps = workspace, source_fps
+        self._timings = Timings(workspace.path)
+
+    def source_fps(self, source: Source) -> Fraction | None:
+        """The rate for a video that states none: the one given now, or else earlier."""
+        return self._source_fps or self._timings.source_fps(source.sha256)
+
+    def is_settled(self, source: Source) -> bool:
+        """Tell, without opening a video, that its entries have the right times."""
+        if source.sha256 is None or not self._timings.has(source.sha256):
+            return False
+        if self._source_fps is None:
+            return True
+        return self._timings.source_fps(source.sha256) in (None, self._source_fps)
+
+    def has_wrong_times(self, source: Source, probe: Probe) -> bool:
+        """Tell whether any entries that a video has were made by another clock."""
+        if timing := source.sha256 and self._timings.get(source.sha256):
+            return timing.source_fps != probe.source_fps
+        if probe.source_fps is not None:
+            return probe.source_fps != _FPS_GUESSED_BY_VERSION_1
+        return probe.starts_before_first_frame or probe.last_frame_misstates_its_length
+
+    def settle(self, source: Source, probe: Probe) -> None:
+        """Discard a video's entries if their times are wrong, and record its clock."""
+        assert source.sha256 is not None
+        timing = Timing(source_fps=probe.source_fps)
+        if self.has_wrong_times(source, probe):
+            with self._workspace.claims.awaiting(source.sha256[:32], source.name):
+                # Another command may have got there first, and its new entries are right.
+                is_still_wrong = self.has_wrong_times(source, probe)
+                if is_still_wrong and self._timings.discard_entries(source.sha256):
+                    say(f"{source.name}: its features had other times, and are computed again")
+                self._timings.save(source.sha256, timing)
+        elif not self._timings.has(source.sha256):
+            if probe.is_broadcast and self._workspace.problem(source.sha256, "partial"):
+                self._look_for_damage_again(source)
+            if probe.source_fps is not None:
+                self._timings.save(source.sha256, timing)
+            else:
+                with suppress(OSError):  # in a read-only workspace, the check is only repeated
+                    self._timings.save(source.sha256, timing)
+
+    def _look_for_damage_again(self, source: Source) -> None:
+        """Format version 1 took every pause in a transport stream for damage."""
+        from pipeline.decoding.client import find_damage
+
+        assert source.sha256 is not None
+        with suppress(VideoError):
+            if damage := find_damage(source.path):
+                self._workspace.set_problem(source.sha256, Problem(state="partial", reason=damage))
+            else:
+                self._timings.discard_damage_record(source.sha256)
