@@ -113,3 +113,34 @@ def watch(path, fps=25, short_side_px=96):
 
     with Video(path) as video:
         return [picture.rgb for picture in video.pictures(Fraction(fps), short_side_px)], video
+
+
+def with_sound(source, path, picture_starts_seconds, sound_seconds):
+    """Copy a video's picture to a later start, beside silence that starts at 0."""
+    av = pytest.importorskip("av")
+    with av.open(str(source)) as old, av.open(str(path), "w") as new:
+        picture = new.add_stream_from_template(old.streams.video[0])
+        sound = new.add_stream("aac", 48_000, layout="mono")
+        silence = np.zeros((1, round(48_000 * sound_seconds)), np.float32)
+        frame = av.AudioFrame.from_ndarray(silence, "fltp", "mono")
+        frame.sample_rate, frame.pts = 48_000, 0
+        packets = [*sound.encode(frame), *sound.encode(None)]
+        for packet in old.demux(video=0):
+            if packet.size:
+                shift = round(picture_starts_seconds / packet.time_base)
+                packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+                packet.stream = picture
+                packets.append(packet)
+        new.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return path
+
+
+def write_raw_stream_without_rate(path, frames):
+    options = {"x265-params": "log-level=none:vui-timing-info=0"}
+    return write_video(path, frames, codec="libx265", options=options)
+
+
+def write_with_pause_before_the_end(path):
+    """Six seconds, whose last frame is stored with the length of an earlier pause of four."""
+    ticks = [*range(48), 147, 148, 149]
+    return write_video(path, flat(0, len(ticks)), ticks=ticks, options={"preset": "veryfast"})

@@ -37,7 +37,7 @@ pytestmark = pytest.mark.usefixtures("tiny")
 )
 def test_each_row_sees_its_own_frames(features, stride, count, rgb_offsets, flow_offsets):
     pictures = watch(clip("a.mp4", 37), short_side_px=256)[0]
-    extract(features=features, stride=stride)
+    extract(features=features, stride=stride, crop="centre")
 
     def frame(k):
         return pictures[min(max(k, 0), 36)]

@@ -1,0 +1,124 @@
+"""Times are those of a player's clock."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from extractors.video.decoder import Video
+from extractors.video.errors import MissingRateError
+from extractors.video.excerpts import Excerpts
+from tests.videos import (
+    cut_in_half,
+    number_in,
+    numbered,
+    panning,
+    watch,
+    with_sound,
+    write_raw_stream_without_rate,
+    write_video,
+    write_with_pause_before_the_end,
+)
+
+CONTAINERS = ["mkv", "mp4", "mov", "ts", "flv"]
+
+
+def shown_numbers(path):
+    return [number_in(rgb) for rgb in watch(path)[0]]
+
+
+@pytest.fixture
+def picture():
+    return write_video(Path("picture.mp4"), numbered(100))
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_the_first_picture_is_held_while_the_sound_has_begun(picture, container):
+    numbers = shown_numbers(with_sound(picture, Path(f"a.{container}"), 2, 6))
+    assert numbers[:50] == [0] * 50
+    # The sound codec's 21 ms of warming up count too, where the container does not hide them.
+    assert numbers[-99:] == list(range(1, 100))
+    assert numbers.index(1) in (51, 52)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_sound_that_starts_with_the_picture_changes_nothing(picture, container):
+    assert shown_numbers(with_sound(picture, Path(f"a.{container}"), 0, 4)) == list(range(100))
+
+
+@pytest.mark.parametrize("container", ["mkv", "mp4", "ts"])
+def test_stills_and_clips_keep_that_clock(picture, container):
+    with Excerpts(with_sound(picture, Path(f"a.{container}"), 2, 6)) as video:
+        stills = video.stills([5.03, 1.0, 3.03], 96, slack_seconds=0)
+        with Path("clip.mp4").open("wb") as file:
+            video.cut(3.03, 4.03, file)
+    assert [number_in(rgb) for rgb in stills] == [75, 0, 25]
+    assert shown_numbers(Path("clip.mp4"))[0] == 25
+
+
+def test_decoding_goes_on_from_a_bookmark_on_that_clock(picture):
+    path = with_sound(picture, Path("a.mkv"), 2, 6)
+    with Video(path) as video:
+        runs = list(video.runs(Fraction(25), 96))
+        bookmark = video.bookmark(runs[80][0].start, runs[80][1])
+    with Video(path) as video:
+        resumed = [(frames, shown.start_seconds) for frames, shown in video.runs(25, 96, bookmark)]
+    assert resumed == [(frames, shown.start_seconds) for frames, shown in runs[80:]]
+
+
+def test_a_raw_stream_gets_no_rate_by_guess():
+    with pytest.raises(MissingRateError, match="give --source-fps"):
+        Video(write_raw_stream_without_rate(Path("a.hevc"), numbered(20)))
+
+
+def test_a_raw_stream_takes_the_rate_given():
+    path = write_raw_stream_without_rate(Path("a.hevc"), numbered(20))
+    with Video(path, source_fps=Fraction(10)) as video:
+        numbers = [number_in(picture.rgb) for picture in video.pictures(Fraction(5), 96)]
+    assert numbers == list(range(0, 20, 2))
+    assert video.duration_seconds == 2
+
+
+@pytest.mark.parametrize("name", ["a.h264", "a.mp4"])
+def test_a_stated_rate_outranks_the_one_given(name):
+    with Video(write_video(Path(name), numbered(20), fps=5), source_fps=Fraction(10)) as video:
+        list(video.shown(96))
+    assert video.duration_seconds == 4
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov"])
+def test_the_last_frame_does_not_take_the_length_of_an_earlier_pause(name):
+    path = write_with_pause_before_the_end(Path(name))
+    with Video(path) as video:
+        assert video.clock.last_frame_misstates_its_length()
+    assert watch(path)[1].duration_seconds == pytest.approx(6, abs=0.05)
+
+
+def test_a_file_that_is_cut_short_is_not_held_to_its_stated_end():
+    faststart = {"movflags": "faststart"}
+    path = cut_in_half(write_video(Path("a.mp4"), panning(200), container_options=faststart))
+    with Video(path) as video:
+        assert not video.clock.last_frame_misstates_its_length()
+    assert watch(path)[1].duration_seconds < 5
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ts", "libx264"), ("a.mpg", "mpeg2video")])
+def test_a_recording_that_slows_down_is_not_damaged(name, codec):
+    ticks = [*range(50), *range(50, 200, 25)]
+    path = write_video(Path(name), panning(len(ticks)), codec=codec, ticks=ticks)
+    assert watch(path)[1].damage is None
+
+
+def test_whole_groups_of_frames_missing_from_a_transport_stream_are_damage():
+    """No decoder complains of that, but the stream's continuity counters skip."""
+    import av
+
+    options = {"g": "25", "bf": "0", "sc_threshold": "0"}
+    path = write_video(Path("a.ts"), panning(150), options=options)
+    with av.open(str(path)) as container:
+        key_positions = [packet.pos for packet in container.demux() if packet.is_keyframe]
+    content = path.read_bytes()
+    path.write_bytes(content[: key_positions[2]] + content[key_positions[4] :])
+    video = watch(path)[1]
+    assert video.damage.startswith("damaged from about 2.0")
+    assert video.duration_seconds == pytest.approx(6)

@@ -1,0 +1,86 @@
+"""Features that were made by another clock are computed again, and no others."""
+
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from tests.clips import clip, extract, rows
+from tests.releases.projects import unpack_release
+from tests.videos import panning, write_raw_stream_without_rate, write_with_pause_before_the_end
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+def extract_rgb(**options):
+    return extract(features="tiny-rgb", **options)
+
+
+def videos_that_lost_entries(**options):
+    """Extract in the project of format 1, and name the videos whose stored files went."""
+    unpack_release()
+    stored = [*Path("workspace").glob("features/resnet50-*/*"), *Path("workspace").glob("flow/*")]
+    extraction = extract_rgb(**options)
+    removed = {path.name[:32] for path in stored if not path.exists()}
+    names = [source.name for source in extraction.sources if source.sha256[:32] in removed]
+    return names, extraction
+
+
+@pytest.mark.parametrize(
+    ("source_fps", "retimed"),
+    [
+        (None, ["odd/sound-first.mkv"]),
+        (25, ["odd/sound-first.mkv"]),  # which is what had been guessed
+        (10, ["odd/no-rate.h265", "odd/sound-first.mkv"]),
+    ],
+)
+def test_only_wrongly_timed_entries_of_format_1_are_discarded(source_fps, retimed):
+    assert videos_that_lost_entries(source_fps=source_fps)[0] == retimed
+    assert rows("odd/sound-first.mkv").times[-1, 1] == pytest.approx(3.02, abs=0.01)
+
+
+def test_a_pause_that_format_1_took_for_damage_is_cleared():
+    _, extraction = videos_that_lost_entries(source_fps=25)
+    assert list(extraction.problems) == ["odd/broken.mp4"]
+
+
+def test_features_from_a_guessed_rate_serve_nobody_until_it_is_confirmed():
+    unpack_release()
+    Path("clips/odd/sound-first.mkv").unlink()
+    unconfirmed = pipeline.extract("clips", features="resnet50")
+    assert "odd/no-rate.h265" not in unconfirmed.sha256_by_name
+    assert "--source-fps" in unconfirmed.problems["odd/no-rate.h265"].reason
+    confirmed = pipeline.extract(source_fps=25)
+    assert "odd/no-rate.h265" in confirmed.sha256_by_name
+    assert confirmed.computed == 0
+
+
+def test_an_unchecked_video_whose_last_frame_misstates_its_length_is_computed_again():
+    clip("a.mp4")
+    write_with_pause_before_the_end(Path("clips/pause.mp4"))
+    extract_rgb()
+    for record in Path("workspace/timing").iterdir():
+        record.unlink()
+    assert extract_rgb(dry_run=True).estimate.videos == 1
+    assert [extract_rgb().computed for _ in range(2)] == [1, 0]
+
+
+def test_a_raw_stream_keeps_its_rate_until_another_is_given():
+    clip("a.mp4")
+    write_raw_stream_without_rate(Path("clips/raw.hevc"), panning(20, 64, 64))
+    assert "states no frame rate" in extract_rgb().problems["raw.hevc"].reason
+
+    assert extract_rgb(source_fps=10).computed == 1
+    assert extract_rgb().computed == 0
+    extract(features="tiny-flow")
+    assert rows("raw.hevc", "tiny").times[-1, 1] == 2
+
+    assert extract(source_fps="20/1").computed == 1
+    assert rows("raw.hevc", "tiny").times[-1, 1] == 1
+
+
+def test_a_rate_given_for_one_stream_is_not_assumed_for_the_next():
+    write_raw_stream_without_rate(Path("clips/a.hevc"), panning(20, 64, 64))
+    extract_rgb(source_fps=10)
+    write_raw_stream_without_rate(Path("clips/b.hevc"), panning(20, 64, 64, seed=1))
+    assert list(extract_rgb().problems) == ["b.hevc"]
