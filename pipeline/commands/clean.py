@@ -1,14 +1,14 @@
 """`pipeline clean`."""
 
 import re
-import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.console import in_bytes, say
+from pipeline.console import in_bytes, named, say
 from pipeline.errors import InputError, look_up
-from pipeline.storage.files import abandoned, size_bytes
+from pipeline.extraction.collection import Folder
+from pipeline.storage.files import abandoned, remove_parts, size_bytes
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
@@ -21,7 +21,8 @@ _KINDS = {
     "other": "features of videos that the workspace does not follow",
 }
 _ONLY_BY_NAME = "other"  # their videos may be gone, so that they cannot be made again
-_OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{16}\.(h5|parts)|\.jpg|\.mp4)|\..+\.[0-9a-f]{32}\.tmp")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{16}\.(h5|parts)")
+_PREVIEW_NAME = re.compile(r"[0-9a-f]{32}\.(jpg|mp4)")
 
 
 @dataclass(frozen=True)
@@ -54,32 +55,37 @@ def clean(
         look_up(kind, _KINDS, "kind")
     kinds = kinds or [own for own in _KINDS if own != _ONLY_BY_NAME]
     stale, other = _unused(space) if {"stale", "other"} & {*kinds} else ([], [])
+    if "other" in kinds and (out_of_reach := _folders_out_of_reach(space)):
+        say(f"Other videos' features stay, as they may be those of {named(out_of_reach)}")
+        other = []
     found = {
-        "flow": space.flow_folder.glob("*"),
+        "flow": _named_by_us(space.flow_folder, _ENTRY_NAME),
         "stale": stale,
-        "previews": space.previews_folder.glob("*"),
+        "previews": _named_by_us(space.previews_folder, _PREVIEW_NAME),
         "temporary": abandoned(space.path.rglob(".*.tmp")),
         "other": other,
     }
     busy = space.claims.held()
-    paths = {
-        kind: [
-            path
-            for path in found[kind]
-            if _OURS.fullmatch(path.name) and path.name[:32] not in busy
-        ]
-        for kind in kinds
-    }
+    paths = {kind: [path for path in found[kind] if path.name[:32] not in busy] for kind in kinds}
     sizes = {kind: sum(map(size_bytes, own)) for kind, own in paths.items()}
     if yes:
         for line in Cleaning(paths, sizes, False).table():
             say(line)
         for path in (path for own in paths.values() for path in own):
             if path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
+                remove_parts(path)
             else:
                 path.unlink(missing_ok=True)
     return Cleaning(paths, sizes, yes)
+
+
+def _named_by_us(folder: Path, name: re.Pattern[str]) -> Iterator[Path]:
+    """Yield a cache folder's entries. We make no links there, so a link is the user's."""
+    return (p for p in folder.glob("*") if name.fullmatch(p.name) and not p.is_symlink())
+
+
+def _folders_out_of_reach(space: Workspace) -> list[str]:
+    return list(Folder.followed(space).obstacles) if space.choices.videos_folder else []
 
 
 def _recipes_in_use(space: Workspace) -> Iterator[StreamRecipe]:
@@ -97,14 +103,19 @@ def _unused(space: Workspace) -> tuple[list[Path], list[Path]]:
     """The stale entries, and other videos'. Imported features are in neither."""
     recipes = list(_recipes_in_use(space))
     fingerprints = {recipe.fingerprint for recipe in recipes}
+    # An imported set may share its name, and so its folder, with an extracted one.
+    imported_sets = filter(None, map(space.imported, space.choices.imported_sets))
+    imported = {recipe.fingerprint for each in imported_sets for recipe in each.recipes}
     followed = {sha256[:32] for sha256 in space.sha256_by_name.values() if sha256}
     replaced = {sha256[:32] for sha256 in space.replaced}
     # Until every video has been identified, any entry might be one's.
     all_known = followed and None not in space.sha256_by_name.values()
     stale, other = [], []
     for stream, latest in space.choices.recipe_by_stream.items():
-        for path in (space.features_folder / stream).glob("*-*"):
+        for path in _named_by_us(space.features_folder / stream, _ENTRY_NAME):
             video, _, fingerprint = path.stem.partition("-")
+            if fingerprint in imported:
+                continue
             renewed = path.with_name(f"{video}-{latest.fingerprint}.h5").exists()
             if (
                 (video in replaced and all_known)

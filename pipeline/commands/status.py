@@ -8,9 +8,10 @@ from pipeline.console import counted, in_bytes, printable
 from pipeline.extraction.batch import problem_of
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.planning import Plan
-from pipeline.extraction.sources import videos_in
+from pipeline.extraction.sources import Source
 from pipeline.storage.files import size_bytes
 from pipeline.storage.runs import RunFolder
+from pipeline.storage.timing import Timings
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
 
 _PENDING_SHOWN = 5
@@ -25,6 +26,7 @@ class Status:
     problems: dict[str, Problem]
     disk_bytes: dict[str, int]
     state_by_run: dict[str, str]
+    remarks: list[str]
 
     def __str__(self) -> str:
         states = [problem.state for problem in self.problems.values()]
@@ -38,6 +40,7 @@ class Status:
             *(f"  {name}: {p.state}: {p.reason}" for name, p in self.problems.items()),
             *(f"  {name}: pending" for name in self.pending[:_PENDING_SHOWN]),
             *(["  ..."] if len(self.pending) > _PENDING_SHOWN else []),
+            *self.remarks,
             f"Disk: {', '.join(f'{part} {size}' for part, size in disk.items())}",
             *(f"Run {name}: {state}" for name, state in self.state_by_run.items()),
         ]
@@ -52,17 +55,19 @@ def status(*, workspace: Path | str = "workspace") -> Status:
         folder: Path | None = next(iter(plan.names_by_source))
         done, problems = space.videos(), plan.problems
         pending = list(plan.sha256_by_name.keys() - set(done))
+        remarks = [remark] if (remark := space.locator.remarks.get(plan.labels.parent)) else []
     else:
         folder, done, problems = space.choices.videos_folder, [], {}
-        there = videos_in(folder) if folder and folder.exists() else None
-        pending = []
-        for source in Folder(space, folder or Path(), there).sources():
+        videos = Folder.followed(space) if folder else Folder(space, Path(), None)
+        pending, remarks = [], list(videos.remarks)
+        for source in (sources := videos.sources()):
             if problem := problem_of(space, source, plan.recipes):
                 problems[source.name] = problem
             elif space.has_sound(source.sha256, plan.recipes):
                 done.append(source.name)
             else:
                 pending.append(source.name)
+        remarks += _unchecked_times(space, sources, plan)
     with suppress(OSError):  # the workspace may be read-only
         space.digests.save()
     folders = (space.features_folder, space.flow_folder, space.runs_folder)
@@ -77,4 +82,19 @@ def status(*, workspace: Path | str = "workspace") -> Status:
         state_by_run={
             r.path.name: "trained" if r.checkpoint.exists() else "unfinished" for r in runs
         },
+        remarks=remarks,
     )
+
+
+def _unchecked_times(space: Workspace, sources: list[Source], plan: Plan) -> list[str]:
+    """Return a line about features of format version 1 whose times may be wrong, if any are."""
+    timings = Timings(space.path)
+    count = sum(
+        not timings.has(source.sha256) and space.has(source.sha256, plan.recipes)
+        for source in sources
+        if source.sha256
+    )
+    if not count:
+        return []
+    videos = counted(count, "video")
+    return [f"The next extract checks the times of {videos} that version 0.1.0 extracted"]

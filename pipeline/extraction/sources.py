@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,18 +11,20 @@ from typing import TypeVar
 from pipeline.annotations.table import read_text
 from pipeline.console import Progress, say
 from pipeline.errors import InputError
+from pipeline.extraction.scan import Scan, scan, why_unreachable
 from pipeline.storage.digests import Digests, signature
-from pipeline.storage.workspace import Workspace
 
 T = TypeVar("T")
 
 _MOST_THREADS = 8
+# Cameras' low-resolution copies (.lrv, .lrf) are left out: each would count its recording twice.
 _EXTENSIONS = """
-    .264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .m2t .m2ts .m2v .m4v .mkv
-    .mov .mp4 .mpeg .mpg .mts .mxf .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m
+    .264 .265 .3g2 .3gp .3gp2 .3gpp .asf .avc .avi .dav .dif .divx .dv .dvr-ms .f4v .flv .h264 .h265
+    .hevc .insv .ismv .ivf .m1v .m2p .m2t .m2ts .m2v .m4v .mj2 .mk3d .mkv .mod .mov .mp4 .mpe .mpeg
+    .mpg .mpv .mqv .mts .mxf .nut .ogm .ogv .qt .rm .rmvb .tod .tp .trp .ts .vob .vro .webm .wmv
+    .wtv .xvid .y4m
 """
 VIDEO_EXTENSIONS = frozenset(_EXTENSIONS.split())
-_SYSTEM_FOLDERS = ("$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir")
 
 
 @dataclass(frozen=True)
@@ -42,38 +44,21 @@ class Source:
         return now.rpartition(":")[0] != self.signature.rpartition(":")[0]
 
 
-def _walk(folder: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> Iterator[Path]:
-    """Follows links, since collections are often made of them, but not round in a circle."""
-    if folder.resolve() in ancestors:
-        return
-    try:
-        entries = [(path, path.is_dir()) for path in folder.iterdir()]
-    except PermissionError:
-        if not ancestors:
-            raise
-        yield folder  # to be reported like a bad video, since it may hold some
-        return
-    for path, is_folder in entries:
-        if path.name.startswith(".") or path.name in _SYSTEM_FOLDERS:
-            continue
-        if is_folder:
-            yield from _walk(path, suffixes, ancestors | {folder.resolve()})
-        elif path.suffix.lower() in suffixes:
-            yield path
-
-
 def find_videos(folder: Path) -> dict[str, Path]:
     return find_files(folder, VIDEO_EXTENSIONS)
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    """Paths by name, in order of name."""
-    paths = {
-        # A name must be text, though a path need not be.
-        os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace"): path
-        for path in _walk(folder, suffixes, frozenset())
+    """Return the files below a folder that have these extensions, by name and in that order.
+
+    A subfolder that cannot be read is listed like a file, since it may hold some.
+    """
+    found = scan(folder, suffixes)
+    return {
+        name: path
+        for name, path in found.usable_and_unreachable.items()
+        if not (name in found.unreachable and path.is_symlink())
     }
-    return dict(sorted(paths.items()))
 
 
 def listed_videos(listing: Path) -> dict[str, Path]:
@@ -88,13 +73,20 @@ def listed_videos(listing: Path) -> dict[str, Path]:
     return dict(sorted((path.relative_to(home).as_posix(), path) for path in paths))
 
 
-def videos_in(source: Path) -> dict[str, Path]:
-    """Of a folder, or of a list."""
+def scan_videos(source: Path) -> Scan:
+    """Find the videos of a folder, or of a list."""
     if source.is_dir():
-        return find_videos(source)
+        return scan(source, VIDEO_EXTENSIONS)
+    if source.is_symlink() and not source.exists():
+        raise InputError(f"{source} is {why_unreachable(source)}")
     if not source.is_file() or source.suffix.lower() in VIDEO_EXTENSIONS:
         raise InputError(f"{source} is not a folder; give --videos one, or a text file of paths")
-    return listed_videos(source)
+    return Scan(files=listed_videos(source))
+
+
+def videos_in(source: Path) -> dict[str, Path]:
+    """Return a folder's or a list's videos by name, with the folders that cannot be reached."""
+    return scan_videos(source).usable_and_unreachable
 
 
 def default_labels(folder: Path) -> Path:
@@ -107,21 +99,34 @@ def default_labels(folder: Path) -> Path:
 
 
 def require_videos(source: Path) -> dict[str, Path]:
-    if not (paths := videos_in(source)):
-        raise InputError(f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {source}")
+    """Return `videos_in(source)`, which must not be empty, and count the files passed over."""
+    found = scan_videos(source)
+    if not (paths := found.usable_and_unreachable):
+        raise no_videos_error(source, found)
+    if found.remark:
+        say(found.remark)
     return paths
+
+
+def no_videos_error(source: Path, found: Scan) -> InputError:
+    if not source.is_dir():
+        return InputError(f"there are no videos in {source}; write a path on each of its lines")
+    remedy = "check --videos, or convert them" if found.remark else "check --videos"
+    return InputError(
+        f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {source}: "
+        f"{found.contents}; {remedy if found.passed_over else f'mount its disk, or {remedy}'}"
+    )
 
 
 def look_at(name: str, path: Path, digests: Digests) -> Source:
     """With its digest only if that is remembered."""
     path = path.absolute()
     try:
-        before = signature(path)
-        if not path.is_file():
-            closed = "a folder, unreadable or in a list; check its permissions, or list its files"
-            odd = "not a regular file; move it out of the folder"
-            return Source(name, path, unreadable=closed if path.is_dir() else odd)
-        return Source(name, path, digests.recall(path), before)
+        if path.is_file():
+            before = signature(path)
+            return Source(name, path, digests.recall(path), before)
+        path.lstat()  # raises for a listed path that is not there
+        return Source(name, path, unreadable=why_unreachable(path))
     except OSError as error:
         return Source(name, path, unreadable=f"cannot be read ({error.strerror})")
 
@@ -168,12 +173,3 @@ def in_threads(
         finally:
             stopped.set()
     return results
-
-
-def remembered_sources(workspace: Workspace) -> list[Source]:
-    """The workspace's videos as they were last seen."""
-    folder = workspace.choices.videos_folder or Path()
-    return [
-        Source(name, folder / name, sha256, unreadable="" if sha256 else "was never read")
-        for name, sha256 in workspace.sha256_by_name.items()
-    ]

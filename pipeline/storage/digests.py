@@ -1,6 +1,7 @@
 """What is known of files, for as long as the file system says that they are untouched."""
 
 import hashlib
+import re
 import threading
 import time
 import uuid
@@ -15,6 +16,7 @@ from pipeline.storage.files import Record
 
 _SAVE_INTERVAL_SECONDS = 30
 _MOST_FILES = 16
+_MEMO_NAME = re.compile(r"[0-9a-f]{32}\.json")
 
 
 def signature(path: Path) -> str:
@@ -34,7 +36,7 @@ class Digests:
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"{uuid.uuid4().hex}.json"
         self._known, self._new, self._lock = _Memo(), _Memo(), threading.Lock()
-        self._read = list(folder.glob("*.json"))
+        self._read = [path for path in folder.glob("*.json") if _MEMO_NAME.fullmatch(path.name)]
         for path in self._read:
             with suppress(InputError, FileNotFoundError):
                 memo = _Memo.load(path)

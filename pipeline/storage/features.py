@@ -1,14 +1,14 @@
 """The cache of one video's rows from one stream."""
 
-import errno
 import functools
-import shutil
+import io
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import h5py
 import numpy as np
@@ -17,22 +17,13 @@ from numpy.typing import NDArray
 from pipeline.console import say
 from pipeline.errors import InputError
 from pipeline.grid import Seconds
-from pipeline.storage.files import FORMAT_VERSION, check_version, replacing
-from pipeline.storage.hdf5 import reading_h5, writing_h5
+from pipeline.storage.files import FORMAT_VERSION, check_version, remove_parts, replacing
+from pipeline.storage.hdf5 import READ_ERRORS, is_damaged, reading_h5, writing_h5
 from pipeline.storage.recipes import Recipe, StreamRecipe
 
 _ROWS_PER_H5_CHUNK = 16
 _VERIFIED_ROWS = 4096
-_FAULTS = (
-    OSError,
-    EOFError,
-    KeyError,
-    ValueError,
-    RuntimeError,
-    OverflowError,
-    TypeError,
-    BadZipFile,
-)
+_PART_MEMBERS = {"format_version.npy", "values.npy", "bookmark.npy"}
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,14 +43,8 @@ class Features:
             raise ValueError(f"{self.values.shape} values do not fit {len(self.times)} times")
 
 
-def _unless_the_disks(error: Exception) -> None:
-    """A file that cannot be reached just now is not a damaged one."""
-    if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
-        raise error
-
-
 class DamagedCacheError(InputError):
-    """The file has been removed, so doing the same again computes it."""
+    """The file is no longer in the cache, so doing the same again computes it."""
 
 
 def again_if_damaged(command: Callable[P, T]) -> Callable[P, T]:
@@ -92,19 +77,28 @@ class FeatureFile:
         return self.path.exists()
 
     def is_sound(self) -> bool:
-        """Reads it all, against its checksums."""
+        """Read it all, against its checksums. A disk that fails raises OSError."""
         try:
-            with reading_h5(self.path) as h5:
-                values = h5["values"]
-                for start in range(0, len(values), _VERIFIED_ROWS):
-                    values[start : start + _VERIFIED_ROWS]
-                recipe = type(self._recipe).model_validate_json(h5.attrs["recipe"])
-                return len(h5["times"][:]) == len(values) and (
-                    (recipe, h5.attrs["video_sha256"]) == (self._recipe, self._video_sha256)
-                )
-        except _FAULTS as error:
-            _unless_the_disks(error)
+            return not is_damaged(self.path, self._is_whole)
+        except FileNotFoundError:
             return False
+
+    def _is_whole(self, h5: h5py.File) -> bool:
+        values = h5["values"]
+        for start in range(0, len(values), _VERIFIED_ROWS):
+            values[start : start + _VERIFIED_ROWS]
+        recipe = type(self._recipe).model_validate_json(h5.attrs["recipe"])
+        return len(h5["times"][:]) == len(values) and (
+            (recipe, h5.attrs["video_sha256"]) == (self._recipe, self._video_sha256)
+        )
+
+    def discard(self) -> None:
+        """Take a damaged file out of the cache. Imported rows may exist nowhere else, and stay."""
+        with suppress(FileNotFoundError):
+            if isinstance(self._recipe, StreamRecipe):
+                self.path.unlink()
+            else:
+                self.path.replace(self.path.with_suffix(".damaged"))
 
     def write(self, pieces: Iterable[NDArray[np.float32]], times: Seconds, width: int) -> None:
         recipe = self._recipe.model_dump_json()
@@ -119,14 +113,19 @@ class FeatureFile:
 
     @contextmanager
     def reading(self) -> Iterator[h5py.File]:
+        """Open the file. After an error it is checked, and discarded only if it is damaged."""
+        verb = "extract" if isinstance(self._recipe, StreamRecipe) else "import"
         try:
             with reading_h5(self.path) as h5:
                 yield h5
-        except _FAULTS as error:
-            _unless_the_disks(error)
-            with suppress(OSError):
-                self.path.unlink()
-            verb = "extract" if isinstance(self._recipe, StreamRecipe) else "import"
+        except READ_ERRORS as error:
+            try:
+                if not is_damaged(self.path, self._is_whole):
+                    raise
+            except FileNotFoundError:
+                raise DamagedCacheError(f"{self.path} is missing; {verb} again") from error
+            with suppress(OSError):  # the workspace may be read-only
+                self.discard()
             raise DamagedCacheError(f"{self.path} was damaged; {verb} again") from error
 
 
@@ -156,28 +155,42 @@ class FeatureEntry(FeatureFile):
 
     def finish(self, chunks: Sequence[range], times: Seconds, width: int) -> None:
         self.write((self._read(rows, "values") for rows in chunks), times, width)
-        shutil.rmtree(self._parts, ignore_errors=True)
+        remove_parts(self._parts)
 
     def drop_damaged_parts(self) -> None:
         for path in self._parts.glob("*.npz"):
-            with suppress(DamagedCacheError):
-                for name in ("values", "bookmark"):
-                    self._read(range(*map(int, path.stem.split("-"))), name)
+            if match := re.fullmatch(r"(\d+)-(\d+)", path.stem):
+                with suppress(DamagedCacheError):
+                    for name in ("values", "bookmark"):
+                        self._read(range(int(match[1]), int(match[2])), name)
 
     def _read(self, rows: range, name: str) -> NDArray[Any]:
-        """The archive's CRC notices damage."""
+        """Return an array of a part. A part is removed only if its checksums prove damage."""
         path = self._part(rows)
         try:
-            with path.open("rb") as file, np.load(file) as part:
+            content = path.read_bytes()
+        except FileNotFoundError as error:
+            raise DamagedCacheError(f"{path} is missing; extract again") from error
+        try:
+            with np.load(io.BytesIO(content)) as part:
                 check_version(int(part["format_version"]), path)
                 return np.asarray(part[name])
-        except (*_FAULTS, NotImplementedError) as error:
-            _unless_the_disks(error)
+        except (*READ_ERRORS, BadZipFile) as error:
+            if _is_sound_part(content):
+                raise
             path.unlink(missing_ok=True)
             raise DamagedCacheError(f"{path} was damaged; extract again") from error
 
     def _part(self, rows: range) -> Path:
         return self._parts / f"{rows.start}-{rows.stop}.npz"
+
+
+def _is_sound_part(content: bytes) -> bool:
+    try:
+        with ZipFile(io.BytesIO(content)) as archive:
+            return {*archive.namelist()} >= _PART_MEMBERS and archive.testzip() is None
+    except (*READ_ERRORS, BadZipFile):
+        return False
 
 
 def _in_rising_order(rows: Index) -> tuple[Index, Index]:

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and carry a version."""
 
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ from pipeline.storage.owners import is_gone, this_owner
 
 FORMAT_VERSION = 2
 _ABANDONED_SECONDS = 3600
+_PART_NAME = re.compile(r"\d+-\d+\.npz|[0-9a-f]{32}\.h5")  # of features, or of flow
+_SCRATCH_NAME = re.compile(r"\.\w+-\d+\.[0-9a-f]{32}\.tmp")
 
 
 @contextmanager
@@ -33,12 +36,24 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def abandoned(scratch_files: Iterable[Path]) -> Iterator[Path]:
-    """Those whose writer is gone or, if that cannot be told, has long written nothing."""
+    """Yield our scratch files whose writer is gone or has long written nothing."""
     for path in scratch_files:
+        if not _SCRATCH_NAME.fullmatch(path.name):
+            continue
         with suppress(FileNotFoundError):
             idle_seconds = time.time() - path.stat().st_mtime
             if is_gone(path.name.split(".")[1]) or idle_seconds > _ABANDONED_SECONDS:
                 yield path
+
+
+def remove_parts(folder: Path) -> None:
+    """Remove an unfinished entry's parts, and their folder unless it holds something else."""
+    for path in list(folder.glob("*")):
+        if _PART_NAME.fullmatch(path.name) or _SCRATCH_NAME.fullmatch(path.name):
+            with suppress(OSError):
+                path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def write_text(path: Path, text: str) -> None:

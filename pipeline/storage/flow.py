@@ -1,9 +1,8 @@
 """The cache of one video's flow: whichever frame pairs have been computed, within a budget."""
 
-import shutil
+import re
 import threading
 import uuid
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.grid import Grid
-from pipeline.storage.hdf5 import pack, read_packed, reading_h5, writing_h5
+from pipeline.storage.files import abandoned
+from pipeline.storage.hdf5 import READ_ERRORS, is_damaged, pack, read_packed, reading_h5, writing_h5
 from pipeline.storage.recipes import FlowRecipe
 
 Field = NDArray[np.uint8]  # (2, H, W)
 Pairs = NDArray[np.int64]  # rising; pair k runs from frame k to frame k + 1
 
-_FAULTS = (OSError, KeyError, RuntimeError, ValueError, zlib.error)
+_PART_NAME = re.compile(r"[0-9a-f]{32}\.h5")
 _HEADER_BYTES = 16_384  # generous room for HDF5's own structures in a part
 _BYTES_PER_PAIR = 128  # and for a pair's index and times
 
@@ -30,9 +30,16 @@ def _path(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Path:
 
 def cached_pairs(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Pairs:
     """Those of a finished video. Unlike opening its entry, this removes nothing."""
-    with suppress(*_FAULTS), reading_h5(_path(folder, video_sha256, recipe)) as h5:
+    with suppress(*READ_ERRORS), reading_h5(_path(folder, video_sha256, recipe)) as h5:
         return np.asarray(h5["pairs"])
     return np.zeros(0, np.int64)
+
+
+def _is_whole(h5: h5py.File) -> bool:
+    values = h5["values"]
+    for place in range(len(values)):
+        read_packed(values, place)  # zlib's checksum notices damage
+    return len(h5["pairs"][:]) == len(values)
 
 
 class FlowBudget:
@@ -54,9 +61,9 @@ class FlowBudget:
 class FlowEntry:
     """One HDF5 file and, while a video is under way, parts of the same layout beside it.
 
-    Each field is one gzip chunk, so parts are merged without being decompressed. Flow can always
-    be computed again, so a file that cannot be read is dropped. One thread may read while another
-    adds: `read` looks only in the files that were there at the start.
+    Each field is one gzip chunk, so parts are merged without being decompressed. A file that
+    cannot be read is passed over, and removed only if it is proven damaged. One thread may read
+    while another adds: `read` looks only in the files that were there at the start.
     """
 
     def __init__(
@@ -69,8 +76,9 @@ class FlowEntry:
         self._budget = budget
         self._files: dict[Path, Pairs] = {}
         self._added: dict[Path, Pairs] = {}
-        for path in (self.path, *self._parts.glob("*.h5")):
-            with self._dropping_if_damaged(path), reading_h5(path) as h5:
+        parts = [path for path in self._parts.glob("*.h5") if _PART_NAME.fullmatch(path.name)]
+        for path in (self.path, *parts):
+            with self._passing_over_if_unreadable(path), reading_h5(path) as h5:
                 self._files[path] = h5["pairs"][:]
 
     @property
@@ -84,7 +92,7 @@ class FlowEntry:
             if not pairs or held[0] > pairs[-1] or held[-1] < pairs[0]:
                 continue
             places = np.searchsorted(held, pairs).clip(max=len(held) - 1)
-            with self._dropping_if_damaged(path), reading_h5(path) as h5:
+            with self._passing_over_if_unreadable(path), reading_h5(path) as h5:
                 values = h5["values"]
                 for pair, place in zip(pairs, places, strict=True):
                     if held[place] == pair:
@@ -102,16 +110,17 @@ class FlowEntry:
             self._added[path] = pairs
 
     def finish(self) -> None:
-        """Merge the parts into the one file."""
+        """Merge the parts into the one file. If that fails they stay, and serve as they are."""
         self._files |= self._added
-        parts = [path for path in self._files if path != self.path]
-        if not parts:
-            return
-        try:
-            self._merge(parts)
-        except _FAULTS:  # no room, or a part is bad
-            self._files = {path: own for path, own in self._files.items() if path == self.path}
-            shutil.rmtree(self._parts, ignore_errors=True)
+        self._added = {}
+        while parts := [path for path in self._files if path != self.path]:
+            if self.path not in self._files and self.path.exists():
+                return  # merging would replace pairs that could not be read just now
+            try:
+                self._merge(parts)
+            except READ_ERRORS:  # the disk is full or failing, or else a file is damaged
+                if not sum(self._remove_if_damaged(path) for path in list(self._files)):
+                    return
 
     def _merge(self, parts: Sequence[Path]) -> None:
         with reading_h5(parts[0]) as h5:
@@ -125,7 +134,10 @@ class FlowEntry:
                         _, chunk = source.id.read_direct_chunk((old, 0, 0, 0))
                         values.id.write_direct_chunk((new, 0, 0, 0), chunk)
         self._files = {self.path: pairs}
-        shutil.rmtree(self._parts, ignore_errors=True)
+        with suppress(OSError):
+            for path in (*parts, *abandoned(self._parts.glob(".*.tmp"))):
+                path.unlink(missing_ok=True)
+            self._parts.rmdir()
 
     @contextmanager
     def _writing(self, path: Path, pairs: Pairs, shape: tuple[int, ...]) -> Iterator[h5py.Dataset]:
@@ -140,9 +152,22 @@ class FlowEntry:
             )
 
     @contextmanager
-    def _dropping_if_damaged(self, path: Path) -> Iterator[None]:
+    def _passing_over_if_unreadable(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except _FAULTS:
+        except READ_ERRORS:
+            self._remove_if_damaged(path)
             self._files.pop(path, None)
-            path.unlink(missing_ok=True)
+
+    def _remove_if_damaged(self, path: Path) -> bool:
+        """Return whether the file is gone. It is then forgotten."""
+        try:
+            if not is_damaged(path, _is_whole):
+                return False
+            path.unlink()
+        except FileNotFoundError:
+            pass
+        except OSError:  # the disk's fault, which may pass
+            return False
+        self._files.pop(path, None)
+        return True

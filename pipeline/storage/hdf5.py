@@ -1,5 +1,7 @@
 """HDF5 files that need no locks, and survive a full disk and Ctrl-C."""
 
+import errno
+import io
 import signal
 import threading
 import zlib
@@ -15,6 +17,17 @@ from numpy.typing import NDArray
 
 from pipeline.storage.files import FORMAT_VERSION, check_version, replacing
 
+# What h5py and zlib raise for a damaged file. Sound files and faulty callers can raise them too.
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    KeyError,
+    ValueError,
+    RuntimeError,
+    OverflowError,
+    TypeError,
+    zlib.error,
+)
 _GZIP_LEVEL = 1
 _GZIP_THREADS = 8  # keep up with some thousands of fields a second
 
@@ -35,6 +48,27 @@ class _Unfailing:
             except OSError as error:
                 self.error = self.error or error
                 return 0
+
+        return call
+
+
+class _Watched:
+    """A file that notes a failure of its disk, which HDF5 may report as a fault of the content."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        method = getattr(self._file, name)
+
+        def call(*arguments: object) -> object:
+            try:
+                return method(*arguments)
+            except OSError as error:
+                if (name, error.errno) != ("seek", errno.EINVAL):  # an address that is nonsense
+                    self.error = self.error or error
+                raise
 
         return call
 
@@ -77,6 +111,39 @@ def reading_h5(path: Path) -> Iterator[h5py.File]:
     with _holding_ctrl_c(), path.open("rb") as file, h5py.File(file, "r") as h5:
         check_version(int(h5.attrs["format_version"]), path)
         yield h5
+
+
+def is_damaged(path: Path, is_whole: Callable[[h5py.File], bool]) -> bool:
+    """Say whether a file is proven damaged: its disk delivers it, and it fails a check twice.
+
+    `is_whole` reads the file through. A disk that fails raises OSError, as a missing file does.
+    """
+    for _ in range(2):
+        with _holding_ctrl_c(), path.open("rb") as file:
+            watched = _Watched(file)
+            try:
+                with h5py.File(watched, "r") as h5:
+                    check_version(int(h5.attrs["format_version"]), path)
+                    if is_whole(h5):
+                        return False
+            except READ_ERRORS as error:
+                if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                    raise
+            if watched.error:
+                raise watched.error
+    _read_a_sound_file()
+    return True
+
+
+def _read_a_sound_file() -> None:
+    """Raise if no file at all can be read, as with a NumPy that does not suit h5py."""
+    memory = io.BytesIO()
+    with h5py.File(memory, "w") as h5:
+        h5.attrs["format_version"] = FORMAT_VERSION
+        h5.create_dataset("values", data=np.zeros((2, 2), "f4"), fletcher32=True)
+    with h5py.File(memory, "r") as h5:
+        int(h5.attrs["format_version"])
+        h5["values"][:]
 
 
 # HDF5 would compress on one core, under a lock that all threads share. These go round it, for

@@ -99,10 +99,10 @@ class Workspace:
 
     def drop_damaged(self, video_sha256: str, recipes: Sequence[Recipe]) -> list[Path]:
         files = (self.file(video_sha256, recipe) for recipe in recipes)
-        paths = [f.path for f in files if f.done and not self.digests.is_sound(f.path, f.is_sound)]
-        for path in paths:
-            path.unlink(missing_ok=True)
-        return paths
+        damaged = [f for f in files if f.done and not self.digests.is_sound(f.path, f.is_sound)]
+        for file in damaged:
+            file.discard()
+        return [file.path for file in damaged]
 
     def open(self, video_sha256: str, recipes: Sequence[Recipe]) -> StoredFeatures:
         return StoredFeatures([self.file(video_sha256, recipe) for recipe in recipes])

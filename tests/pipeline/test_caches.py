@@ -126,7 +126,7 @@ def test_streams_on_different_grids_are_not_joined():
     clip("a.mp4")
     extract()
     extract(features="tiny-rgb", fps=10)
-    with pytest.raises(pipeline.InputError, match="differ in fps or stride"):
+    with pytest.raises(pipeline.InputError, match="differ in fps, stride or crop"):
         rows(features="tiny")
 
 
@@ -168,3 +168,11 @@ def test_the_estimate_leaves_out_cached_flow():
     partly = extract(features="tiny3d", dry_run=True).estimate
     assert partly.flow_bytes / fresh.flow_bytes == pytest.approx(11 / 16, abs=0.01)
     assert partly.work_seconds < fresh.work_seconds
+
+
+def test_status_counts_the_videos_whose_times_are_yet_to_be_checked():
+    clip("a.mp4", 8)
+    extract(features="tiny-rgb")
+    assert pipeline.status().remarks == []
+    shutil.rmtree("workspace/timing")
+    assert "checks the times of 1 video " in str(pipeline.status())
