@@ -14,6 +14,7 @@ from pipeline.console import Progress, clock, counted, say
 from pipeline.errors import InputError, validated
 from pipeline.grid import Rate
 from pipeline.importing.arrays import FeatureError, Matrix
+from pipeline.importing.joining import joined
 from pipeline.importing.layouts import Item, find_layout
 from pipeline.importing.shapes import Shape, check_not_all_transposed, checked, common_widths
 from pipeline.storage.recipes import ImportedRecipe
@@ -32,9 +33,13 @@ def import_(
     *,
     streams: int | None = None,
     transpose: bool | None = None,
+    drop_missing: bool = False,
     workspace: Path | str = "workspace",
 ) -> ImportedSet:
-    """Copy features made elsewhere into the workspace, as a set of that name, or add to one."""
+    """Copy features made elsewhere into the workspace, as a set of that name, or add to one.
+
+    Videos that have left a folder since it was last imported stay, unless `drop_missing` is set.
+    """
     if rows_per_second is None:
         raise InputError(
             "give --rows-per-second: feature files do not hold their rate. It is frames a second "
@@ -44,6 +49,10 @@ def import_(
     space = Workspace(workspace)
     _check_name(features, space)
     layout = find_layout(Path(source))
+    for subfolder, reason in layout.unreachable.items():
+        if drop_missing:
+            raise InputError(f"nothing is dropped while {subfolder} is {reason}")
+        say(f"{subfolder}: failed: {reason}")
     importer = _Importer(layout.items, transpose)
     stored_widths = importer.survey()
     widths = _stream_widths(stored_widths, options.streams or layout.streams)
@@ -65,10 +74,16 @@ def import_(
         raise InputError(f"nothing in {source} could be imported; correct the files named above")
     count = counted(len(imported.sha256_by_name), "video")
     say(f"Imported {count}, {clock(importer.seconds)} long at that rate")
-    imported = _joined(space.imported(features), imported)
+    imported = joined(space.imported(features), imported, drop_missing)
     space.save_imported(imported)
     say(str(imported))
-    return imported
+    # The set need not keep this import's failures: a video may still have its earlier features.
+    unreachable = {
+        subfolder: Problem(state="failed", reason=reason)
+        for subfolder, reason in layout.unreachable.items()
+    }
+    problems = imported.problems | importer.problems | unreachable
+    return imported.model_copy(update={"problems": problems})
 
 
 def _check_name(name: str, space: Workspace) -> None:
@@ -88,38 +103,6 @@ def _stream_widths(stored: Shape, streams: int | None) -> Shape:
     if streams == 2 and total % 2:
         raise InputError(f"--streams 2 cannot halve a width of {total}; store rgb and flow apart")
     return (total,) if streams == 1 else (total // 2, total // 2)
-
-
-def _joined(old: ImportedSet | None, new: ImportedSet) -> ImportedSet:
-    """A folder that is imported again replaces what it gave before. Another one adds to it."""
-    if old is None or old.names_by_source.keys() == new.names_by_source.keys():
-        return new
-    (source,) = new.names_by_source
-    others = {folder: names for folder, names in old.names_by_source.items() if folder != source}
-    theirs = {name for names in others.values() for name in names}
-    kept = {name: sha256 for name, sha256 in old.sha256_by_name.items() if name in theirs}
-    if old.recipes != new.recipes:
-        raise InputError(
-            f"{old.name} holds features of another width or rate; "
-            "import these alike, or choose another --features"
-        )
-    for video, sha256 in new.sha256_by_name.items():
-        if kept.get(video, sha256) != sha256:
-            raise InputError(
-                f"{old.name} has another {video}; rename one, or choose another --features"
-            )
-    labels = old.labels if old.labels.exists() else new.labels
-    if new.labels != labels and new.labels.exists():
-        say(f"The set's labels stay {labels}; add those of {new.labels} to them, or give --labels")
-    kept |= new.sha256_by_name
-    failed = {name: problem for name, problem in old.problems.items() if name in theirs}
-    update = {
-        "sha256_by_name": dict(sorted(kept.items())),
-        "problems": {name: p for name, p in (failed | new.problems).items() if name not in kept},
-        "names_by_source": others | new.names_by_source,
-        "labels": labels,
-    }
-    return new.model_copy(update=update)
 
 
 class _Importer:

@@ -3,14 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pipeline.annotations.readers.thumos import annotated_videos
+from pipeline.console import say
 from pipeline.errors import InputError
-from pipeline.extraction.sources import default_labels, find_files
+from pipeline.extraction.scan import Scan, scan, why_unreachable
+from pipeline.extraction.sources import default_labels
 from pipeline.importing.arrays import SUFFIXES, FeatureError, Matrix, as_matrix, read_streams
 from pipeline.storage.npy import read_npy
 
@@ -29,12 +31,15 @@ class Layout:
     items: dict[str, Item]  # by video name
     labels: Path
     streams: int | None = None  # where the layout itself tells
+    unreachable: dict[str, str] = field(default_factory=dict)  # the reason, by subfolder
 
 
 def find_layout(source: Path) -> Layout:
     if not source.exists():
         raise InputError(f"there is no folder {source}")
-    files = find_files(source, SUFFIXES) if source.is_dir() else {source.name: source}
+    found = scan(source, SUFFIXES) if source.is_dir() else Scan(files={source.name: source})
+    files = found.usable
+    unreachable = {name: why_unreachable(path) for name, path in found.unreachable.items()}
     joint = [path for path in files.values() if _JOINT.fullmatch(path.name)]
     if len(joint) > 1:
         raise InputError(
@@ -43,13 +48,19 @@ def find_layout(source: Path) -> Layout:
     if joint:
         return _joint_layout(joint[0])
     if not any(path.suffix.lower() in SUFFIXES for path in files.values()):
-        raise InputError(f"there are no features (.npy, .npz or .pt) in or below {source}")
+        causes = [f"{name} is {reason}" for name, reason in unreachable.items()]
+        raise InputError(
+            f"there are no features (.npy, .npz or .pt) in or below {source}"
+            + (f": {causes[0] if causes else found.contents}" if source.is_dir() else "")
+        )
     if any(path.name == "videoname.npy" for path in files.values()):
         raise InputError(
             f"{source} holds annotations but no *-JOINTFeatures.npy; put it beside them"
         )
     folder = source if source.is_dir() else source.parent
-    return Layout(_per_video(files), default_labels(folder))
+    if found.remark:
+        say(found.remark)
+    return Layout(_per_video(files), default_labels(folder), unreachable=unreachable)
 
 
 def _joint_layout(path: Path) -> Layout:

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from pathlib import Path
 
 import h5py
@@ -151,6 +152,58 @@ def test_another_folder_adds_and_the_same_one_replaces():
         imported()
     with pytest.raises(pipeline.InputError, match="another width or rate"):
         pipeline.import_("first", "mine", 3)
+
+
+def three_imported(**options):
+    for seed, name in enumerate(("a", "b", "day2/c")):
+        save(f"{name}.npy", rows(5, seed=seed))
+    imported(**options)
+
+
+def test_videos_that_have_left_the_folder_stay_until_they_are_dropped(capsys):
+    three_imported()
+    Path("made/day2/c.npy").unlink()  # as a mount point looks without its disk
+    assert imported().videos() == ["a", "b", "day2/c"]
+    assert "--drop-missing" in capsys.readouterr().err
+    assert imported().videos() == ["a", "b", "day2/c"]
+    assert imported(drop_missing=True).videos() == ["a", "b"]
+
+
+@pytest.mark.parametrize("drop_missing", [False, True])
+def test_a_file_that_has_gone_bad_is_reported_and_its_video_keeps_its_features(drop_missing):
+    three_imported()
+    Path("made/b.npy").write_bytes(b"")
+    outcome = pipeline.import_("made", "mine", "25/16", drop_missing=drop_missing)
+    assert list(outcome.problems) == ["b"]
+    np.testing.assert_array_equal(pipeline.Workspace().features("b").values, rows(5, seed=1))
+
+
+def test_a_link_to_features_that_are_gone_is_reported_and_nothing_is_dropped():
+    three_imported()
+    shutil.rmtree("made/day2")
+    Path("made/day2").symlink_to("../unplugged")
+    assert list(pipeline.import_("made", "mine", "25/16").problems) == ["day2"]
+    with pytest.raises(pipeline.InputError, match="nothing is dropped while day2"):
+        imported(drop_missing=True)
+    assert pipeline.Workspace().videos() == ["a", "b", "day2/c"]
+
+
+def test_correcting_the_rate_drops_no_video_unasked():
+    three_imported()
+    Path("made/b.npy").unlink()
+    with pytest.raises(pipeline.InputError, match="--drop-missing to drop b"):
+        pipeline.import_("made", "mine", 3)
+    assert pipeline.import_("made", "mine", 3, drop_missing=True).names == ["a", "day2/c"]
+
+
+def test_a_stream_whose_folder_is_empty_is_not_dropped():
+    for name in ("rgb/a", "rgb/b", "flow/a", "flow/b"):
+        save(f"{name}.npy", A)
+    imported()
+    for path in Path("made/flow").iterdir():
+        path.unlink()
+    with pytest.raises(pipeline.InputError, match="only one of them is there now"):
+        imported()
 
 
 class Toucher:
