@@ -32,6 +32,7 @@ def own_folder(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("gpu"):  # so that `auto` is the CPU on any machine
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     if not request.node.get_closest_marker("real_data"):
         monkeypatch.setenv("UNTRIMMED_WEIGHTS", str(tmp_path / ".weights"))
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -24,6 +24,7 @@ import pipeline
 from extractors.video.decoder import Video
 from extractors.video.decord_video import DecordVideo
 from models.methods import METHODS
+from pipeline.storage.timing import Timing, Timings
 from tools.generated import write_h264
 from tools.seeded import bare_network, seeded_tensors
 from tools.timing import best_seconds, row, table
@@ -70,10 +71,11 @@ def collection(folder: Path) -> None:
     for first, count in ((1, 1000), (1000, 10_000)):
         for index in range(first, count):
             (clips / f"{index}.mp4").write_bytes(content := str(index).encode())
-            for recipe in space.recipes():
-                file = space.file(hashlib.sha256(content).hexdigest(), recipe)
-                with mock.patch("os.fsync"):  # which would take minutes
-                    file.write([values], times, 2048)
+            sha256 = hashlib.sha256(content).hexdigest()
+            with mock.patch("os.fsync"):  # which would take minutes
+                Timings(space.path).save(sha256, Timing())
+                for recipe in space.recipes():
+                    space.file(sha256, recipe).write([values], times, 2048)
         _measured("extract", "--workspace", space.path)  # reads each file once
         took = (_measured(name, "--workspace", space.path)[0] for name in ("status", "extract"))
         row(f"{count:,}", *(f"{seconds:.1f}" for seconds in took))

@@ -90,6 +90,6 @@ class Clock:
         if not (stream.duration and stream.time_base and len(stream.index_entries)):
             return None
         last_packet = stream.index_entries[len(stream.index_entries) - 1]
-        if last_packet.pos + last_packet.size > self._container.size:
+        if last_packet.pos + last_packet.size > (self._container.size or 0):
             return None
         return ((stream.start_time or 0) + stream.duration) * stream.time_base

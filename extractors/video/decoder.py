@@ -24,7 +24,10 @@ from extractors.video.picture import Picture, Screen
 from extractors.video.timeline import Timed
 
 # FFmpeg picks a reader by content. Playlists, which name other files and addresses, are left out.
-_READERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,mxf,dv,rm,h264,hevc,m4v,yuv4mpegpipe"
+_READERS = (
+    "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,mxf,dv,rm,h264,hevc,m4v,yuv4mpegpipe,"
+    "dhav,ivf,nut,wtv"
+)
 _MAX_REORDER_FRAMES = 16
 # These state their length. For the others FFmpeg estimates it from what is there.
 _STATE_THEIR_LENGTH = {"mov", "matroska", "avi", "asf", "flv", "mxf"}

@@ -83,7 +83,10 @@ Encoding = Annotated[
 Columns = Annotated[
     list[str] | None,
     Option(
-        "--column", metavar="OURS=THEIRS", help="A column's name, as in video=File. Repeatable."
+        "--column",
+        metavar="OURS=THEIRS",
+        help="A column's name, as in video=File; with its unit, as in start=Begin:ms; "
+        "or ignore=A,B. Repeatable.",
     ),
 ]
 
@@ -102,7 +105,12 @@ def one_of(names: Sequence[str]) -> Any:
 
 
 def column_names(texts: list[str] | None) -> dict[str, str]:
-    return pairs(texts, "--column OURS=THEIRS")
+    """Read `--column`. Several `ignore=` add up."""
+    texts = texts or []
+    ignored = [text.removeprefix("ignore=") for text in texts if text.startswith("ignore=")]
+    others = [text for text in texts if not text.startswith("ignore=")]
+    joined = [f"ignore={','.join(ignored)}"] if ignored else []
+    return pairs(others + joined, "--column OURS=THEIRS")
 
 
 def ious(text: str | None) -> list[float] | Literal["activitynet"] | None:

@@ -71,8 +71,10 @@ def problem_of(
     workspace: Workspace, source: Source, recipes: Sequence[StreamRecipe]
 ) -> Problem | None:
     """A problem counts where it is the outcome for these features."""
+    if source.unreadable:
+        return Problem(state="failed", reason=source.unreadable)
     if source.sha256 is None:
-        return Problem(state="failed", reason=source.unreadable) if source.unreadable else None
+        return None
     done = workspace.has(source.sha256, recipes)
     return workspace.problem(source.sha256, "partial" if done else "failed")
 

@@ -98,8 +98,8 @@ def test_a_region_outside_one_picture_fails_only_that_video():
     [
         (None, "delu", "centre"),
         ("whole", "delu", "whole"),
-        ("whole", "bsnpp", "centre"),  # which has to extract, at its own stride
-        (LEFT_EDGE, "bsnpp", LEFT_EDGE),
+        ("whole", "uboco", "centre"),  # which has to extract, at its own stride
+        (LEFT_EDGE, "uboco", LEFT_EDGE),
     ],
 )
 def test_a_preset_extracts_the_centre_and_names_any_other_framing(
@@ -107,7 +107,7 @@ def test_a_preset_extracts_the_centre_and_names_any_other_framing(
 ):
     action_at_the_left_edge()
     if extracted:
-        extract(features="tiny-rgb", crop=extracted, stride=64)
+        extract(features="tiny-rgb", crop=extracted)
     workspace = pipeline.Workspace()
     plan = choose_plan_for(METHODS[method], workspace, "tiny-rgb", {}, "cpu", preset="thumos14")
     assert plan.recipes[0].crop == chosen

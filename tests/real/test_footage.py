@@ -19,6 +19,7 @@ from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.video.decoder import Video
 from pipeline.extraction import engine
+from tests.releases.projects import unpack_release
 from tests.videos import watch
 from tools.bench_flow import endpoint_error_px, grey_frames
 from tools.reference import opencv_flow
@@ -80,7 +81,7 @@ def test_features_from_the_file_are_the_known_ones(data, stream, request):
     weights = {stream: request.getfixturevalue("i3d_rgb_weights")} if stream == "i3d-rgb" else {}
     Path("clips").mkdir()
     shutil.copy(data / "odd-videos/abseiling_k400.mp4", "clips/a.mp4")
-    pipeline.extract("clips", features=stream, weights=weights)
+    pipeline.extract("clips", features=stream, weights=weights, crop="centre")
     ours = pipeline.Workspace().features("a.mp4").values[:4]
     known = np.load(data / "known-answers/abseiling-features.npz")[stream]
     assert torch.cosine_similarity(torch.from_numpy(ours), torch.from_numpy(known)).min() > 0.999
@@ -148,6 +149,18 @@ def test_the_three_commands_on_real_footage(data, command):
     status, output, _ = command("predict delu --videos new")
     assert (status, output) == (0, Path("workspace/runs/delu/predictions.csv").read_text())
     assert len(list(csv.DictReader(output.splitlines()))) > 0
+
+
+def test_a_stored_run_extracts_new_videos_as_its_release_did():
+    unpack_release()
+    stored = pipeline.predict("videos", "clips", source_fps=25).shortlist
+    afresh = pipeline.predict("workspace/runs/videos", "clips", workspace="empty", source_fps=25)
+    assert stored["v1.mp4"]
+    for video, segments in stored.items():
+        assert [s[:4] for s in afresh.shortlist[video]] == [s[:4] for s in segments]
+    # Its flash is a second later than the release had it, at 0.7 to 1.7 s.
+    (flash,) = stored["odd/sound-first.mkv"]
+    assert (flash.start_seconds + flash.end_seconds) / 2 == pytest.approx(2.2, abs=0.5)
 
 
 def test_i3d_has_the_tensors_of_the_public_checkpoint(i3d_rgb_weights):
