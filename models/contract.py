@@ -22,7 +22,7 @@ class Settings(BaseModel):
     """What the trainer needs. `auto` values are settled from the training set by `scaled`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    # These change nothing in training, so one model serves all their values.
+    # Every setting that training never reads, so that one model serves all its values.
     after_training: ClassVar[frozenset[str]] = frozenset({"min_confidence"})
     # The projection enlarges nothing that varies by less than this share of its size.
     least_spread: ClassVar[float] = 0.0

@@ -22,6 +22,7 @@ from pipeline.extraction.weights import WeightsOption
 from pipeline.scoring.protocols import choose_rules
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.recipes import ImportedRecipe
+from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import ImportedSet, Workspace
 from pipeline.training.outcome import Run
 from pipeline.training.settings import choose_settings, read_config
@@ -121,6 +122,7 @@ def run(
     if repeats:
         first = replace(first, repeats=repeats)
     first.save_spread()
+    RunFolder(first.path).mark_as_latest()
     return first
 
 

@@ -38,6 +38,10 @@ class DetectionScores:
     def average_map(self) -> float:
         return float(np.mean(list(self.map_by_iou.values())))
 
+    def figures(self) -> dict[str, float]:
+        by_iou = {f"mAP@{iou:g}": value for iou, value in self.map_by_iou.items()}
+        return {"average_mAP": self.average_map} | by_iou
+
     def as_json(self) -> dict[str, object]:
         def keyed(values: ByIou) -> dict[str, float]:
             return {f"{iou:g}": value for iou, value in values.items()}
@@ -163,24 +167,36 @@ class Scores:
         return self.detection.average_map if self.detection else np.nan
 
     def as_json(self) -> dict[str, object]:
-        timed = [own for own in (self.boundaries, self.proposals, self.detection) if own]
+        """Give every score. `protocols` names, for each key, the protocol that produced it."""
         return {
             "protocol": None,
             "videos": 0,
-            **{key: value for own in timed for key, value in own.as_json().items()},
+            **{key: value for part in self._by_protocol for key, value in part.as_json().items()},
+            "protocols": {
+                key: part.protocol
+                for part in self._by_protocol
+                for key in part.as_json()
+                if key not in ("protocol", "videos")
+            },
             **(self.clicks.figures() if self.clicks else {}),
             "tags": self.tags and self.tags.as_json(),
             "shortlist": self.shortlist and self.shortlist.as_json(),
         }
 
+    @property
+    def _by_protocol(self) -> list[BoundaryScores | ProposalScores | DetectionScores]:
+        """The scores that depend on a protocol."""
+        return [part for part in (self.boundaries, self.proposals, self.detection) if part]
+
+    def protocol_by_figure(self) -> dict[str, str]:
+        """Name the protocol of each of the `figures` that depends on one."""
+        return {name: part.protocol for part in self._by_protocol for name in part.figures()}
+
     def figures(self) -> dict[str, float]:
         """The main ones, by name."""
         figures: dict[str, float] = {}
-        for own in (self.boundaries, self.proposals, self.clicks):
-            figures |= own.figures() if own else {}
-        if self.detection:
-            figures["average_mAP"] = self.average_map
-            figures |= {f"mAP@{iou:g}": value for iou, value in self.map_by_iou.items()}
+        for part in (self.boundaries, self.proposals, self.clicks, self.detection):
+            figures |= part.figures() if part else {}
         if self.shortlist and self.shortlist.precision is not None:
             figures |= {"precision": self.shortlist.precision, "recall": self.shortlist.recall}
         return figures | ({"classification_mAP": self.tags.map} if self.tags else {})

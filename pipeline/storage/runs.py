@@ -1,6 +1,10 @@
 """A run's folder, and the card that says what its checkpoint is."""
 
 import itertools
+import re
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +13,14 @@ from safetensors import SafetensorError, safe_open
 
 from pipeline.errors import InputError, nearest
 from pipeline.storage.files import Record
+from pipeline.storage.outputs import Outputs
 from pipeline.storage.recipes import Recipe
+
+_SUCCESSOR_SUFFIX = "~next"  # no run's name may hold a tilde
 
 
 class RunCard(Record):
-    """All that a model's weights depend on. Two runs with equal cards are the same run."""
+    """All that a model's weights and predictions depend on."""
 
     method: str
     settings: dict[str, JsonValue]
@@ -23,11 +30,45 @@ class RunCard(Record):
     recipes: tuple[Recipe, ...]
     stream_widths: tuple[int, ...]
     training_sha256: str  # of the videos that it learnt from and their labels, or of given weights
+    # The settings that follow training, as they are while validation videos judge the checkpoints.
+    # None in format version 1, which judged with the values in `settings`.
+    validation_settings: dict[str, JsonValue] | None = None
+
+    def matches(self, other: "RunCard | None", ignoring: Collection[str] = ()) -> bool:
+        """Tell whether two cards ask for the same run, but for the settings in `ignoring`."""
+        excluded = {"validation_settings": True, "settings": dict.fromkeys(ignoring, True)}
+        return other is not None and (
+            self.model_dump(exclude=excluded) == other.model_dump(exclude=excluded)
+        )
+
+
+class _LatestRun(Record):
+    """Names the run that was scored last. Files' times would not survive a copy of the project."""
+
+    name: str | None = None
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @property
+    def name(self) -> str:
+        """The run's name, or the name that a successor will take."""
+        return self.path.name.removesuffix(_SUCCESSOR_SUFFIX)
+
+    @property
+    def successor(self) -> "RunFolder":
+        """Where another run of this name is made, while this one stays in use."""
+        return RunFolder(self.path.parent / (self.name + _SUCCESSOR_SUFFIX))
+
+    @property
+    def is_trained(self) -> bool:
+        return self.checkpoint.exists()
+
+    @property
+    def state(self) -> str:
+        return "trained" if self.is_trained and self != self.successor else "unfinished"
 
     @property
     def checkpoint(self) -> Path:
@@ -109,24 +150,72 @@ class RunFolder:
 
     def set_aside(self) -> Path:
         """Make room for another run of this name: `delu` becomes `delu.1`, or `delu.2`."""
-        names = (self.path.with_name(f"{self.path.name}.{n}") for n in itertools.count(1))
+        names = (self.path.with_name(f"{self.name}.{n}") for n in itertools.count(1))
         return self.path.rename(next(name for name in names if not name.exists()))
+
+    def remove_results(self) -> None:
+        """Remove the predictions, scores and report. A file that was edited gets another name."""
+        outputs = Outputs(self.path)
+        scores = (self.seeds, self.metrics, self.report, self.report_content, self.plateaus)
+        tables = (self.predictions, self.videos, self.extents)
+        for path in (*scores, self.proposals, self.results, *tables):
+            state = outputs.state(path)
+            # Format version 1 kept no record. Its tables may have been edited, so they stay, and
+            # are set aside when a table that differs is written.
+            if state == "edited":
+                outputs.set_aside(path)
+            elif state == "unchanged" or (state == "unknown" and path not in tables):
+                path.unlink()
+
+    def remove_training_files(self) -> None:
+        """Remove what a training leaves before it has saved a checkpoint or its state."""
+        for path in (self.losses, self.backbone, *self.tensorboard.glob("events.out.tfevents.*")):
+            path.unlink(missing_ok=True)
+        shutil.rmtree(self.frames, ignore_errors=True)
+        for folder in (self.tensorboard, self.path):
+            with suppress(OSError):  # it is not there, or holds something else
+                folder.rmdir()
+
+    def mark_as_latest(self) -> None:
+        """Make this the run that commands take when they are given none."""
+        _LatestRun(name=self.name).save(_latest_run_path(self.path.parent))
+
+
+def _latest_run_path(runs_folder: Path) -> Path:
+    return runs_folder.with_name("latest-run.json")
 
 
 def find_run(run: Path | str | None, runs_folder: Path) -> RunFolder:
-    """A finished one, by name or by path; or the one that was scored last."""
+    """Find a trained run by its name or its path or, given neither, the one scored last."""
     if run is None:
-        if not (scored := list(runs_folder.glob("*/metrics.json"))):
-            raise InputError(f"there is no run in {runs_folder}; train one with `pipeline run`")
-        return RunFolder(max(scored, key=lambda path: path.stat().st_mtime_ns).parent)
+        return _latest_run(runs_folder)
     folders = [RunFolder(runs_folder / run), RunFolder(Path(run))]
-    for folder in folders:
-        if folder.checkpoint.exists():
+    # A command may have been killed between setting a run aside and renaming its successor.
+    successors = [folder.successor for folder in folders if folder.successor.metrics.exists()]
+    for folder in (*folders, *successors):
+        if folder.is_trained:
             return folder
     if any(folder.training_state.exists() for folder in folders):
         raise InputError(f"{run} is not fully trained; repeat its `pipeline run` to finish it")
-    known = [path.name for path in runs_folder.glob("*/")]
+    known = [RunFolder(path).name for path in runs_folder.glob("*/")]
     raise InputError(
         f"there is no run {str(run)!r} in {runs_folder}{nearest(str(run), known)}; "
         "train one with `pipeline run`, or give a run's folder"
     )
+
+
+def _latest_run(runs_folder: Path) -> RunFolder:
+    if name := _LatestRun.load(_latest_run_path(runs_folder)).name:
+        with suppress(InputError):  # it has been removed or renamed since
+            return find_run(name, runs_folder)
+    scored = [RunFolder(path.parent) for path in runs_folder.glob("*/metrics.json")]
+    trained = [folder for folder in scored if folder.state == "trained"]
+    if not trained:
+        raise InputError(f"there is no run in {runs_folder}; train one with `pipeline run`")
+    names = {folder.name for folder in trained}
+
+    def recency(folder: RunFolder) -> tuple[bool, int]:
+        set_aside = re.fullmatch(r"(.+)\.\d+", folder.name)
+        return not (set_aside and set_aside[1] in names), folder.metrics.stat().st_mtime_ns
+
+    return max(trained, key=recency)

@@ -11,7 +11,7 @@ from models.timestamp.settings import FPS
 from pipeline.annotations.labels import Labels
 from pipeline.annotations.table import as_csv
 from pipeline.grid import Seconds, span_seconds
-from pipeline.storage.files import replacing, write_text
+from pipeline.storage.outputs import Outputs
 from pipeline.storage.runs import RunFolder
 from pipeline.training.lesson import Lesson
 
@@ -71,7 +71,7 @@ def save_extents(
             (video, e.label, *e.history[-1].round(3).tolist(), round(e.click_seconds, 3))
             for e in own
         ] or [(video, "", "", "", "")]
-    write_text(files.extents, as_csv(rows))
+    Outputs(files.path).write_text(files.extents, as_csv(rows))
     _plot({video: own for video, own in by_video.items() if own}, gains, files)
 
 
@@ -106,5 +106,5 @@ def _plot(
         last.set(xlabel="update", ylabel="mean gain in confidence", ylim=0)
         listed = labels[:30]
         figure.legend([patches[k] for k in listed], listed, loc="outside right upper")
-        with replacing(files.plateaus) as file:
+        with Outputs(files.path).writing(files.plateaus) as file:
             figure.savefig(file, format="svg", metadata={"Date": None})

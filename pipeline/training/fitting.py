@@ -21,13 +21,18 @@ from models.windows import windows
 from pipeline.console import counted, say
 from pipeline.errors import InputError
 from pipeline.storage.features import StoredFeatures
-from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training.checkpoints import load_tensors
 from pipeline.training.detector import Detector, ProjectedRows
 from pipeline.training.fine_tuning import as_tuned, tunable_recipe, tuning
-from pipeline.training.judging import criterion, make_judge
+from pipeline.training.judging import judged_settings, make_judge
 from pipeline.training.lesson import Lesson
+from pipeline.training.succession import (
+    copy_training_files,
+    make_room,
+    reusable_run,
+    working_folder,
+)
 from pipeline.training.thresholds import set_thresholds
 from pipeline.training.trainer import Trainer
 
@@ -44,8 +49,9 @@ def fit(
     device: str,
     published: Path | None = None,
 ) -> tuple[Detector, Lesson]:
-    """Trains, resumes, or finds the work done. `published` weights take the place of training.
+    """Train, resume, or find the work done. `published` weights take the place of training.
 
+    The files go to the `working_folder` of `folder`, so a trained run there is left as it is.
     The lesson comes back on the features that the model takes, which fine-tuning makes anew.
     """
     if settings.tunes_backbone:
@@ -71,41 +77,71 @@ def fit(
         recipes=lesson.recipes,
         stream_widths=stored[0].stream_widths,
         training_sha256=identity.hexdigest(),
+        validation_settings={
+            key: type(settings).model_fields[key].default for key in sorted(settings.after_training)
+        },
     )
     detector = Detector(card)
     if published:
         _load_published(detector, published)
-    reusable = _same_training(folder, detector, lesson)
-    _make_room(folder, card)
-    if folder.checkpoint.exists():
-        say(f"{folder.path} is already trained on these videos, labels and settings")
-        return Detector.load(folder.checkpoint), as_tuned(lesson, settings, folder, device)
+    files = working_folder(folder, card)
+    make_room(files, card)
+    if files.is_trained:
+        say(f"{files.path} is already trained on these videos, labels and settings")
+        files.training_state.unlink(missing_ok=True)
+        return Detector.load(files.checkpoint), as_tuned(lesson, settings, files, device)
 
-    if reusable:
-        say("Only settings that follow training differ, so its weights serve again")
-        detector.load_state_dict(reusable[0])
-        write_text(folder.losses, reusable[1])
-    elif card.settings["projection_width"] != "none":
-        detector.projection.fit(_sample(stored, np.random.default_rng(seed)), settings.least_spread)
-    if not (reusable or published) and any(True for _ in detector.method.parameters()):
-        taught = counted(len(stored), "video")
-        if detector.method.gives != "boundaries":
-            classes = textwrap.shorten(", ".join(card.classes), 200)
-            taught += f" and {counted(len(card.classes), 'class')} ({classes})"
-        say(f"Training {method} on {taught}, on {device}")
-        with ExitStack() as stack:
-            if settings.tunes_backbone:
-                videos = stack.enter_context(tuning(detector.method, lesson, folder, device))
-            else:
-                videos = _projected(detector, stored)
-            data = _training_set(detector, lesson, videos, marks)
-            trainer = Trainer(detector.method, card, folder, device)
-            detector.iteration.fill_(trainer.train(data, make_judge(detector, lesson)))
-    lesson = as_tuned(lesson, settings, folder, device)
+    if not published and (earlier := reusable_run(folder, card, settings.tunes_backbone)):
+        _reuse(detector, earlier, files)
+    elif not published:
+        if card.settings["projection_width"] != "none":
+            sample = _sample(stored, np.random.default_rng(seed))
+            detector.projection.fit(sample, settings.least_spread)
+        if any(True for _ in detector.method.parameters()):
+            _train(detector, lesson, stored, marks, files, device)
+    lesson = as_tuned(lesson, settings, files, device)
     set_thresholds(detector, lesson, device)
-    detector.save(folder.checkpoint)
-    folder.training_state.unlink(missing_ok=True)
+    detector.save(files.checkpoint)
+    files.training_state.unlink(missing_ok=True)
     return detector, lesson
+
+
+def _reuse(detector: Detector, earlier: RunFolder, files: RunFolder) -> None:
+    say(
+        f"Only settings that follow training differ from those of {earlier.path}, "
+        "so its weights serve again"
+    )
+    earlier_card, tensors = load_tensors(earlier.checkpoint)
+    detector.load_state_dict(tensors)
+    detector.card.validation_settings = judged_settings(earlier_card)
+    files.remove_training_files()
+    copy_training_files(earlier, files)
+
+
+def _train(
+    detector: Detector,
+    lesson: Lesson,
+    stored: Sequence[StoredFeatures],
+    marks: Sequence[Marks],
+    files: RunFolder,
+    device: str,
+) -> None:
+    card, method = detector.card, detector.method
+    taught = counted(len(stored), "video")
+    if method.gives != "boundaries":
+        classes = textwrap.shorten(", ".join(card.classes), 200)
+        taught += f" and {counted(len(card.classes), 'class')} ({classes})"
+    say(f"Training {card.method} on {taught}, on {device}")
+    if interrupted := files.card():
+        card.validation_settings = judged_settings(interrupted)
+    with ExitStack() as stack:
+        if method.settings.tunes_backbone:
+            videos = stack.enter_context(tuning(method, lesson, files, device))
+        else:
+            videos = _projected(detector, stored)
+        data = _training_set(detector, lesson, videos, marks)
+        trainer = Trainer(method, card, files, device)
+        detector.iteration.fill_(trainer.train(data, make_judge(detector, lesson)))
 
 
 def _sample(videos: Sequence[StoredFeatures], rng: np.random.Generator) -> Tensor:
@@ -155,24 +191,3 @@ def _load_published(detector: Detector, path: Path) -> None:
             "check the method, the labels and the import's --streams"
         ) from error
     say(f"Using the weights of {path}, untrained here; its classes are taken to be the labels'")
-
-
-def _same_training(
-    folder: RunFolder, detector: Detector, lesson: Lesson
-) -> tuple[dict[str, Tensor], str] | None:
-    """The tensors and losses of the folder's run, if training again would give just those."""
-    if not (folder.checkpoint.exists() and folder.losses.exists()) or folder.backbone.exists():
-        return None
-    earlier, tensors = load_tensors(folder.checkpoint)
-    # Decoding has a say in which checkpoint validation videos choose.
-    judged = criterion(detector.method, lesson.validation)
-    free = () if judged else detector.method.settings.after_training
-    settings = earlier.settings | {key: detector.card.settings[key] for key in free}
-    same = earlier.model_copy(update={"settings": settings}) == detector.card
-    return (tensors, folder.losses.read_text(encoding="utf-8")) if same else None
-
-
-def _make_room(folder: RunFolder, card: RunCard) -> None:
-    """Another run of the same name is kept, however far it got."""
-    if folder.card() not in (None, card):
-        say(f"The earlier run had other labels, features or settings; kept as {folder.set_aside()}")

@@ -1,19 +1,24 @@
 """Scores a checkpoint on the validation videos."""
 
+import copy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import JsonValue
 
 from models.contract import Method
+from models.methods import METHODS
 from pipeline.annotations.labels import BOUNDARY, Label, Labels
+from pipeline.console import counted
 from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.detection import average_precisions
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import Rules
 from pipeline.scoring.tags import tag_map
+from pipeline.storage.runs import RunCard
 from pipeline.training.detector import Detector, ProjectedRows
 from pipeline.training.lesson import Criterion, Example, Lesson
 
@@ -29,6 +34,33 @@ def criterion(method: Method[Any, Any], validation: Sequence[Example]) -> Criter
     if any(example.spans for example in validation):
         return "AUC" if method.gives == "proposals" else "average mAP"
     return "tag mAP" if any(example.tags for example in validation) else None
+
+
+def judged_settings(card: RunCard) -> dict[str, JsonValue]:
+    """Give the settings that follow training, as they are while checkpoints are judged.
+
+    They are the method's defaults, so that the run's own values have no say in its weights.
+    """
+    if card.validation_settings is not None:
+        return card.validation_settings
+    keys = METHODS[card.method].settings_type.after_training
+    return {key: card.settings[key] for key in sorted(keys)}
+
+
+def describe_choice(detector: Detector, validation: Sequence[Example]) -> str | None:
+    """Say how validation videos chose the checkpoint, if they did."""
+    if (measure := criterion(detector.method, validation)) is None:
+        return None
+    choice = f"{measure} on {counted(len(validation), 'val video')}"
+    differing = [
+        f"{key}={value}"
+        for key, value in judged_settings(detector.card).items()
+        # Only F1 is of the short list. The other measures take every ranked segment.
+        if value != detector.card.settings[key] and (key != "min_confidence" or measure == "F1")
+    ]
+    if differing and measure != "tag mAP":  # which needs no segments
+        choice += f", decoded with {', '.join(differing)}"
+    return choice
 
 
 def _as_labels(examples: Sequence[Example], boundaries: bool) -> Labels:
@@ -50,12 +82,15 @@ def make_judge(detector: Detector, lesson: Lesson) -> Judge | None:
         return None
     stored = {example.video_sha256: lesson.open(example) for example in lesson.validation}
     truth = _as_labels(lesson.validation, boundaries=measure == "F1")
+    settings = detector.method.settings.model_copy(update=judged_settings(detector.card))
 
     @torch.no_grad()
     def judge(method: Method[Any, Any]) -> float:
+        candidate = copy.copy(method)  # shares the weights
+        candidate.settings = settings
         found = {
             video: detector.in_seconds(
-                video, method.predict(ProjectedRows(rows, detector.projection)), rows.times
+                video, candidate.predict(ProjectedRows(rows, detector.projection)), rows.times
             )
             for video, rows in stored.items()
         }

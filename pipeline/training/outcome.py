@@ -3,11 +3,10 @@
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.console import counted, printable
+from pipeline.console import counted, printable, say
 from pipeline.scoring.results import (
     Found,
     predictions_csv,
@@ -16,7 +15,8 @@ from pipeline.scoring.results import (
     videos_csv,
 )
 from pipeline.scoring.scores import DetectionScores, Scores
-from pipeline.storage.files import FORMAT_VERSION, write_text
+from pipeline.storage.files import FORMAT_VERSION
+from pipeline.storage.outputs import Outputs
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Problem
 
@@ -49,10 +49,16 @@ class Run:
         """Each score over the seeds, with the sample's standard deviation."""
         figures = [run.scores.figures() for run in (self, *self.repeats)]
         by_name = {name: [own[name] for own in figures if name in own] for name in figures[0]}
+        protocols = self.scores.protocol_by_figure()
         return {
-            name: {"mean": statistics.mean(own), "std": statistics.stdev(own), "values": own}
-            for name, own in by_name.items()
-            if len(own) > 1
+            name: {
+                "mean": statistics.mean(values),
+                "std": statistics.stdev(values),
+                "values": values,
+            }
+            | ({"protocol": protocols[name]} if name in protocols else {})
+            for name, values in by_name.items()
+            if len(values) > 1
         }
 
     def __str__(self) -> str:
@@ -64,39 +70,52 @@ class Run:
             lines = [
                 f"Seed {self.seed}:",
                 *lines,
-                f"Over {seeds}, on the same videos and protocol:",
+                f"Over {seeds}, on the same videos:",
             ]
-            lines += [f"  {k:<19}{v['mean']:6.2f} \u00b1 {v['std']:.2f}" for k, v in spread.items()]
+            for name, figure in spread.items():
+                protocol = f", protocol {figure['protocol']}" if "protocol" in figure else ""
+                mean, std = figure["mean"], figure["std"]
+                lines.append(f"  {name:<19}{mean:6.2f} \u00b1 {std:.2f}{protocol}")
         files = RunFolder(self.path)
         lines += [f"Segments: {files.predictions}", f"Report: {files.report}"]
         return "\n".join(map(printable, lines))
 
     def save(self, found: Mapping[str, Found]) -> None:
-        files, results = RunFolder(self.path), results_json(found)
+        """Write the predictions and scores, in place of all those of an earlier command."""
+        files = RunFolder(self.path)
         metrics = {
             "format_version": FORMAT_VERSION,
             **self.scores.as_json(),
             "checkpoint": vars(self.checkpoint),
             "thresholds": self.thresholds,
         }
-        if metrics["protocol"] is None:  # scores of these very results stand without a new --truth
-            with suppress(FileNotFoundError, ValueError):
-                earlier = dict(json.loads(files.metrics.read_bytes()))
-                if earlier.get("protocol") and files.results.read_bytes() == results.encode():
-                    metrics = earlier | {"tags": metrics["tags"]}
-        write_text(files.results, results)
-        write_text(files.predictions, predictions_csv(found))
-        if any(own.proposals for own in found.values()):
-            write_text(files.proposals, proposals_json(found))
-        write_text(files.videos, videos_csv(found))
-        write_text(files.metrics, json.dumps(metrics, indent=1) + "\n")
+        if metrics["protocol"] is None and _was_scored_against_truth(files):
+            say(
+                f"The earlier scores in {files.metrics} are dropped, as this command has no truth "
+                "for them; repeat it with --truth to have them again"
+            )
+        files.remove_results()
+        outputs = Outputs(files.path)
+        outputs.write_text(files.results, results_json(found))
+        outputs.write_text(files.predictions, predictions_csv(found))
+        if any(result.proposals for result in found.values()):
+            outputs.write_text(files.proposals, proposals_json(found))
+        outputs.write_text(files.videos, videos_csv(found))
+        outputs.write_text(files.metrics, json.dumps(metrics, indent=1) + "\n")
 
     def save_spread(self) -> None:
-        if not self.repeats:  # an earlier one would be of other scores
-            RunFolder(self.path).seeds.unlink(missing_ok=True)
+        """Write seeds.json, if there are several seeds."""
+        if not self.repeats:
             return
         runs = (self, *self.repeats)
         scored = {key: self.scores.as_json()[key] for key in ("protocol", "videos")}
         head = {"format_version": FORMAT_VERSION, "runs": {r.path.name: r.seed for r in runs}}
         text = json.dumps(head | scored | self.spread(), indent=1) + "\n"
-        write_text(RunFolder(self.path).seeds, text)
+        Outputs(self.path).write_text(RunFolder(self.path).seeds, text)
+
+
+def _was_scored_against_truth(files: RunFolder) -> bool:
+    try:
+        return bool(json.loads(files.metrics.read_bytes())["protocol"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return False

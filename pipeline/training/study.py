@@ -9,7 +9,7 @@ from models.contract import Product, Settings, Supervision
 from models.methods import METHODS
 from models.timestamp.method import Timestamp
 from pipeline.annotations.labels import BOUNDARY, Labels
-from pipeline.console import counted, say
+from pipeline.console import say
 from pipeline.errors import InputError
 from pipeline.extraction.sources import Source
 from pipeline.reporting.of_run import save_report
@@ -31,10 +31,11 @@ from pipeline.storage.workspace import Problem, Workspace
 from pipeline.training.detector import Detector
 from pipeline.training.extents import Extent, extents_of, mean_ious, save_extents
 from pipeline.training.fitting import fit
-from pipeline.training.judging import criterion
+from pipeline.training.judging import describe_choice
 from pipeline.training.lesson import Example, Lesson, examples
 from pipeline.training.outcome import Choice, Run
 from pipeline.training.splits import Unseen
+from pipeline.training.succession import discard_if_unsaved, take_name, working_folder
 from pipeline.training.supervision import TRAINING
 
 
@@ -63,36 +64,55 @@ class Study:
     device: str = "cpu"
 
     def run(self, name: str, seed: int) -> Run:
+        """Train, predict and score. Only then does the run replace an earlier one of its name."""
+        named = RunFolder(self.space.runs_folder / name)
         with self.space.claims.awaiting(f"run {name}", f"the run {name}"):
-            return self._run(name, seed)
+            try:
+                detector, lesson = fit(
+                    self.lesson(),
+                    self.method,
+                    self.settings,
+                    seed,
+                    named,
+                    self.device,
+                    self.published,
+                )
+                files = working_folder(named, detector.card)
+                outcome = self._evaluate(detector, lesson, files)
+            except BaseException:
+                discard_if_unsaved(named.successor)
+                raise
+            if files != named:
+                take_name(files, named)
+        return replace(outcome, path=named.path)
 
-    def _run(self, name: str, seed: int) -> Run:
-        files = RunFolder(self.space.runs_folder / name)
-        detector, lesson = fit(
-            self.lesson(), self.method, self.settings, seed, files, self.device, self.published
+    def _evaluate(self, detector: Detector, lesson: Lesson, files: RunFolder) -> Run:
+        """Predict and score, and only when both have succeeded replace the folder's results."""
+        chosen_by = describe_choice(detector, lesson.validation) or (
+            "being given" if self.published else "being the last"
         )
-        chosen_by = "being given" if self.published else "being the last"
-        if measure := criterion(detector.method, lesson.validation):
-            chosen_by = f"{measure} on {counted(len(lesson.validation), 'val video')}"
         if detector.iteration:
             say(f"Kept the checkpoint of iteration {int(detector.iteration)}, for {chosen_by}")
 
         found = self._find(detector, lesson)
         if not found:
-            say(f"Every video was trained on. For others: pipeline predict {name}")
+            say(f"Every video was trained on. For others: pipeline predict {files.name}")
         scores, truth, on_choosers = self._score(found, lesson)
         extents = self.extents(detector, lesson)
         if isinstance(detector.method, Timestamp):
-            clicks, trained = detector.method.clicks, self._taught() & self.material.ready.keys()
-            save_extents(extents, trained, clicks.gains[: int(clicks.updates)].tolist(), files)
             ious = mean_ious(extents, self.truth) if self.truth else None
             scores = replace(
                 scores, clicks=ClickScores(*self._classify(detector, lesson, truth), ious)
             )
         thresholds = dict(zip(lesson.classes, detector.thresholds.tolist(), strict=True))
         choice = Choice(int(detector.iteration), chosen_by, on_choosers)
+        seed = detector.card.seed
         outcome = Run(files.path, seed, scores, choice, thresholds, self.material.problems)
+
         outcome.save(found)
+        if isinstance(detector.method, Timestamp):
+            clicks, trained = detector.method.clicks, self._taught() & self.material.ready.keys()
+            save_extents(extents, trained, clicks.gains[: int(clicks.updates)].tolist(), files)
         save_report(
             outcome, self.method, found, extents, self.labels, self.truth, self.material.sources
         )
@@ -207,8 +227,8 @@ class Study:
             plain = replace(rules, protocol=PROTOCOLS["listed"])
             named = rules.protocol.name in ("activitynet", "thumos14")
             proposals = score_proposals(truth, own, rules if named else plain)
-            if rules.protocol.name == "thumos14":  # its detection rule fails on dense output
-                rules = plain
+            if rules.protocol.name == "thumos14":
+                say("Protocol thumos14 gives dense proposals a low mAP; compare --protocol listed")
         return Scores(
             score_detections(truth, own, rules),
             score_tags(tags if tags.rows else truth, found),

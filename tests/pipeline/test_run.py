@@ -222,16 +222,6 @@ def test_a_failed_test_video_counts_as_missed():
     assert run.detection.videos == 3
 
 
-def test_scores_outlast_a_run_without_the_truth(command):
-    command(f"run wtalc {QUICK} --truth spans.csv")
-    scored = run_file("metrics.json", "wtalc").read_text()
-    command(f"run wtalc {QUICK}")
-    assert run_file("metrics.json", "wtalc").read_text() == scored
-    event(Path("clips/v9.mp4"), "blue", 77)
-    command(f"run wtalc {QUICK}")
-    assert "mAP" not in json.loads(run_file("metrics.json", "wtalc").read_text())
-
-
 def test_a_span_beyond_its_video_is_named(command):
     Path("late.csv").write_text("video,label,start,end\nv9,blue,2,4\nv9,blue,20,25\n")
     assert (

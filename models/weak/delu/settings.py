@@ -13,6 +13,8 @@ _SEQUENCE_ROWS = (8, 1000)
 
 
 class DeluSettings(WeakSettings):
+    after_training = WeakSettings.after_training | {"class_threshold", "thresholds", "min_rows"}
+
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 1e-3
     projection_width: PositiveInt | Literal["none"] = 64

@@ -1,0 +1,79 @@
+"""How a new run relates to earlier ones: where it is made, what it reuses, and when it takes over.
+
+A trained run stays in its folder until the run that replaces it is trained, scored and reported.
+"""
+
+import shutil
+from contextlib import suppress
+
+from models.methods import METHODS
+from pipeline.console import say
+from pipeline.errors import InputError
+from pipeline.storage.files import replacing
+from pipeline.storage.runs import RunCard, RunFolder
+
+
+def trains_alike(card: RunCard, other: RunCard | None) -> bool:
+    """Tell whether two runs differ in nothing but settings that follow training."""
+    return card.matches(other, ignoring=METHODS[card.method].settings_type.after_training)
+
+
+def working_folder(named: RunFolder, card: RunCard) -> RunFolder:
+    """Choose where a run is made: in the folder of its name, unless another run is in use there."""
+    if named.is_trained:
+        return named if card.matches(named.card()) else named.successor
+    return named.successor if trains_alike(card, named.successor.card()) else named
+
+
+def make_room(folder: RunFolder, card: RunCard) -> None:
+    """Leave nothing of another run in a working folder. That run is kept, however far it got."""
+    earlier = folder.card()
+    if earlier is None:
+        folder.remove_results()  # those of a checkpoint that was deleted
+        folder.remove_training_files()
+    elif not (card.matches(earlier) if folder.is_trained else trains_alike(card, earlier)):
+        say(
+            "An unfinished run had other labels, features or settings; "
+            f"kept as {folder.set_aside()}"
+        )
+
+
+def discard_if_unsaved(folder: RunFolder) -> None:
+    """Clear up after a training that ended before it had saved anything to resume from."""
+    if not (folder.is_trained or folder.training_state.exists()):
+        folder.remove_training_files()
+
+
+def reusable_run(named: RunFolder, card: RunCard, tunes_backbone: bool) -> RunFolder | None:
+    """Find a run, of any name, that has the weights which training on this card would give.
+
+    The very same run under another name does not count: asking for that repeats the experiment.
+    """
+    for folder in (named, *map(RunFolder, sorted(named.path.parent.glob("*/")))):
+        with suppress(InputError):  # a damaged run of another name is no obstacle
+            earlier = folder.card() if folder.is_trained else None
+            has_backbone = folder.backbone.exists() or not tunes_backbone
+            if trains_alike(card, earlier) and not card.matches(earlier) and has_backbone:
+                return folder
+    return None
+
+
+def copy_training_files(source: RunFolder, target: RunFolder) -> None:
+    """Copy all that training left beside the checkpoint."""
+    for path in (source.backbone, source.losses, *source.tensorboard.glob("events.out.tfevents.*")):
+        if path.is_file():
+            copy_path = target.path / path.relative_to(source.path)
+            with path.open("rb") as original, replacing(copy_path) as copy:
+                shutil.copyfileobj(original, copy)
+
+
+def take_name(successor: RunFolder, named: RunFolder) -> None:
+    """Give a finished run its name. The earlier run is kept, with all that its folder holds."""
+    kept = named.set_aside() if named.path.exists() else None
+    try:
+        successor.path.rename(named.path)
+    finally:
+        if kept and not named.path.exists():
+            kept.rename(named.path)
+    if kept:
+        say(f"The earlier run had other labels, features or settings; kept as {kept}")

@@ -1,0 +1,40 @@
+"""A small imported collection on which every method trains in a moment."""
+
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+import pipeline
+
+SMALL_SETTINGS = {
+    "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8},
+    "sboco": {"decoder_width": 1, "width": 8, "window_steps": 16},
+    "uboco": {"width": 8, "window_steps": 16},
+}
+
+
+def import_collection(splits=("train",) * 4 + ("test",) * 2):
+    """Import videos v0, v1... of 10 s, and write their labels as `spans.csv` and `tags.csv`."""
+    Path("rows").mkdir(exist_ok=True)
+    spans, tags = ["video,label,start,end,split"], ["video,label,split"]
+    for index, split in enumerate(splits):
+        rows = np.random.default_rng(index).normal(size=(40, 8))
+        rows[12:24, index % 2 :: 2] += 4
+        np.save(f"rows/v{index}.npy", rows)
+        spans.append(f"v{index},{'ab'[index % 2]},3,6,{split}")
+        tags.append(f"v{index},{'ab'[index % 2]},{split}")
+    Path("spans.csv").write_text("\n".join(spans))
+    Path("tags.csv").write_text("\n".join(tags))
+    pipeline.import_("rows", "mine", 4)
+
+
+def quick_run(method="wtalc", changes=None, labels="spans.csv", **options):
+    settings = {"iterations": 4} | SMALL_SETTINGS.get(method, {}) | (changes or {})
+    return pipeline.run(method, labels=labels, settings=settings, **options)
+
+
+def trained_weights(run):
+    """Return the bytes of all that training gave: the checkpoint without its thresholds."""
+    tensors = load_file(run.path / "checkpoint.safetensors")
+    return {name: values.tobytes() for name, values in tensors.items() if name != "thresholds"}
