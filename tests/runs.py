@@ -10,6 +10,7 @@ import pipeline
 SMALL_SETTINGS = {
     "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8},
     "sboco": {"decoder_width": 1, "width": 8, "window_steps": 16},
+    "timestamp": {"updates": 1},
     "uboco": {"width": 8, "window_steps": 16},
 }
 
@@ -30,7 +31,7 @@ def import_collection(splits=("train",) * 4 + ("test",) * 2):
 
 
 def quick_run(method="wtalc", changes=None, labels="spans.csv", **options):
-    settings = {"iterations": 4} | SMALL_SETTINGS.get(method, {}) | (changes or {})
+    settings = {"iterations": 3} | SMALL_SETTINGS.get(method, {}) | (changes or {})
     return pipeline.run(method, labels=labels, settings=settings, **options)
 
 

@@ -21,12 +21,12 @@ from pipeline.extraction.planning import choose_plan_for, suits
 from pipeline.extraction.weights import WeightsOption
 from pipeline.scoring.protocols import choose_rules
 from pipeline.storage.features import again_if_damaged
-from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import ImportedSet, Workspace
+from pipeline.training.copies import identify_recordings
 from pipeline.training.outcome import Run
 from pipeline.training.settings import choose_settings, read_config
-from pipeline.training.splits import with_hold_out
+from pipeline.training.splits import copy_remarks, with_hold_out
 from pipeline.training.study import Material, Study
 from pipeline.training.supervision import read_labels, read_truth
 
@@ -99,8 +99,14 @@ def run(
             plan.feature_set, plan.recipes, done.sha256_by_name, done.problems, done.sources
         )
 
-    if not tagged.splits and chosen.learns_from != "nothing":
-        tagged = with_hold_out(tagged, true, _identities(own), hold_out)
+    if chosen.learns_from != "nothing":
+        listed = {*tagged.tags(), *(true.tags() if true else ())}
+        identities = identify_recordings(space, own.ready, own.recipes[0], own.sources, listed)
+        own = replace(own, identities=identities)
+        if not tagged.splits:
+            tagged = with_hold_out(tagged, true, identities, hold_out)
+        for remark in copy_remarks(tagged, true, identities):
+            say(remark)
     if preset and kind.published_streams > len(own.recipes):
         say("The preset is for RGB and flow; this is one stream. Import both with --streams 2")
     lenient = replace(rules.protocol, refuses_unknown_classes=False)  # a split may lack a class
@@ -124,14 +130,6 @@ def run(
     first.save_spread()
     RunFolder(first.path).mark_as_latest()
     return first
-
-
-def _identities(own: Material) -> Mapping[str, str]:
-    """Copies share one, and it is the same for every feature set."""
-    if not isinstance(own.recipes[0], ImportedRecipe):
-        return own.ready
-    first_names = {sha256: video for video, sha256 in reversed(own.ready.items())}
-    return {video: first_names[sha256] for video, sha256 in own.ready.items()}
 
 
 def _check_options(

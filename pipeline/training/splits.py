@@ -1,12 +1,13 @@
 """Which videos train, which choose the checkpoint, and which are only scored."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from pipeline.annotations.holdout import hold_out
 from pipeline.annotations.labels import Labels
 from pipeline.console import counted, say
+from pipeline.training.supervision import TRAINING
 
 _HELD_OUT_SHARE = 0.2
 
@@ -29,6 +30,27 @@ def with_hold_out(
     return replace(
         labels, rows=[replace(r, split=splits.get(r.video, "train")) for r in labels.rows]
     )
+
+
+def copy_remarks(
+    labels: Labels, truth: Labels | None, identities: Mapping[str, str]
+) -> Iterator[str]:
+    """Name each labelled video that is a copy of another, and say what becomes of it."""
+    training, validation = labels.in_split(*TRAINING).tags(), labels.in_split("val").tags()
+    listed = [*training, *validation, *labels.tags(), *(truth.tags() if truth else ())]
+    originals: dict[str, str] = {}
+    for video in dict.fromkeys(video for video in listed if video in identities):
+        original = originals.setdefault(identities[video], video)
+        if original == video:
+            continue
+        if video in training:
+            yield f"{video} is a copy of {original}; both are trained on, and neither is scored"
+        elif original in training:
+            yield f"{video} is a copy of the training video {original}, so it is not scored"
+        elif original in validation:
+            yield f"{video} is a copy of the val video {original}, so it counts as val too"
+        else:
+            yield f"{video} is a copy of {original}; neither is trained on"
 
 
 def _meant_for_scoring(

@@ -1,8 +1,8 @@
 """All of a run but its seed: which videos train, which are predicted, and how those score."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from models.contract import Product, Settings, Supervision
@@ -48,6 +48,13 @@ class Material:
     ready: dict[str, str]  # SHA-256 by name
     problems: dict[str, Problem]
     sources: Sequence[Source] = ()
+    identities: Mapping[str, str] = field(default_factory=dict)  # by name; copies share one
+
+    def with_copies(self, videos: Iterable[str]) -> set[str]:
+        """Give these videos' names, and those of all their copies."""
+        identities = self.identities or self.ready
+        chosen = {identities[video] for video in videos if video in identities}
+        return {video for video, identity in identities.items() if identity in chosen}
 
 
 @dataclass(frozen=True)
@@ -130,9 +137,9 @@ class Study:
             raise InputError("every labelled training video failed; see `pipeline status`")
         validation: list[Example] = []
         if not self.published and shown != "nothing":
-            richest = "spans" if shown == "tags" else shown
-            validation = list(self._examples(["val"], richest).values())
-        trained = {example.video_sha256 for example in training}
+            trained = self.material.with_copies(self._taught())
+            by_name = self._examples(["val"], "spans" if shown == "tags" else shown)
+            validation = [example for video, example in by_name.items() if video not in trained]
         order = self.labels.class_order if self._product != "boundaries" else ()
         return Lesson(
             self.space,
@@ -140,7 +147,7 @@ class Study:
             self.material.recipes,
             tuple(dict.fromkeys([*order, *classes])),
             training,
-            [example for example in validation if example.video_sha256 not in trained],
+            validation,
             self.material.sources,
         )
 
@@ -161,14 +168,13 @@ class Study:
         """The scores, the truth behind them, and whether its videos also served as validation."""
         ready, taught = self.material.ready, self._taught()
         # A copy of a training video is no test. A failed video is one, in which nothing was found.
-        trained = {ready[video] for video in taught if video in ready}
+        trained = self.material.with_copies(taught)
         failed = {video: Found() for video in self.material.problems if video not in taught}
-        scorable = {
-            v: own for v, own in (failed | dict(found)).items() if ready.get(v) not in trained
-        }
-        choosers = {example.video_sha256 for example in lesson.validation}
+        scorable = {v: result for v, result in (failed | dict(found)).items() if v not in trained}
+        digests = {example.video_sha256 for example in lesson.validation}
+        choosers = self.material.with_copies(v for v, sha256 in ready.items() if sha256 in digests)
         lost = self.labels.in_split("val").tags().keys() - ready.keys() if choosers else ()
-        chose = {video for video in scorable if ready.get(video) in choosers or video in lost}
+        chose = {video for video in scorable if video in choosers or video in lost}
         unseen = Unseen(scorable.keys() - chose, chose)
         tags = unseen.part_of(self.labels)
         truth = unseen.part_of(self.truth) if self.truth else None

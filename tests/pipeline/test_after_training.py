@@ -5,7 +5,7 @@ import pytest
 import pipeline
 from models.contract import Settings
 from models.methods import METHODS
-from pipeline.training import fitting
+from pipeline.training import extents, fitting
 from pipeline.training.trainer import Trainer
 from tests.releases.projects import unpack_release
 from tests.runs import import_collection, quick_run, trained_weights
@@ -32,6 +32,12 @@ OTHER_VALUES = {
     "min_contrast": 0.9,
     "peak_steps": 9,
 }
+
+
+@pytest.fixture(autouse=True)
+def no_plot(monkeypatch):
+    """The plot of plateaus takes longer than all the rest of a run."""
+    monkeypatch.setattr(extents, "_plot", lambda *_: None)
 
 
 def other_values(method):

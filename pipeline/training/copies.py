@@ -1,0 +1,91 @@
+"""Finds the videos that are copies of each other, so that none is both trained on and scored."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import Field
+
+from extractors.video.errors import VideoError
+from extractors.video.packets import packets_sha256
+from pipeline.console import Progress
+from pipeline.extraction.sources import Source
+from pipeline.storage.files import Record
+from pipeline.storage.recipes import ImportedRecipe, Recipe
+from pipeline.storage.workspace import Workspace
+from pipeline.training.likeness import same_recordings
+
+_OPENING_PICTURES = 50
+
+
+class _PacketDigests(Record):
+    """The digests of videos' compressed pictures, by the SHA-256 of their files.
+
+    They are kept so that each file is read once, and so that copies stay known when it is gone.
+    """
+
+    opening: dict[str, str] = Field(default_factory=dict)
+    whole: dict[str, str] = Field(default_factory=dict)  # only of videos that open alike
+
+
+def identify_recordings(
+    workspace: Workspace,
+    sha256_by_name: Mapping[str, str],
+    recipe: Recipe,
+    sources: Sequence[Source],
+    compared: Collection[str],
+) -> dict[str, str]:
+    """Give each video an identity that its copies share, and that is the same for any features.
+
+    Any video may be a byte copy. Those named in `compared` are also searched for remuxed copies,
+    by their packets, and for re-encoded ones, by the features of `recipe`.
+    """
+    videos = sorted({sha256 for name, sha256 in sha256_by_name.items() if name in compared})
+    stored = [workspace.open(sha256, [recipe]) for sha256 in videos]
+    alike = [(videos[first], videos[second]) for first, second in same_recordings(stored)]
+    originals = _least_of_each_group([*_remuxed(workspace, videos, sources), *alike])
+    identities = {name: originals.get(sha256, sha256) for name, sha256 in sha256_by_name.items()}
+    if not isinstance(recipe, ImportedRecipe):
+        return identities
+    # An imported video's digest is of its features, so its name has to serve.
+    first_names = {identity: name for name, identity in reversed(identities.items())}
+    return {name: first_names[identity] for name, identity in identities.items()}
+
+
+def _remuxed(
+    workspace: Workspace, videos: Sequence[str], sources: Sequence[Source]
+) -> Iterator[list[str]]:
+    """Yield each group of files that hold the same compressed pictures."""
+    if not sources:
+        return
+    path = workspace.path / "video-packets.json"
+    digests, source_by_sha256 = _PacketDigests.load(path), {s.sha256: s for s in sources}
+
+    def groups(videos: Sequence[str], known: dict[str, str], limit: int | None) -> list[list[str]]:
+        unread = [video for video in videos if video not in known]
+        with Progress("Looking for copies", len(unread), lambda _: "reading the files") as bar:
+            for video in unread:
+                if (source := source_by_sha256.get(video)) and not source.changed:
+                    with suppress(VideoError):  # its features may still show what it is
+                        known[video] = packets_sha256(source.path, limit)
+                bar.advance(1)
+        by_digest = defaultdict(list)
+        for video in videos:
+            if video in known:
+                by_digest[known[video]].append(video)
+        return [group for group in by_digest.values() if len(group) > 1]
+
+    try:
+        opening_alike = groups(videos, digests.opening, _OPENING_PICTURES)
+        yield from groups([v for group in opening_alike for v in group], digests.whole, None)
+    finally:
+        digests.save(path)
+
+
+def _least_of_each_group(links: Iterable[Sequence[str]]) -> dict[str, str]:
+    """Map each video to the least of those that it is linked with, directly or through others."""
+    group_by_video: dict[str, set[str]] = {}
+    for linked in links:
+        group = set(linked).union(*(group_by_video.get(video, ()) for video in linked))
+        group_by_video |= dict.fromkeys(group, group)
+    return {video: min(group) for video, group in group_by_video.items()}

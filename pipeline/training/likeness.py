@@ -1,0 +1,143 @@
+"""Finds videos whose features show them to be the same recording.
+
+Different recordings from a fixed camera have nearly equal features, so nearness proves nothing.
+What counts is that two videos change together, by more than they ever differ from each other.
+"""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.console import Progress
+from pipeline.storage.features import StoredFeatures
+
+Rows = NDArray[np.float32]  # (T, D)
+
+_SLACK_ROWS = 2  # a copy may have so many rows more or fewer, at either end
+_LEAST_ROWS = 5
+_READ_ROWS = 4096
+_SKETCH_WIDTH = 64
+_SIGNATURE_PARTS = 4
+_COMPARED_AT_ONCE = 256
+_CANDIDATES = 3  # for each video; only these are compared row by row
+_LEAST_CORRELATION = 0.6  # of a candidate's signature
+
+# Shares of a row's length. Below the first is rounding. Noise, key frames and a clock in the
+# picture stay below the second.
+_LEAST_JITTER, _LEAST_EVENT = 1e-3, 0.15
+_SAME_ROWS_MARGIN = 20
+# On UR Fall, different recordings reach 1.1, and copies re-encoded at a high quality 1.6 or more.
+_SAME_EVENTS_MARGIN = 1.5
+_LEAST_STATES = 5
+_LEAST_MOVING_ROWS = 3
+
+
+def same_recordings(videos: Sequence[StoredFeatures]) -> Iterator[tuple[int, int]]:
+    """Yield the indices of each pair of videos that are the same recording.
+
+    A video is read only if another is about as long, and a few kilobytes of each are kept.
+    """
+    lengths = sorted(map(len, videos))
+
+    def has_peer(length: int) -> bool:
+        first = bisect.bisect_left(lengths, length - _SLACK_ROWS)
+        return bisect.bisect_right(lengths, length + _SLACK_ROWS) - first > 1
+
+    indices = [n for n, v in enumerate(videos) if len(v) >= _LEAST_ROWS and has_peer(len(v))]
+    indices.sort(key=lambda index: len(videos[index]))
+    sketch = functools.lru_cache(maxsize=16)(lambda index: _sketch(videos[index]))
+    signatures: list[Rows] = []
+    with Progress("Looking for copies", len(indices), lambda _: f"{len(signatures)} videos") as bar:
+        for index in indices:
+            rows = sketch(index)
+            signatures.append(np.stack([_signature(rows[n:]) for n in range(_SLACK_ROWS + 1)]))
+            bar.advance(1)
+    row_counts = np.array([len(videos[index]) for index in indices])
+    for first, second, skipped_rows in _candidates(np.array(signatures), row_counts):
+        if _is_same_recording(sketch(indices[first])[skipped_rows:], sketch(indices[second])):
+            yield indices[first], indices[second]
+
+
+@functools.cache
+def _random_basis(width: int) -> Rows:
+    basis = np.random.default_rng(0).standard_normal((width, _SKETCH_WIDTH), np.float32)
+    return basis / _SKETCH_WIDTH
+
+
+def _sketch(video: StoredFeatures) -> Rows:
+    """Narrow a video's rows, keeping their distances. Leave out the last, often cut short."""
+    basis = _random_basis(sum(video.stream_widths))
+    blocks = (video[start : start + _READ_ROWS] for start in range(0, len(video), _READ_ROWS))
+    return np.concatenate([block @ basis for block in blocks])[:-1]
+
+
+def _lengths(rows: Rows) -> Rows:
+    return np.asarray(np.linalg.norm(rows, axis=1))
+
+
+def _signature(rows: Rows) -> Rows:
+    """Fold a video into a unit vector, whose product with another's estimates their correlation.
+
+    Rows count by their distance from the mean, so that a rare event outweighs hours of noise.
+    """
+    centred = rows.astype(np.float64) - rows.mean(axis=0, dtype=np.float64)
+    signs = np.sign(np.random.default_rng(0).random(len(rows)) - 0.5)
+    weighted = centred * (signs * _lengths(centred))[:, None]
+    parts = [weighted[n::_SIGNATURE_PARTS].sum(axis=0) for n in range(_SIGNATURE_PARTS)]
+    folded = np.concatenate(parts)
+    return np.asarray(folded / (np.linalg.norm(folded) or 1), np.float32)
+
+
+def _candidates(signatures: Rows, row_counts: NDArray[np.int64]) -> Iterator[tuple[int, int, int]]:
+    """Yield each video with its likeliest copies, and the rows that it has before their first.
+
+    `signatures` is (videos, skipped rows, D), and the videos are in order of their `row_counts`.
+    """
+    for start in range(0, len(signatures), _COMPARED_AT_ONCE):
+        block = np.arange(start, min(start + _COMPARED_AT_ONCE, len(signatures)))
+        low = int(np.searchsorted(row_counts, row_counts[start] - _SLACK_ROWS))
+        high = int(np.searchsorted(row_counts, row_counts[block[-1]] + _SLACK_ROWS, "right"))
+        peers = signatures[low:high, 0]
+        products = signatures[block].reshape(-1, peers.shape[1]) @ peers.T
+        for video, by_skip in zip(block.tolist(), np.split(products, len(block)), strict=True):
+            best = by_skip.max(axis=0)  # (peers,)
+            best[np.abs(row_counts[low:high] - row_counts[video]) > _SLACK_ROWS] = 0
+            best[video - low] = 0
+            likely = np.flatnonzero(best >= _LEAST_CORRELATION)
+            for peer in likely[np.argsort(-best[likely], kind="stable")[:_CANDIDATES]].tolist():
+                yield video, low + peer, int(by_skip[:, peer].argmax())
+
+
+def _is_same_recording(first: Rows, second: Rows) -> bool:
+    count = min(len(first), len(second))
+    if count < _LEAST_ROWS - 1:
+        return False
+    shared, difference = (first[:count] + second[:count]) / 2, first[:count] - second[:count]
+    size, steps = float(_lengths(shared).mean()), _lengths(np.diff(shared, axis=0))
+
+    # The same pictures: even the jitter from row to row agrees, as it does in no two recordings.
+    jitter = float(np.median(steps))
+    if jitter > max(_LEAST_JITTER * size, _SAME_ROWS_MARGIN * float(_lengths(difference).max())):
+        return True
+
+    # The same events, under another codec. That shifts all rows alike, and adds noise of its own.
+    # A light that is switched at the same moment in both is no evidence, so something must move.
+    noise = float(_lengths(difference - difference.mean(axis=0)).max())
+    least_step = max(noise, _LEAST_EVENT * size)
+    moving_rows = sum(min(pair) > least_step for pair in itertools.pairwise(steps.tolist()))
+    least_distance = max(_SAME_EVENTS_MARGIN * noise, _LEAST_EVENT * size)
+    return moving_rows >= _LEAST_MOVING_ROWS and _has_distinct_states(shared, least_distance)
+
+
+def _has_distinct_states(rows: Rows, least_distance: float) -> bool:
+    """Tell whether several rows lie this far from each other, by farthest-point sampling."""
+    distances = _lengths(rows - rows[0])
+    for _ in range(_LEAST_STATES - 1):
+        if distances.max() <= least_distance:
+            return False
+        distances = np.minimum(distances, _lengths(rows - rows[distances.argmax()]))
+    return True

@@ -1,0 +1,125 @@
+"""A copy of a training video is never scored, and another recording is never taken for a copy."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipeline
+from extractors.video.packets import packets_sha256
+from pipeline.training.likeness import same_recordings
+from tests.runs import import_collection, quick_run
+from tests.videos import flat, panning, remux, write_video
+
+WIDTH = 96
+
+
+class InMemory:
+    """Stands in for a video's stored features."""
+
+    stream_widths = (WIDTH,)
+
+    def __init__(self, rows):
+        self.rows = rows.astype(np.float32)
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, rows):
+        return self.rows[rows]
+
+
+def are_copies(first, second):
+    return bool(list(same_recordings([InMemory(first), InMemory(second)])))
+
+
+def empty_room(rng, rows=600):
+    """The same room each time, with the same pulse of key frames, and noise of its own."""
+    room, pulse = np.random.default_rng(99).normal(size=(2, WIDTH))
+    key_frames = 0.1 * (np.arange(rows) % 3 == 0)[:, None] * pulse
+    return room + key_frames + 0.02 * rng.normal(size=(rows, WIDTH))
+
+
+def with_event(rows, rng, start=300):
+    rows = rows.copy()
+    rows[start : start + 8] += 0.4 * rng.normal(size=(8, WIDTH))
+    return rows
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kept", [slice(None), slice(1, None), slice(-1), slice(2, None)])
+def test_copies_are_found_with_a_row_more_or_less(seed, kept):
+    rng = np.random.default_rng(seed)
+    still = empty_room(rng)
+    eventful = with_event(still, rng)
+    encoded_again = eventful + 0.1 * rng.normal(size=WIDTH) + 0.05 * rng.normal(size=still.shape)
+    assert are_copies(still, still[kept].astype(np.float16))
+    assert are_copies(encoded_again[kept], eventful)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_recordings_of_one_room_are_not_copies(seed):
+    rng = np.random.default_rng(seed)
+    first, second = empty_room(rng), empty_room(rng)
+    lamps_on_timers = rng.normal(size=(10, WIDTH)).repeat(60, axis=0)
+    opening_titles = with_event(np.zeros_like(first), rng, start=0)
+    assert not are_copies(first, second)
+    assert not are_copies(with_event(first, rng), with_event(second, rng))
+    assert not are_copies(first + lamps_on_timers, second + lamps_on_timers)
+    assert not are_copies(with_event(first, rng) + opening_titles, second + opening_titles)
+    assert not are_copies(np.ones((9, WIDTH)), np.ones((10, WIDTH)))
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg4"])
+def test_packets_are_the_same_in_every_container(codec):
+    original = write_video(Path("a.mp4"), panning(6), codec=codec)
+    other = write_video(Path("b.mp4"), panning(6, seed=1), codec=codec)
+    copies = [remux(original, Path(name), shift_seconds=1) for name in ("a.mkv", "a.ts")]
+    assert {packets_sha256(path) for path in copies} == {packets_sha256(original)}
+    assert packets_sha256(other) != packets_sha256(original)
+
+
+@pytest.mark.usefixtures("tiny")
+def test_a_remuxed_copy_is_named_and_not_scored_also_once_the_files_are_gone(capsys):
+    for index in range(4):  # all open alike, and differ by a frame from their class's other video
+        shade = (200, 0, 0) if index % 2 else (0, 0, 200)
+        frames = flat((0, 0, 0), 55, 16, 16) + flat(shade, 20 + index // 2, 16, 16)
+        write_video(Path(f"clips/v{index}.mp4"), frames)
+    remux(Path("clips/v1.mp4"), Path("clips/copy.mkv"))
+    Path("tags.csv").write_text(
+        "video,label,split\nv0,a,train\nv1,b,train\nv2,a,test\nv3,b,test\ncopy,b,test"
+    )
+    run = quick_run(labels="tags.csv", videos="clips", features="tiny-rgb")
+    assert "copy.mkv is a copy of the training video v1.mp4" in capsys.readouterr().err
+    assert run.scores.tags.videos == 2
+    shutil.rmtree("clips")
+    assert quick_run(labels="tags.csv").scores.tags.videos == 2
+
+
+def import_copies(original_by_copy):
+    for copy, original in original_by_copy.items():
+        np.save(f"rows/{copy}.npy", np.load(f"rows/{original}.npy")[:-1])
+    pipeline.import_("rows", "mine", 4)
+
+
+def test_a_copy_of_a_training_video_chooses_no_checkpoint():
+    import_collection(["train"] * 4 + ["val"] * 2 + ["test"] * 2)
+    import_copies({"v4": "v0"})
+    assert quick_run().checkpoint.chosen_by == "average mAP on 1 val video"
+
+
+def test_a_copy_of_a_val_video_is_no_test():
+    import_collection(["train"] * 4 + ["val"] * 2 + ["test"] * 2)
+    import_copies({"v6": "v4"})
+    assert quick_run().detection.videos == 1
+
+
+def test_copies_fall_on_one_side_of_the_hold_out():
+    import_collection(["train"] * 16)
+    Path("tags.csv").write_text("video,label\n" + "".join(f"v{n},{n % 2}\n" for n in range(16)))
+    import_copies({f"v{index + 8}": f"v{index}" for index in range(8)})
+    lines = (quick_run(labels="tags.csv", hold_out=0.5).path / "videos.csv").read_text().split()[1:]
+    held = {int(line.split(",")[0][1:]) for line in lines}
+    assert held
+    assert held == {(index + 8) % 16 for index in held}
