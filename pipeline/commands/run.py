@@ -41,6 +41,8 @@ def run(
     labels: Path | str | None = None,
     truth: Path | str | None = None,
     features: str | None = None,
+    crop: str | None = None,
+    source_fps: float | str | Fraction | None = None,
     name: str | None = None,
     seed: int = 0,
     seeds: int = 1,
@@ -75,6 +77,8 @@ def run(
 
     space = Workspace(workspace)
     source = choose_source(space, videos, features)
+    if crop is not None and isinstance(source, ImportedSet):
+        raise InputError("imported features have no picture to crop; drop --crop")
     tagged = read_labels(labels, source.labels, source.names, chosen.learns_from, reading)
     true = read_truth(truth, tagged, source.names, kind.gives, reading)
     both = replace(tagged, rows=[*tagged.rows, *(true.rows if true and truth else ())])
@@ -93,8 +97,8 @@ def run(
             say(f"Rows over {kind.longest_row_seconds:g} s apart give {method} coarse boundaries")
         own = Material(source.name, source.recipes, source.sha256_by_name, source.problems)
     else:
-        plan = choose_plan_for(kind, space, features, weights or {}, device)
-        done = source.extract(plan, Means(device))
+        plan = choose_plan_for(kind, space, features, weights or {}, device, crop, preset)
+        done = source.extract(plan, Means(device, source_fps=source_fps))
         own = Material(
             plan.feature_set, plan.recipes, done.sha256_by_name, done.problems, done.sources
         )
