@@ -70,6 +70,13 @@ class Folder:
         remarks = list(folder.remarks)
         if remark := workspace.locator.remarks.get(path):
             remarks.append(f"{remark}; give --videos to choose")
+        if path.is_file() and (
+            original := workspace.locator.original_project(found.files.values())
+        ):
+            remarks.append(
+                f"{path.name} names the videos of {original}; "
+                "for this copy's own, write their paths relative to the list"
+            )
         if folder.path_by_name or not workspace.sha256_by_name:
             return replace(folder, remarks=remarks)
 

@@ -100,6 +100,19 @@ class Locator:
             self._found[path, origin] = found
         return self._found[path, origin]
 
+    def original_project(self, paths: Iterable[Path]) -> Path | None:
+        """Return the other project that holds one of these files, if this one has it too."""
+        for folder, name in {path.parent: path.name for path in paths}.items():
+            for project in (folder, *folder.parents):
+                counterpart = self._workspace.parent / folder.relative_to(project) / name
+                if (
+                    _is_there(counterpart)
+                    and self._is_another_workspace(project / self._workspace.name)
+                    and real_path(counterpart) != real_path(folder / name)
+                ):
+                    return project
+        return None
+
     def _follow(self, path: Path, origin: Origin, recognise: Recogniser) -> Path:
         """Choose between the path's old place and its place relative to the workspace."""
         route = os.path.relpath(path, origin.workspace)

@@ -136,6 +136,26 @@ def test_a_list_its_shards_and_the_weights_move_too():
     assert extract(workspace="second/workspace", stride=4).computed == 2
 
 
+def test_a_copy_says_that_its_list_names_the_originals_videos():
+    listed = video("first/clips/a.mp4").absolute()
+    Path("first/all.txt").write_text(str(listed))
+    extract("first/all.txt")
+    shutil.copytree("first", "second")
+    assert pipeline.status(workspace="first/workspace").remarks == []
+    assert f"names the videos of {here('first')}" in str(
+        pipeline.status(workspace="second/workspace")
+    )
+
+
+def test_a_copy_uses_its_own_weights():
+    Path("first").mkdir()
+    torch.save({"gain": torch.tensor([2.0])}, "first/mine.pt")
+    project(weights={"tiny-rgb": "first/mine.pt"})
+    shutil.copytree("first", "second")
+    torch.save({"gain": torch.tensor([3.0])}, "first/mine.pt")
+    assert extract(workspace="second/workspace").computed == 0
+
+
 def test_a_copy_has_its_own_imported_labels_and_source():
     Path("first/rows").mkdir(parents=True)
     np.save("first/rows/a.npy", np.ones((5, 3)))
