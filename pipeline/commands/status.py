@@ -79,9 +79,7 @@ def status(*, workspace: Path | str = "workspace") -> Status:
         pending=sorted(pending),
         problems=problems,
         disk_bytes={folder.name: size_bytes(folder) for folder in folders},
-        state_by_run={
-            r.path.name: "trained" if r.checkpoint.exists() else "unfinished" for r in runs
-        },
+        state_by_run={run.path.name: run.state for run in runs},
         remarks=remarks,
     )
 

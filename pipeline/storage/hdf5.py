@@ -32,45 +32,36 @@ _GZIP_LEVEL = 1
 _GZIP_THREADS = 8  # keep up with some thousands of fields a second
 
 
-class _Unfailing:
+class _Watched:
+    """A file that notes the first failure of its disk, which HDF5 may report as something else."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        method = getattr(self._file, name)
+
+        def call(*arguments: object) -> object:
+            try:
+                return method(*arguments)
+            except OSError as error:
+                return self._failed(name, error)
+
+        return call
+
+    def _failed(self, method: str, error: OSError) -> int:
+        if (method, error.errno) != ("seek", errno.EINVAL):  # that is an address that is nonsense
+            self.error = self.error or error
+        raise error
+
+
+class _Unfailing(_Watched):
     """A file that keeps its first error for later: HDF5 crashes if a write fails under it."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.error: OSError | None = None
-
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        method = getattr(self._file, name)
-
-        def call(*arguments: object) -> object:
-            try:
-                return method(*arguments)
-            except OSError as error:
-                self.error = self.error or error
-                return 0
-
-        return call
-
-
-class _Watched:
-    """A file that notes a failure of its disk, which HDF5 may report as a fault of the content."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.error: OSError | None = None
-
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        method = getattr(self._file, name)
-
-        def call(*arguments: object) -> object:
-            try:
-                return method(*arguments)
-            except OSError as error:
-                if (name, error.errno) != ("seek", errno.EINVAL):  # an address that is nonsense
-                    self.error = self.error or error
-                raise
-
-        return call
+    def _failed(self, method: str, error: OSError) -> int:
+        self.error = self.error or error
+        return 0
 
 
 @contextmanager

@@ -103,6 +103,7 @@ def extracted(tiny):
     ("lose_disk", "reported"),
     [
         (unplug_linked_folder, "day2"),
+        (unplug_linked_file, "day2/deep/b.mp4"),
         (lambda: unmount("clips/day2"), "day2"),
         (lambda: unmount("clips"), "clips/"),
     ],
