@@ -3,6 +3,7 @@
 import typer
 
 from pipeline.cli import caches, learning, results
+from pipeline.cli.command import Command, CsvCommand
 
 app = typer.Typer(
     help="From a folder of long raw videos to timed events.",
@@ -16,4 +17,5 @@ for command in (
     *(results.evaluate, results.report, results.export),
     *(caches.status, caches.clean, caches.flow, learning.demo),
 ):
-    app.command(command.__name__.rstrip("_"))(command)
+    kind = CsvCommand if command is learning.predict else Command
+    app.command(command.__name__.rstrip("_"), cls=kind)(command)

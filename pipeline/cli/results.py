@@ -148,6 +148,9 @@ def export(
     fps: LabelFps = None,
     columns: Columns = None,
     encoding: Encoding = None,
+    min_score: Annotated[
+        float | None, Option(metavar="S", help="Leave out the segments that score less.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier output.")] = False,
     workspace: Workspace = WORKSPACE,
 ) -> None:
@@ -161,6 +164,7 @@ def export(
         fps=fps,
         columns=column_names(columns),
         encoding=encoding,
+        min_score=min_score,
         overwrite=overwrite,
         workspace=workspace,
     )

@@ -14,6 +14,7 @@ from pipeline.errors import InputError
 from pipeline.extraction.weights import WeightsOption
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import write_text
+from pipeline.storage.outputs import Outputs
 from pipeline.synthetic import ACTIONS, make_video
 from pipeline.training.outcome import Run
 
@@ -74,6 +75,7 @@ def _generate(folder: Path) -> list[Segment]:
             spans[split] += make_video(path, labels, next(seeds))
             if split != "new":
                 tags += [(path.name, label, split) for label in labels or [""]]
-    write_text(folder / "clips" / "labels.csv", as_csv(tags))
-    write_text(folder / "truth.csv", _spans_csv(spans["test"]))
+    outputs = Outputs(folder)
+    outputs.write_text(folder / "clips" / "labels.csv", as_csv(tags))
+    outputs.write_text(folder / "truth.csv", _spans_csv(spans["test"]))
     return spans["new"]

@@ -12,12 +12,13 @@ from pipeline.annotations.names import VideoNames
 from pipeline.annotations.options import Reading
 from pipeline.annotations.readers.thumos import read_intervals
 from pipeline.annotations.table import read_text
-from pipeline.console import counted, say
+from pipeline.console import counted, named, say
 from pipeline.errors import InputError
 from pipeline.scoring.boundaries import score_boundaries
+from pipeline.scoring.prediction_files import find_provenance
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import Metric, choose_rules
-from pipeline.scoring.results import is_shortlist, read_results
+from pipeline.scoring.results import Found, is_shortlist, read_results
 from pipeline.scoring.scores import Scores, score_detections, score_shortlist, score_tags
 
 _KINDS_BY_METRIC = {
@@ -47,7 +48,7 @@ def evaluate(
 
     By default the metric is boundaries if either file holds those, and otherwise detection.
     """
-    found, reading = read_results(Path(results)), Reading.of(fps, columns, encoding)
+    found, reading = _read_with_all_videos(Path(results)), Reading.of(fps, columns, encoding)
     labels = _in_split(read_any(Path(truth), reading), split)
     predicted = {segment.label for own in found.values() for segment in own.ranked}
     instants = labels.kind == "boundaries" or predicted == {BOUNDARY}
@@ -88,6 +89,23 @@ def evaluate(
         tags,
         score_shortlist(labels, found) if is_shortlist(Path(results)) else None,
     )
+
+
+def _read_with_all_videos(path: Path) -> dict[str, Found]:
+    """Read results, adding what their record knows: lengths, and the videos with nothing found."""
+    found = read_results(path)
+    if (stored := find_provenance(path, found)) is None:
+        return found
+    videos = stored.record.videos
+    names = VideoNames(videos)
+    written = {names.find(video, str(path)): video for video in found}
+    for name, video in videos.items():
+        if video.status != "failed":
+            key = written.get(name, name)
+            found[key] = replace(found.get(key, Found()), duration_seconds=video.duration_seconds)
+    if partial := [name for name, video in videos.items() if video.status == "partial"]:
+        say(f"Only a part of {counted(len(partial), 'video')} was predicted: {named(partial)}")
+    return found
 
 
 def _in_split(truth: Labels, split: str | None) -> Labels:

@@ -1,5 +1,6 @@
 """`pipeline export`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -7,13 +8,17 @@ from pathlib import Path
 
 from pipeline.annotations.check import durations_of
 from pipeline.annotations.options import Reading
-from pipeline.annotations.table import write_csv
+from pipeline.console import counted, named, say
 from pipeline.errors import InputError, look_up
 from pipeline.exporting import folders, tables
+from pipeline.exporting.destination import check_table, exporting_to, write_table
 from pipeline.exporting.features import export_features
 from pipeline.exporting.results import Results
 from pipeline.exporting.sources import load_results, load_spans
+from pipeline.exporting.video_files import with_files_by_name, with_predicted_files
 from pipeline.extraction.collection import Folder
+from pipeline.extraction.sources import require_videos
+from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Problem, Workspace
 
 # Each with what it writes by default.
@@ -28,6 +33,7 @@ FORMATS = {
     "actionformer": "actionformer",
     "opentad": "opentad",
 }
+_FEATURE_FORMATS = ("actionformer", "opentad")
 
 
 @dataclass(frozen=True)
@@ -46,52 +52,75 @@ def export(
     fps: float | str | Fraction | None = None,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
+    min_score: float | None = None,
     overwrite: bool = False,
     workspace: Path | str = "workspace",
 ) -> Export:
     """Write a run's short list (by default the latest's), predictions or labels in another layout.
 
     `actionformer` and `opentad` write the workspace's features, and take labels as their source.
+    `min_score` leaves out weaker segments, and makes a short list of results that have none.
     """
     default = look_up(format, FORMATS, "format")
-    path, space, reading = (
-        Path(out or default),
-        Workspace(workspace),
-        Reading.of(fps, columns, encoding),
-    )
-    _check_out(path, default, source, overwrite)
-    if format in ("actionformer", "opentad"):
-        export_features(space, features, load_spans(source, features, reading, space), path)
+    path, space = Path(out or default), Workspace(workspace)
+    reading = Reading.of(fps, columns, encoding)
+    if source and path.exists() and Path(source).exists() and path.samefile(source):
+        raise InputError(f"{path} is the source; give another --out")
+    if min_score is not None and (format in _FEATURE_FORMATS or not math.isfinite(min_score)):
+        raise InputError("--min-score takes a number, and is for the formats that write segments")
+    if format in _FEATURE_FORMATS:
+        spans = load_spans(source, features, reading, space)
+        with exporting_to(path, ("features", features, str(source)), overwrite) as outputs:
+            export_features(space, features, spans, outputs)
         return Export(path)
+    if format in tables.HEADER_STARTS:
+        check_table(path, tables.HEADER_STARTS[format], overwrite)
 
-    results = load_results(source, videos, reading, space)
-    match format:
-        case "csv":
-            write_csv(path, tables.segments_csv(results))
-        case "summary":
-            write_csv(path, tables.summary_csv(_with_durations(results, space)))
-        case "vtt":
-            folders.write_webvtt(results, path)
-        case "elan":
-            folders.write_elan(results, path)
-        case "label-studio":
-            folders.write_label_studio(results, reading.fps, path)
-        case "fiftyone":
-            folders.write_fiftyone(results, path)
-        case "clips":
-            from pipeline.exporting.clips import export_clips
-
-            return Export(path, export_clips(results, path))
+    given = require_videos(Path(videos)) if videos else None
+    results = load_results(source, reading, min_score, space)
+    results = with_files_by_name(results, given, space, str(source or "the run"))
+    _name_incomplete_videos(results)
+    if format == "csv":
+        write_table(path, tables.segments_csv(results))
+    elif format == "summary":
+        write_table(path, tables.summary_csv(_with_durations(results, space)))
+    else:
+        with exporting_to(path, (format, results.segments), overwrite) as outputs:
+            results = with_predicted_files(results, _shown_videos(format, results), given, space)
+            return Export(path, _write_folder(format, results, reading.fps, outputs, space))
     return Export(path)
 
 
-def _check_out(path: Path, default: str, source: Path | str | None, overwrite: bool) -> None:
-    if path.exists() and not overwrite and (path.is_file() or any(path.iterdir())):
-        raise InputError(f"{path} is there already; give another --out, or --overwrite")
-    if source and path.exists() and Path(source).exists() and path.samefile(source):
-        raise InputError(f"{path} is the source; give another --out")
-    if default.endswith(".csv") and path.suffix.lower() != ".csv":
-        raise InputError("this format is CSV; end --out in .csv")
+def _shown_videos(layout: str, results: Results) -> list[str]:
+    """Return the videos whose files a layout uses."""
+    if layout == "vtt":
+        return []
+    return [video for video, listed in results.segments.items() if listed or layout != "clips"]
+
+
+def _write_folder(
+    layout: str, results: Results, fps: float | None, outputs: Outputs, space: Workspace
+) -> dict[str, Problem]:
+    match layout:
+        case "vtt":
+            folders.write_webvtt(results, outputs)
+        case "elan":
+            folders.write_elan(results, outputs)
+        case "label-studio":
+            folders.write_label_studio(results, fps, outputs)
+        case "fiftyone":
+            folders.write_fiftyone(results, outputs)
+        case "clips":
+            from pipeline.exporting.clips import export_clips
+
+            return export_clips(results, outputs, space)
+    return {}
+
+
+def _name_incomplete_videos(results: Results) -> None:
+    for status, consequence in (("partial", "may lack segments"), ("failed", "no results")):
+        if names := [name for name, video in results.predicted.items() if video.status == status]:
+            say(f"{counted(len(names), f'{status} video')} ({consequence}): {named(names)}")
 
 
 def _with_durations(results: Results, space: Workspace) -> Results:

@@ -15,15 +15,10 @@ from pipeline.extraction.sources import Source
 from pipeline.extraction.weights import WeightsOption, offer_weights
 from pipeline.scoring.class_scores import ClassScores, read_class_scores, relabelled
 from pipeline.scoring.detection import Segment
-from pipeline.scoring.results import (
-    Found,
-    is_shortlist,
-    predictions_csv,
-    read_results,
-    results_json,
-)
+from pipeline.scoring.prediction_files import remember_predictions, save_predictions
+from pipeline.scoring.provenance import Provenance
+from pipeline.scoring.results import Found, predictions_csv, read_results
 from pipeline.storage.features import again_if_damaged
-from pipeline.storage.files import write_text
 from pipeline.storage.recipes import Recipe, StreamRecipe
 from pipeline.storage.runs import RunCard, find_run
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
@@ -37,6 +32,7 @@ class Predictions:
 
     found: dict[str, Found]
     problems: dict[str, Problem]
+    provenance: Provenance  # the classes, and each video's content, length and status
     sources: Sequence[Source] = ()
 
     @property
@@ -51,7 +47,6 @@ class Predictions:
         return predictions_csv(self.found).removesuffix("\n")
 
 
-@again_if_damaged
 def predict(
     run: Path | str,
     videos: Path | str | None = None,
@@ -67,11 +62,39 @@ def predict(
 
     A folder's features are extracted with the run's own recipe; the workspace's must have it.
     A run on imported features takes the set of its own name, or the one that `features` names.
-    `out` gets the short list as CSV or, if it ends in .json, every ranked segment.
+    `out` gets the short list as CSV or, if it ends in .json, every ranked segment too. A record
+    of the videos and classes goes beside it, and a file there that was edited is kept.
     """
     space = Workspace(workspace)
     if out is not None:
         _check_out(Path(out))
+    predictions = find_segments(
+        run,
+        videos,
+        space,
+        features=features,
+        classes_from=classes_from,
+        weights=weights,
+        device=device,
+    )
+    found, provenance = predictions.found, predictions.provenance
+    text = predictions_csv(found) if out is None else save_predictions(Path(out), found, provenance)
+    remember_predictions(text, provenance, space)
+    return predictions
+
+
+@again_if_damaged
+def find_segments(
+    run: Path | str,
+    videos: Path | str | None,
+    space: Workspace,
+    *,
+    features: str | None,
+    classes_from: Path | str | None = None,
+    weights: WeightsOption | None,
+    device: Device,
+) -> Predictions:
+    """Do what `predict` does, without saving the predictions or a record of them."""
     files = find_run(run, space.runs_folder)
     detector = Detector.load(files.checkpoint)
     card, on_device = detector.card, resolve_device(device)
@@ -103,9 +126,8 @@ def predict(
     if scores is not None:
         found = relabelled(found, scores, detector.method.settings.labels_per_proposal)
     _summarise(found, "boundary" if detector.method.gives == "boundaries" else "segment")
-    if out is not None:
-        write_text(Path(out), (predictions_csv if is_shortlist(Path(out)) else results_json)(found))
-    return Predictions(found, problems, sources)
+    provenance = Provenance.of(found, card.classes, ready, problems, sources)
+    return Predictions(found, problems, provenance, sources)
 
 
 def class_scores_from(
@@ -122,8 +144,8 @@ def class_scores_from(
         raise InputError("--classes-from labels the proposals of bsnpp; drop it")
     if Path(source).is_file():
         return read_class_scores(Path(source))
-    found = predict(
-        source, videos, features=features, weights=weights, device=device, workspace=space.path
+    found = find_segments(
+        source, videos, Workspace(space.path), features=features, weights=weights, device=device
     ).found
     return {video: own.class_scores for video, own in found.items()}
 
@@ -184,7 +206,7 @@ def _summarise(found: Mapping[str, Found], noun: str) -> None:
 
 
 def _check_out(out: Path) -> None:
-    """Only earlier predictions are overwritten: never someone's labels."""
+    """Only earlier predictions make way for new ones: never someone's labels."""
     if out.suffix.lower() not in (".csv", ".json"):
         raise InputError(f"--out {out} should end in .csv (the short list) or .json (all ranked)")
     if out.exists() and out.stat().st_size:

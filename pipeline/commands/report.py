@@ -1,20 +1,23 @@
 """`pipeline report`."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.options import Reading
-from pipeline.console import say
+from pipeline.console import counted, named, say
 from pipeline.devices import Device
 from pipeline.errors import InputError
-from pipeline.extraction.sources import videos_in
+from pipeline.exporting.results import plain
+from pipeline.extraction.locating import locate, relative_text
 from pipeline.extraction.weights import WeightsOption
-from pipeline.reporting.content import Content, timelines
+from pipeline.reporting.content import Content, Timeline, attach_files, timelines
 from pipeline.reporting.media import make_media
-from pipeline.reporting.page import write_page
-from pipeline.storage.runs import find_run
+from pipeline.reporting.page import page_html, write_page
+from pipeline.storage.outputs import Outputs
+from pipeline.storage.runs import RunFolder, find_run
 from pipeline.storage.workspace import Workspace
 
 _MARK = b"<!-- An untrimmed report -->"
@@ -43,33 +46,36 @@ def report(
     if not files.report_content.exists():
         raise InputError(f"{files.path} is not scored yet; repeat its `pipeline run`")
     content = Content.parse(files.report_content.read_bytes(), files.report_content)
-    elsewhere = videos or features
-    name = f"report-{Path(elsewhere).resolve().stem}.html" if elsewhere else files.report.name
-    page = Path(out) if out else files.path / name
-    if page.exists() and not _is_report(page):
-        raise InputError(f"{page} holds something other than a report; choose another --out")
-    if elsewhere or truth:
-        from pipeline.commands.predict import predict
+    if out and Path(out).exists() and not _is_report(Path(out)):
+        raise InputError(f"{out} holds something other than a report; choose another --out")
+    if videos or features or truth:
+        from pipeline.commands.predict import find_segments
 
         true = read_any(Path(truth), Reading.of(fps, columns, encoding)) if truth else None
-        outcome = predict(
-            files.path,
-            videos,
-            features=features,
-            weights=weights,
-            device=device,
-            workspace=workspace,
+        predictions = find_segments(
+            files.path, videos, space, features=features, weights=weights, device=device
         )
-        true = true and true.matched(outcome.found, needed=())
-        content.videos = timelines(outcome.found, true, true, content.boundaries)
-        content.summary, content.ap_by_class = "", {}
-        content.problems = {video: own.reason for video, own in outcome.problems.items()}
-        sources = {source.name: source for source in outcome.sources}
-        for video in (own for own in content.videos if own.name in sources):
-            video.path, video.sha256 = sources[video.name].path, sources[video.name].sha256
+        true = true and true.matched(predictions.found, needed=())
+        shown = timelines(predictions.found, true, true, content.boundaries)
+        attach_files(shown, predictions.sources)
+        content.problems = {video: own.reason for video, own in predictions.problems.items()}
+        if videos or features:  # the run's scores are of other videos
+            content.videos, content.summary, content.ap_by_class = shown, "", {}
+        else:
+            content.videos = _with_the_runs_own(shown, content.videos)
+        if truth:
+            content.summary = _summary_beside(Path(truth), content.summary)
     else:
-        _follow_moves(content, space)
-    write_page(content, page, make_media(content.videos, space.previews_folder))
+        _find_files(content, files, space)
+
+    subject = _subject(videos, features, files)
+    page = Path(out) if out else _default_page(videos, features, subject, files)
+    media = make_media(content.videos, space.previews_folder)
+    if page == files.report:
+        write_page(content, page, media)
+    else:
+        with Outputs(page.parent).writing(page, subject) as file:
+            file.write(page_html(content, page, media).encode())
     say("Open it in a browser")
     return page
 
@@ -79,13 +85,58 @@ def _is_report(path: Path) -> bool:
         return _MARK in file.read(100)
 
 
-def _follow_moves(content: Content, space: Workspace) -> None:
-    """The workspace may have been told since where the videos are."""
-    folder = space.choices.videos_folder
-    if folder and folder.exists() and any(v.path and not v.path.exists() for v in content.videos):
-        paths = videos_in(folder)
-        by_sha256 = {
-            own: paths[name] for name, own in space.sha256_by_name.items() if name in paths
-        }
-        for video in content.videos:
-            video.path = by_sha256.get(video.sha256, video.path) if video.sha256 else None
+def _subject(videos: Path | str | None, features: str | None, files: RunFolder) -> str:
+    """Say which videos a page is about, in a way that survives a move of the project."""
+    return f"videos {relative_text(Path(videos), files.path)}" if videos else f"set {features}"
+
+
+def _default_page(
+    videos: Path | str | None, features: str | None, subject: str, files: RunFolder
+) -> Path:
+    """Name the page after its videos, with a number if other videos have that name's page."""
+    if videos:
+        path = Path(videos).resolve()
+        name = path.stem if path.is_file() else path.name
+    elif features:
+        name = features
+    else:
+        return files.report
+    outputs, stem = Outputs(files.path), f"report-{plain(name)}"
+    pages = (files.path / f"{stem}{f'-{n}' if n > 1 else ''}.html" for n in itertools.count(1))
+    return next(page for page in pages if outputs.made_from(page) in (None, subject))
+
+
+def _with_the_runs_own(shown: Sequence[Timeline], stored: Sequence[Timeline]) -> list[Timeline]:
+    """Where the run has a timeline of the very same video, keep it, with the new truth and file.
+
+    The run's scores are of those segments, and only they have its plateaus and --classes-from.
+    """
+    stored_by_identity = {(video.name, video.sha256): video for video in stored}
+    return [
+        stored_by_identity.get((video.name, video.sha256), video).model_copy(
+            update={"truth": video.truth, "tags": video.tags, "path": video.path}
+        )
+        for video in shown
+    ]
+
+
+def _summary_beside(truth: Path, summary: str) -> str:
+    """Make sure that no score on the page is taken for one against the truth that it draws."""
+    note = f"The timelines show {truth.name}; `pipeline evaluate` scores results against it."
+    if not summary:
+        return note
+    origin = "All scores here are the run's own, against the labels and truth that it was given:"
+    return f"{note}\n{origin}\n\n{summary}"
+
+
+def _find_files(content: Content, files: RunFolder, space: Workspace) -> None:
+    """Link each timeline to a file with the content that the run saw, or else to none."""
+    known = content.known_videos(files)
+    located = locate(known, space)
+    if changed := [*located.changed]:
+        count = counted(len(changed), "video")
+        say(f"Showing {count} without pictures, having changed since the run: {named(changed)}")
+    if gone := [name for name in known if name not in located.paths and name not in changed]:
+        say(f"Showing {counted(len(gone), 'video')} without pictures, being gone: {named(gone)}")
+    for video in content.videos:
+        video.path = located.paths.get(video.name)

@@ -2,22 +2,41 @@
 
 import json
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Collection
 
 import numpy as np
 
 from pipeline.annotations.labels import Labels
-from pipeline.console import Progress
+from pipeline.console import Progress, counted, say
 from pipeline.errors import InputError
+from pipeline.exporting.destination import check_unedited
 from pipeline.exporting.results import stems
-from pipeline.storage.files import replacing, write_text
+from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Workspace
 
 _SUBSETS = {"train": "training", "val": "validation", "test": "test", None: "training"}
+_BACKGROUND = "background"
+_TEXT_FILES = ("annotations.json", "classes.txt", "settings.json")
+
+
+def _subsets(labels: Labels, with_spans: Collection[str]) -> dict[str, str]:
+    """Return each labelled video's subset.
+
+    ActionFormer stops at a training video that has no span, so such videos get a subset of their
+    own. Those that are only scored stay where they are, since false alarms in them have to count.
+    """
+    subsets = {row.video: _SUBSETS.get(row.split, str(row.split)) for row in labels.rows}
+    # THUMOS14 has no training videos, and trains on its validation videos.
+    trained = "training" if "training" in subsets.values() else "validation"
+    empty = [v for v, subset in subsets.items() if subset == trained and v not in with_spans]
+    if empty:
+        count = counted(len(empty), f"{trained} video")
+        say(f"ActionFormer cannot train without a span, so the subset {_BACKGROUND} has {count}")
+    return subsets | dict.fromkeys(empty, _BACKGROUND)
 
 
 def export_features(
-    space: Workspace, features: str | None, labels: Labels | None, out: Path
+    space: Workspace, features: str | None, labels: Labels | None, outputs: Outputs
 ) -> None:
     if not (videos := space.videos(features)):
         raise InputError(f"{space.path} has no such features yet; see `pipeline status`")
@@ -27,19 +46,23 @@ def export_features(
     fps = float(grid.fps) * scale
     stride = grid.stride_frames * scale
     window = grid.window_frames * scale
-    rows = labels.rows if labels else ()
-    classes = sorted({row.label for row in rows} - {""})
-    subsets = {row.video: _SUBSETS.get(row.split, row.split) for row in rows}
+    instances = labels.instances() if labels else []
+    # ActionFormer counts the classes that have a span, and stops if it is told of more.
+    classes = sorted({span.label for span in instances})
     spans = defaultdict(list)
-    for span in labels.instances() if labels else ():
+    for span in instances:
         own = {"segment": span[2:4], "label": span.label, "label_id": classes.index(span.label)}
         spans[span.video].append(own)
+    subsets = _subsets(labels, spans.keys()) if labels else {}
+    out = outputs.folder
+    arrays = {video: out / "features" / f"{ids[video]}.npy" for video in videos}
+    check_unedited(outputs, [*(out / name for name in _TEXT_FILES), *arrays.values()])
 
     database: dict[str, object] = {}
     with Progress("Exporting", len(videos), lambda _: f"{len(database)} videos") as bar:
         for video in videos:
             stored = space.features(video, features)
-            with replacing(out / "features" / f"{ids[video]}.npy") as file:
+            with outputs.writing(arrays[video]) as file:
                 np.save(file, stored.values)
             seconds = float(stored.times[-1, 1])
             database[ids[video]] = {
@@ -52,8 +75,8 @@ def export_features(
             }
             bar.advance(1)
     document = {"version": "1", "taxonomy": [], "database": database}
-    write_text(out / "annotations.json", json.dumps(document, indent=1) + "\n")
-    write_text(out / "classes.txt", "".join(f"{label}\n" for label in classes))
+    outputs.write_text(out / "annotations.json", json.dumps(document, indent=1) + "\n")
+    outputs.write_text(out / "classes.txt", "".join(f"{label}\n" for label in classes))
     folder, annotations = str(out.absolute() / "features"), str(out.absolute() / "annotations.json")
     settings = {
         "actionformer": {
@@ -77,4 +100,4 @@ def export_features(
             "offset_frames": window // 2,
         },
     }
-    write_text(out / "settings.json", json.dumps(settings, indent=1) + "\n")
+    outputs.write_text(out / "settings.json", json.dumps(settings, indent=1) + "\n")

@@ -3,6 +3,7 @@
 import html
 import json
 import mimetypes
+import os
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -11,41 +12,71 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from pipeline.console import printable
 from pipeline.errors import InputError
+from pipeline.exporting.destination import check_unedited, write_texts
 from pipeline.exporting.results import Results, stems
 from pipeline.scoring.detection import Segment
-from pipeline.storage.files import write_text
+from pipeline.storage.outputs import Outputs
 
 _INSTANT_SECONDS = 0.5  # for which a boundary's subtitle is shown
+_LINK = "link to a video"  # as the record of outputs calls FiftyOne's
 
 
-def write_webvtt(results: Results, out: Path) -> None:
-    for video, stem in stems(results.segments).items():
-        write_text(out / f"{stem}.vtt", _webvtt(results.segments[video], results.scored))
+def write_webvtt(results: Results, outputs: Outputs) -> None:
+    texts = {
+        f"{stem}.vtt": _webvtt(results.segments[video], results.scored)
+        for video, stem in stems(results.segments).items()
+    }
+    write_texts(outputs, texts)
 
 
-def write_elan(results: Results, out: Path) -> None:
-    for video, stem in stems(results.segments).items():
-        text = _elan(video, results.paths.get(video), results.segments[video])
-        write_text(out / f"{stem}.eaf", text)
+def write_elan(results: Results, outputs: Outputs) -> None:
+    texts = {
+        f"{stem}.eaf": _elan(video, _media_path(results, video), results.segments[video])
+        for video, stem in stems(results.segments).items()
+    }
+    write_texts(outputs, texts)
 
 
-def write_label_studio(results: Results, fps: float | None, out: Path) -> None:
+def write_label_studio(results: Results, fps: float | None, outputs: Outputs) -> None:
     if fps is None:
         raise InputError("Label Studio counts frames; give --fps, the project's frameRate")
-    write_text(out / "tasks.json", _label_studio_tasks(results, fps))
-    write_text(out / "interface.xml", _label_studio_interface(results, fps))
+    tasks, interface = _label_studio_tasks(results, fps), _label_studio_interface(results, fps)
+    write_texts(outputs, {"tasks.json": tasks, "interface.xml": interface})
 
 
-def write_fiftyone(results: Results, out: Path) -> None:
-    names, targets = stems(results.segments), [*map(results.path, results.segments)]
-    for stem, target in zip(names.values(), targets, strict=True):
-        link = out / "data" / f"{stem}{target.suffix}"
-        link.parent.mkdir(parents=True, exist_ok=True)
-        if link.is_symlink():
-            link.unlink()
-        link.symlink_to(target.absolute())
-    write_text(out / "labels.json", _fiftyone_labels(results, names))
+def write_fiftyone(results: Results, outputs: Outputs) -> None:
+    names = stems(results.segments)
+    target_by_link = {
+        outputs.folder / "data" / f"{stem}{results.path(video).suffix}": results.path(video)
+        for video, stem in names.items()
+    }
+    check_unedited(outputs, target_by_link)
+    write_texts(outputs, {"labels.json": _fiftyone_labels(results, names)})
+    for link, target in target_by_link.items():
+        outputs.write_link(link, target.absolute(), _LINK)
+    for link in set(outputs.recorded(_LINK)) - target_by_link.keys():
+        outputs.remove(link)
+
+
+def _media_path(results: Results, video: str) -> Path | None:
+    """Return a video's file or, while that is out of reach, the place where it was predicted."""
+    known = results.known.get(video)
+    return results.paths.get(video) or (known.original_path if known else None)
+
+
+def _legible(label: str) -> str:
+    """Spell out the characters that XML or a subtitle cannot hold, so that labels stay distinct."""
+    return re.sub("[\ufffe\uffff]", lambda match: ascii(match[0])[1:-1], printable(label))
+
+
+def _label_studio_address(video: str, path: Path) -> str:
+    """Name a file from above its videos folder."""
+    depth = min(video.count("/"), len(path.absolute().parents) - 1)
+    folder = path.absolute().parents[depth]
+    below = os.fsencode(Path(folder.resolve().name, path.absolute().relative_to(folder)).as_posix())
+    return f"/data/local-files/?d={quote(below)}"
 
 
 def _milliseconds(segment: Segment, instant_seconds: float) -> tuple[int, int]:
@@ -59,7 +90,7 @@ def _webvtt(segments: Sequence[Segment], scored: bool) -> str:
 
     cues = (
         " --> ".join(map(stamp, _milliseconds(s, _INSTANT_SECONDS)))
-        + f"\n{html.escape(s.label, quote=False)}"
+        + f"\n{html.escape(_legible(s.label), quote=False)}"
         + f" ({s.score:.2f})" * scored
         for s in segments
     )
@@ -86,7 +117,7 @@ def _elan(video: str, path: Path | None, segments: Sequence[Segment]) -> str:
         )
     tiers: dict[str, tuple[Element, int]] = {}  # each with the end of its last annotation
     for number, (segment, (start, end)) in enumerate(zip(segments, spans, strict=True)):
-        name = label = re.sub("[\x00-\x1f\ufffe\uffff]", " ", segment.label)  # XML cannot hold them
+        name = label = _legible(segment.label)
         while name in tiers and tiers[name][1] > start:
             name += "+"
         tier = (
@@ -114,13 +145,12 @@ def _label_studio_tasks(results: Results, fps: float) -> str:
     def region(number: int, segment: Segment) -> dict[str, object]:
         first = round(segment.start_seconds * fps) + 1
         ranges = [{"start": first, "end": max(round(segment.end_seconds * fps), first)}]
-        value = {"ranges": ranges, "timelinelabels": [segment.label]}
+        value = {"ranges": ranges, "timelinelabels": [_legible(segment.label)]}
         names = {"type": "timelinelabels", "from_name": "videoLabels", "to_name": "video"}
         return {"id": f"r{number}", **names, "value": value, "score": segment.score}
 
     def task(video: str, segments: Sequence[Segment]) -> dict[str, object]:
-        folder = results.path(video).absolute().parents[video.count("/")].resolve().name
-        data = {"video": f"/data/local-files/?d={quote(f'{folder}/{video}')}"}
+        data = {"video": _label_studio_address(video, results.path(video))}
         regions = [region(*pair) for pair in enumerate(segments)]
         if results.scored:
             return {
@@ -137,7 +167,7 @@ def _label_studio_tasks(results: Results, fps: float) -> str:
 def _label_studio_interface(results: Results, fps: float) -> str:
     view = Element("View")
     labels = SubElement(view, "TimelineLabels", name="videoLabels", toName="video")
-    for label in results.classes:
+    for label in map(_legible, results.classes):
         element = SubElement(labels, "Label", value=label.replace("$", "\N{FULLWIDTH DOLLAR SIGN}"))
         if "$" in label:  # which would start a variable; the alias is what is stored
             element.set("alias", label)

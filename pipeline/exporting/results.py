@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pipeline.annotations.names import without_extension
 from pipeline.errors import InputError
+from pipeline.extraction.locating import KnownVideo
 from pipeline.scoring.detection import Segment
+from pipeline.scoring.provenance import PredictedVideo
 
 _MOST_NAME_BYTES = 150
 
@@ -20,6 +22,9 @@ class Results:
     sought: Collection[str] = ()  # classes, whether or not any segment has them
     durations: Mapping[str, float] = field(default_factory=dict)
     paths: Mapping[str, Path] = field(default_factory=dict)  # of the videos at hand
+    # What is on record of predictions. A failed video is here, and not among the segments.
+    predicted: Mapping[str, PredictedVideo] = field(default_factory=dict)
+    known: Mapping[str, KnownVideo] = field(default_factory=dict)  # those that were files
 
     @property
     def classes(self) -> list[str]:
@@ -34,7 +39,7 @@ class Results:
 
 def plain(text: str) -> str:
     """One part of a path, on any system."""
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", text).strip(". ") or "_"
+    name = re.sub(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*]', "_", text).strip(". ") or "_"
     return name.encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
 
 

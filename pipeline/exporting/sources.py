@@ -1,20 +1,17 @@
-"""Finds what to export: a run's short list, predictions or labels, and the videos behind them."""
+"""Finds what to export: a run's short list, predictions or labels."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.labels import Labels
-from pipeline.annotations.names import VideoNames
 from pipeline.annotations.options import Reading
 from pipeline.annotations.table import read_table, read_text
-from pipeline.console import counted, named, say
+from pipeline.console import say
 from pipeline.errors import InputError
 from pipeline.exporting.results import Results
-from pipeline.extraction.sources import default_labels, require_videos, videos_in
+from pipeline.exporting.shortlists import read_shortlist
+from pipeline.extraction.sources import default_labels
 from pipeline.scoring.detection import Segment
-from pipeline.scoring.results import read_results
 from pipeline.storage.runs import RunFolder, find_run
 from pipeline.storage.workspace import Workspace
 
@@ -22,26 +19,18 @@ _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".eaf")
 
 
 def load_results(
-    source: Path | str | None, videos: Path | str | None, reading: Reading, space: Workspace
+    source: Path | str | None, reading: Reading, min_score: float | None, space: Workspace
 ) -> Results:
+    """Read a run's short list (by default the latest run's), that of predictions, or labels."""
     path = Path(source or "")
     is_run = any(RunFolder(own).checkpoint.exists() for own in (space.runs_folder / path, path))
     if source is None or is_run or not (path.exists() or path.suffix.lower() in _FILE_SUFFIXES):
-        results = _of_run(find_run(source, space.runs_folder))
-    elif _holds_predictions(path, reading):
-        results = Results({v: own.ranked for v, own in read_results(path).items()}, scored=True)
-    else:
-        results = _of_labels(read_any(path, reading))
-
-    at_hand: Mapping[str, Path] = {}
-    if videos:
-        at_hand = require_videos(Path(videos))
-    elif (folder := space.choices.videos_folder) and folder.exists():
-        at_hand = videos_in(folder)
-    results = _with_files(results, at_hand, str(source))
-    if videos and (absent := sorted(results.segments.keys() - results.paths.keys())):
-        say(f"{videos} lacks {counted(len(absent), 'video')}: {named(absent)}")
-    return results
+        return read_shortlist(find_run(source, space.runs_folder).predictions, space, min_score)
+    if _holds_predictions(path, reading):
+        return read_shortlist(path, space, min_score)
+    if min_score is not None:
+        raise InputError(f"{path} holds labels, which have no scores; drop --min-score")
+    return _of_labels(read_any(path, reading))
 
 
 def load_spans(
@@ -65,16 +54,6 @@ def load_spans(
     return None
 
 
-def _of_run(files: RunFolder) -> Results:
-    every, listed = read_results(files.results), read_results(files.predictions)
-    return Results(
-        {video: listed[video].ranked if video in listed else [] for video in every},
-        scored=True,
-        sought={label for own in every.values() for label in own.class_scores},
-        durations={v: own.duration_seconds for v, own in every.items() if own.duration_seconds},
-    )
-
-
 def _of_labels(labels: Labels) -> Results:
     if labels.kind == "tags":
         raise InputError(f"{labels.path} holds tags, which have no times; give a run, or spans")
@@ -91,14 +70,3 @@ def _holds_predictions(path: Path, reading: Reading) -> bool:
         return not reading.columns and "score" in read_table(path)[0]
     except InputError:  # then it is labels of some other layout, or their reader says what is wrong
         return False
-
-
-def _with_files(results: Results, at_hand: Mapping[str, Path], place: str) -> Results:
-    """Under the files' own names, of which a source may have written several forms."""
-    names, segments = VideoNames(at_hand), dict[str, list[Segment]]()
-    for written, own in results.segments.items():
-        video = names.find(written, place) or written
-        both = [*segments.get(video, ()), *(segment._replace(video=video) for segment in own)]
-        segments[video] = sorted(both, key=lambda s: (s.start_seconds, s.end_seconds))
-    paths = {video: at_hand[video] for video in segments if video in at_hand}
-    return replace(results, segments=segments, paths=paths)

@@ -7,6 +7,9 @@ from pipeline.annotations.table import as_csv
 from pipeline.exporting.results import Results
 from pipeline.scoring.detection import Segment
 
+# How each table starts, in every release. That tells an earlier export from someone's own table.
+HEADER_STARTS = {"csv": "video,label,start,end,duration", "summary": "video,label,count,"}
+
 
 def segments_csv(results: Results) -> str:
     columns = ("video", "label", "start", "end", "duration", "score")[: 5 + results.scored]
@@ -29,17 +32,36 @@ def _covered_seconds(segments: Sequence[Segment]) -> float:
 
 
 def summary_csv(results: Results) -> str:
-    """A row for every video and class, zeros included, as a statistics program wants them."""
+    """Give a row for every video and class, zeros included, as a statistics program wants them.
+
+    A failed video was not looked at, so its figures are empty rather than zero.
+    """
+    figures = ("count", "total_seconds", "mean_seconds", "first_start")
     rows: list[Sequence[str | float]] = [
-        ("video", "label", "count", "total_seconds", "mean_seconds", "first_start", "video_seconds")
+        ("video", "label", *figures, "video_seconds", "status", "reason")
     ]
     classes = results.classes or [""]
-    for video, segments in results.segments.items():
+    for video in dict.fromkeys([*results.predicted, *results.segments]):
         by_label = defaultdict(list)
-        for segment in segments:
+        for segment in results.segments.get(video, ()):
             by_label[segment.label].append(segment)
-        for label, own in ((label, by_label[label]) for label in classes):
-            mean = round(sum(s[3] - s[2] for s in own) / len(own), 3) if own else ""
-            seconds = round(_covered_seconds(own), 3), mean, own[0].start_seconds if own else ""
-            rows.append((video, label, len(own), *seconds, results.durations.get(video, "")))
+        state = (results.durations.get(video, ""), *_status(results, video))
+        for label in classes:
+            counts = _figures(by_label[label]) if video in results.segments else [""] * len(figures)
+            rows.append((video, label, *counts, *state))
     return as_csv(rows)
+
+
+def _figures(segments: Sequence[Segment]) -> Sequence[str | float]:
+    if not segments:
+        return 0, 0.0, "", ""
+    mean_seconds = sum(s.end_seconds - s.start_seconds for s in segments) / len(segments)
+    total_seconds = round(_covered_seconds(segments), 3)
+    return len(segments), total_seconds, round(mean_seconds, 3), segments[0].start_seconds
+
+
+def _status(results: Results, video: str) -> tuple[str, str]:
+    """Return how much of a video was predicted, and why not all of it. Labels have no status."""
+    if predicted := results.predicted.get(video):
+        return predicted.status, predicted.reason
+    return "unknown" if results.scored else "", ""

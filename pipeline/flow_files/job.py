@@ -23,6 +23,7 @@ from pipeline.extraction.decoders import lane_count, nvdec_seats
 from pipeline.flow_files.options import FlowOptions
 from pipeline.flow_files.outputs import Piece, Write, writing
 from pipeline.grid import Grid, Seconds
+from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Problem
 
 _CHUNK_PX = 2**24
@@ -44,6 +45,8 @@ class FlowJob:
         self._paths, self._targets, self._options, self._device = paths, targets, options, device
         self._decoder = Decoder(nvdec_seats(device))
         self._outcome = FlowFiles({}, {})
+        folders = {target.parent for target in targets.values()}
+        self._outputs_by_folder = {folder: Outputs(folder) for folder in folders}
 
     def run(self) -> FlowFiles:
         stated_seconds = {}
@@ -90,7 +93,9 @@ class FlowJob:
             chunk, start = list(itertools.islice(drawn, 1)), 0
             height, width, _ = chunk[0][1].shape
             pairs = int(np.clip(_CHUNK_PX // (height * width), _CHUNK_PAIRS[0], _CHUNK_PAIRS[-1]))
-            with writing(self._targets[name], self._options, (height, width)) as write, belt:
+            target = self._targets[name]
+            outputs = self._outputs_by_folder[target.parent]
+            with writing(target, self._options, (height, width), outputs) as write, belt:
                 while len(chunk := [chunk[-1], *itertools.islice(drawn, pairs)]) > 1:
                     times = np.array([time for time, _ in chunk])
                     greys = send_ahead(np.stack([to_grey(rgb) for _, rgb in chunk]), solver.device)

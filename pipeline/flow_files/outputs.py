@@ -3,8 +3,8 @@
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -18,11 +18,12 @@ from extractors.flow.colour import colour_wheel, draw_key
 from extractors.flow.settings import TVL1Settings
 from extractors.video.encoder import encoding
 from extractors.video.pixels import Pixels
-from pipeline.console import say
+from pipeline.console import counted, say
 from pipeline.flow_files.options import DEFAULT_BOUND_PX, FlowOptions
 from pipeline.grid import Seconds
 from pipeline.storage.files import replacing
 from pipeline.storage.hdf5 import pack, writing_h5
+from pipeline.storage.outputs import RECORD_NAME, Outputs, content_sha256, kept_path
 
 _TIMES_PER_H5_CHUNK = 256
 _UNFINISHED = ".flow-unfinished"  # in a folder whose JPEGs are being exchanged
@@ -103,19 +104,50 @@ def _jpegs(folder: Path, options: FlowOptions, shape: tuple[int, ...]) -> Iterat
 
     try:
         yield write
+        _install_jpegs(scratch, folder, options)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _install_jpegs(scratch: Path, folder: Path, options: FlowOptions) -> None:
+    """Put finished JPEGs in the place of earlier ones, keeping any that may be a user's."""
+    # Data loaders count the files in such a folder, so its record lies beside it.
+    outputs = Outputs(folder.parent, record_name=f".{folder.name}{RECORD_NAME}")
+    new_by_target = {folder / new.name: new for new in _jpegs_in(scratch, options)}
+    with outputs.job("flow"):
         if not folder.exists():
+            for target, new in new_by_target.items():
+                outputs.announce(new, target)
             scratch.rename(folder)
             return
         (folder / _UNFINISHED).touch()
-        moved = {new.replace(folder / new.name) for new in _jpegs_in(scratch, options)}
-        for old in set(_jpegs_in(folder, options)) - moved:
-            old.unlink()
+        earlier = _jpegs_in(folder, options)
+        _keep_users_jpegs(earlier, new_by_target, outputs, folder)
+        for target, new in new_by_target.items():
+            outputs.move_in(new, target)
+        for path in set(earlier) - new_by_target.keys():
+            outputs.remove(path)
         (folder / _UNFINISHED).unlink()
-        frames = len(list(folder.glob("img_*.jpg")))
-        if not options.frames and frames not in (0, len(moved) // 2, len(moved) // 2 + 1):
-            say(f"The {frames} img_ JPEGs in {folder} do not fit this flow; --frames replaces them")
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    frames, fields = len(list(folder.glob("img_*.jpg"))), len(new_by_target) // 2
+    if not options.frames and frames not in (0, fields, fields + 1):
+        say(f"The {frames} img_ JPEGs in {folder} do not fit this flow; --frames replaces them")
+
+
+def _keep_users_jpegs(
+    earlier: Sequence[Path], new_by_target: Mapping[Path, Path], outputs: Outputs, folder: Path
+) -> None:
+    """Move those that are edited or not on record into a folder of their own."""
+    kept = [
+        path
+        for path in earlier
+        if outputs.would_lose(path, content_sha256(new) if (new := new_by_target.get(path)) else "")
+    ]
+    if kept:
+        kept_folder = kept_path(folder / "jpegs")
+        kept_folder.mkdir()
+        for path in kept:
+            path.rename(kept_folder / path.name)
+        say(f"Kept {counted(len(kept), 'JPEG')}, edited or not on record as ours, in {kept_folder}")
 
 
 def _jpegs_in(folder: Path, options: FlowOptions) -> list[Path]:
@@ -131,7 +163,15 @@ def is_taken(target: Path, options: FlowOptions) -> bool:
     return target.exists()
 
 
+@contextmanager
 def writing(
-    target: Path, options: FlowOptions, shape: tuple[int, ...]
-) -> AbstractContextManager[Write]:
-    return {"video": _video, "hdf5": _hdf5, "jpeg": _jpegs}[options.format](target, options, shape)
+    target: Path, options: FlowOptions, shape: tuple[int, ...], outputs: Outputs
+) -> Iterator[Write]:
+    """Open one video's output. `outputs` is the record of the folder that `target` lies in."""
+    if options.format == "jpeg":
+        with _jpegs(target, options, shape) as write:
+            yield write
+    else:
+        open_file = _video if options.format == "video" else _hdf5
+        with outputs.placing(target) as scratch, open_file(scratch, options, shape) as write:
+            yield write

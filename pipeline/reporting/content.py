@@ -12,9 +12,12 @@ import numpy as np
 from pydantic import BaseModel, PlainSerializer
 
 from pipeline.annotations.labels import Labels
+from pipeline.extraction.locating import KnownVideo, absolute_text, relative_text, size_of
+from pipeline.extraction.sources import Source
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import Found, Strip
-from pipeline.storage.files import Record
+from pipeline.storage.files import Record, write_text
+from pipeline.storage.runs import RunFolder
 
 _UNLISTED = 100  # of a video's segments below the threshold, and one more for each listed
 _PROPOSALS = 100
@@ -47,6 +50,7 @@ class Timeline(BaseModel):
     duration: float
     path: Annotated[Path, PlainSerializer(_as_text)] | None = None
     sha256: str | None = None
+    size_bytes: int | None = None
     uncertainty: float | None = None
     segments: list[tuple[str, float, float, float, float | None]] = []  # with score, uncertainty
     truth: list[Span] = []
@@ -67,6 +71,28 @@ class Content(Record):
     summary: str = ""
     ap_by_class: dict[str, dict[str, float]] = {}  # noqa: RUF012
     losses: dict[str, list[float]] = {}  # noqa: RUF012
+    saved_in: str = ""  # the run's first folder, in case it moves and the videos do not
+
+    def save_for_run(self, files: RunFolder) -> None:
+        """Save it with paths that start from the run's folder, so that a project can move."""
+        videos = [
+            video.model_copy(update={"path": Path(relative_text(video.path, files.path))})
+            if video.path
+            else video
+            for video in self.videos
+        ]
+        stored = self.model_copy(update={"videos": videos, "saved_in": absolute_text(files.path)})
+        write_text(files.report_content, stored.model_dump_json())
+
+    def known_videos(self, files: RunFolder) -> dict[str, KnownVideo]:
+        """Return what is needed to find the videos' files, for content read from a run's folder."""
+        return {
+            video.name: KnownVideo.from_record(
+                video.sha256, video.size_bytes, video.path, files.path, self.saved_in
+            )
+            for video in self.videos
+            if video.sha256 and video.path
+        }
 
     @property
     def identity(self) -> str:
@@ -122,6 +148,15 @@ def timelines(
             similarity_bytes -= own.similarity.levels.size
         videos.append(video)
     return videos
+
+
+def attach_files(videos: Sequence[Timeline], sources: Sequence[Source]) -> None:
+    """Tell each timeline which file it is about."""
+    source_by_name = {source.name: source for source in sources}
+    for video in videos:
+        if source := source_by_name.get(video.name):
+            video.path, video.sha256 = source.path, source.sha256
+            video.size_bytes = size_of(source.path)
 
 
 def loss_curves(path: Path) -> dict[str, list[float]]:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from models.methods import METHODS
 from pipeline.annotations.labels import Labels
 from pipeline.extraction.sources import Source
-from pipeline.reporting.content import Content, loss_curves, timelines
+from pipeline.reporting.content import Content, attach_files, loss_curves, timelines
 from pipeline.reporting.page import write_page
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import Found
-from pipeline.storage.files import write_text
 from pipeline.storage.runs import RunFolder
 from pipeline.training.extents import Extent
 from pipeline.training.outcome import Run
@@ -36,10 +35,8 @@ def save_report(
         for name, own in clicked.items()
     }
     videos = timelines(dict(sorted({**found, **refined}.items())), truth, labels, boundaries)
-    by_name = {s.name: s for s in sources}
+    attach_files(videos, sources)
     for video in videos:
-        if source := by_name.get(video.name):
-            video.path, video.sha256 = source.path, source.sha256
         video.plateaus = [
             (e.label, e.click_seconds, [*map(tuple, e.history.round(2).tolist())])
             for e in clicked.get(video.name, ())
@@ -56,5 +53,5 @@ def save_report(
         ap_by_class={k: {f"{iou:g}": ap for iou, ap in v.items()} for k, v in precisions.items()},
         losses=loss_curves(files.losses),
     )
-    write_text(files.report_content, content.model_dump_json())
+    content.save_for_run(files)
     write_page(content, files.report, {})

@@ -34,14 +34,21 @@ def _address(video: Path, page: Path) -> str:
 
 
 def write_page(content: Content, path: Path, media: Mapping[str, "Media"]) -> None:
-    data = content.model_dump(mode="json", exclude={"videos": {"__all__": {"path", "sha256"}}})
+    """Write a run's own page, which is replaced whenever the run is."""
+    write_text(path, page_html(content, path, media))
+
+
+def page_html(content: Content, path: Path, media: Mapping[str, "Media"]) -> str:
+    """Return the page, with links that work from `path`."""
+    of_files = {"__all__": {"path", "sha256", "size_bytes"}}
+    data = content.model_dump(mode="json", exclude={"videos": of_files, "saved_in": True})
     for entry, video in zip(data["videos"], content.videos, strict=True):
         own = media.get(video.name)
         playable = own.playable if own else video.path
         entry["source"] = playable and _address(playable, path)
         entry["thumbnails"] = own and base64.b64encode(own.thumbnails).decode()
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    page = Template(_asset("page.html")).substitute(
+    return Template(_asset("page.html")).substitute(
         style=_asset("page.css"),
         script=script,
         # Only this script may run. With no "<" in the data, no label can end its element.
@@ -50,4 +57,3 @@ def write_page(content: Content, path: Path, media: Mapping[str, "Media"]) -> No
             "<", "\\u003c"
         ),
     )
-    write_text(path, page)

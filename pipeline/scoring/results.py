@@ -54,6 +54,7 @@ class Found:
     candidates: list[Segment] = field(default_factory=list)  # the short list at threshold 0
     curves: Strip | None = None  # of the likeliest classes
     similarity: Strip | None = None  # of each step to the next few
+    has_shortlist: bool = True  # false where a file gave only ranked segments
 
 
 class _Result(BaseModel):
@@ -73,6 +74,7 @@ class _Results(BaseModel):
     # Ours; other readers of the layout pass over them.
     videos: dict[str, VideoEntry] = {}
     proposals: dict[str, list[_Result]] = {}
+    shortlist: dict[str, list[_Result]] = {}
 
 
 def _entries(segments: Sequence[Segment]) -> list[dict[str, object]]:
@@ -97,7 +99,9 @@ def results_json(found: Mapping[str, Found]) -> str:
         for video, own in found.items()
     }
     proposals = {"proposals": ranked} if (ranked := _proposals(found)) else {}
-    return json.dumps(_HEAD | {"results": results, "videos": videos} | proposals) + "\n"
+    shortlist = {video: _entries(_as_listed(result)) for video, result in found.items()}
+    document = _HEAD | {"results": results, "videos": videos, "shortlist": shortlist} | proposals
+    return json.dumps(document) + "\n"
 
 
 def proposals_json(found: Mapping[str, Found]) -> str:
@@ -113,11 +117,23 @@ def _rounded(uncertainty: float | None) -> list[float]:
     return [] if uncertainty is None else [round(uncertainty, 4)]
 
 
+def _as_listed(result: Found) -> list[Segment]:
+    """Return a video's short list as every file gives it: rounded, and in order of time."""
+    return [
+        segment._replace(
+            start_seconds=round(segment.start_seconds, 3),
+            end_seconds=round(segment.end_seconds, 3),
+            score=round(segment.score, 4),
+        )
+        for segment in sorted(result.shortlist, key=lambda segment: segment.start_seconds)
+    ]
+
+
 def predictions_csv(found: Mapping[str, Found]) -> str:
     rows: list[Sequence[str | float]] = [
-        (*s[:2], round(s[2], 3), round(s[3], 3), round(s.score, 4), *_rounded(s.uncertainty))
-        for own in found.values()
-        for s in sorted(own.shortlist, key=lambda s: s.start_seconds)
+        (*segment[:5], *_rounded(segment.uncertainty))
+        for result in found.values()
+        for segment in _as_listed(result)
     ]
     return as_csv([(*_COLUMNS, *_uncertainty_column(found)), *rows])
 
@@ -141,7 +157,8 @@ def read_results(path: Path) -> dict[str, Found]:
     elif path.suffix.lower() in PICKLES:
         times = read_predictions(path).items()
         found = {
-            video: Found([Segment(video, BOUNDARY, t, t) for t in own]) for video, own in times
+            video: Found([Segment(video, BOUNDARY, t, t) for t in own], has_shortlist=False)
+            for video, own in times
         }
     else:
         found = _read_json(path)
@@ -167,13 +184,17 @@ def _read_json(path: Path) -> dict[str, Found]:
         entry, proposals = document.videos.get(video, VideoEntry()), document.proposals.get(video)
         found[video] = Found(
             [Segment(video, tidy(r.label), *r.segment, r.score) for r in results],
-            [],
+            [
+                Segment(video, tidy(r.label), *r.segment, r.score)
+                for r in document.shortlist.get(video, ())
+            ],
             entry.class_scores,
             entry.uncertainty,
             None
             if proposals is None
             else [Segment(video, "", *r.segment, r.score) for r in proposals],
             entry.duration,
+            has_shortlist=video in document.shortlist,
         )
     return found
 

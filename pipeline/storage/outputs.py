@@ -48,9 +48,10 @@ def content_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def kept_path(path: Path) -> Path:
-    """Return a free name beside a file: `found.csv` gives `found.kept-1.csv`."""
-    names = (path.with_name(f"{path.stem}.kept-{n}{path.suffix}") for n in itertools.count(1))
+def kept_path(path: Path, with_extension: bool = True) -> Path:
+    """Return a free name beside `found.csv`: `found.kept-1.csv`, or else `found.csv.kept-1`."""
+    stem, suffix = (path.stem, path.suffix) if with_extension else (path.name, "")
+    names = (path.with_name(f"{stem}.kept-{number}{suffix}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
 
 
@@ -63,11 +64,18 @@ def written_files(folder: Path) -> set[Path]:
 
 
 class Outputs:
-    """The files that we have written in or below one folder. Opening it writes nothing."""
+    """The files that we have written in or below one folder. Opening it writes nothing.
 
-    def __init__(self, folder: Path) -> None:
+    Files that are set aside keep their extension only if `kept_files_open` is true.
+    """
+
+    def __init__(
+        self, folder: Path, *, record_name: str = RECORD_NAME, kept_files_open: bool = True
+    ) -> None:
         self.folder = folder
-        self._record_path = folder / RECORD_NAME
+        self._record_path = folder / record_name
+        self._kept_files_open = kept_files_open
+        self._job_to_record = ""
         # A file is recorded before it is renamed into place, so it may match an earlier entry.
         self._entries: defaultdict[Path, list[_Entry]] = defaultdict(list)
         try:
@@ -108,7 +116,7 @@ class Outputs:
         paths = set()
         for path in self.recorded():
             with suppress(OSError):
-                size_bytes = 0 if path.is_symlink() else path.stat().st_size
+                size_bytes = _size_bytes(path)
                 if any(entry.size_bytes == size_bytes for entry in self._entries[path]):
                     paths.add(path)
         return paths
@@ -116,6 +124,8 @@ class Outputs:
     @contextmanager
     def placing(self, path: Path, made_from: str = "") -> Iterator[Path]:
         """Give a hidden path to write to, and move what is written there to `path`."""
+        if self._job_to_record:
+            self._append(self.folder, 0, "", self._job_to_record)
         scratch = scratch_path(path)
         try:
             yield scratch
@@ -145,9 +155,12 @@ class Outputs:
         sha256 = content_sha256(finished)
         if self.would_lose(path, sha256):
             self.set_aside(path)
-        size_bytes = 0 if finished.is_symlink() else finished.stat().st_size
-        self._append(path, size_bytes, sha256, made_from)
+        self._append(path, _size_bytes(finished), sha256, made_from)
         finished.replace(path)
+
+    def announce(self, finished: Path, path: Path) -> None:
+        """Record a finished file that the caller is about to move to `path`, where none is."""
+        self._append(path, _size_bytes(finished), content_sha256(finished), "")
 
     def would_lose(self, path: Path, new_sha256: str) -> bool:
         """Say whether replacing a file by one with this digest would lose something of a user's."""
@@ -158,7 +171,7 @@ class Outputs:
     def set_aside(self, path: Path) -> Path:
         """Give a file of the user's a free name beside it, say so, and return that name."""
         reason = "has been edited" if path in self._entries else "is not on record as ours"
-        kept = path.rename(kept_path(path))
+        kept = path.rename(kept_path(path, self._kept_files_open))
         say(f"{path} {reason}, so it is kept as {kept.name}")
         return kept
 
@@ -178,12 +191,12 @@ class Outputs:
 
     @contextmanager
     def job(self, name: str) -> Iterator[None]:
-        """Mark the folder as unfinished until the block ends, and then shorten the record."""
-        self._append(self.folder, 0, "", name)
+        """Mark the folder as unfinished from the first file written until the block ends."""
+        self._job_to_record = name
         yield
-        self._append(self.folder, 0, "", "")
-        # Read it again, as another command may have written to this folder meanwhile.
-        latest = Outputs(self.folder)
+        self._job_to_record = ""
+        # Shorten the record. Read it again first, as another command may have added to it.
+        latest = Outputs(self.folder, record_name=self._record_path.name)
         entries = [latest._entries[path][-1] for path in latest.recorded() if os.path.lexists(path)]
         write_text(self._record_path, "".join(map(_as_line, entries)))
 
@@ -207,6 +220,10 @@ def scratch_path(path: Path) -> Path:
     """Return an unused hidden name beside a path, which says whose it is, and make its folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{this_owner()}.{uuid.uuid4().hex}.tmp")
+
+
+def _size_bytes(path: Path) -> int:
+    return 0 if path.is_symlink() else path.stat().st_size
 
 
 def _is_file_or_link(path: Path) -> bool:

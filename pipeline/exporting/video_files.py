@@ -1,0 +1,84 @@
+"""Chooses the file of each exported video: by content where that is on record, else by name."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.annotations.names import VideoNames
+from pipeline.console import counted, named, say
+from pipeline.errors import InputError
+from pipeline.exporting.results import Results
+from pipeline.extraction.locating import locate, workspace_videos
+from pipeline.scoring.detection import Segment
+from pipeline.storage.workspace import Workspace
+
+
+def with_files_by_name(
+    results: Results, given: Mapping[str, Path] | None, workspace: Workspace, place: str
+) -> Results:
+    """Give the videos whose content is not on record the names and paths of the files they fit.
+
+    A source may have written one name in several forms. Segments come back in order of time.
+    """
+    unknown = results.segments.keys() - results.known.keys()
+    at_hand = (given or workspace_videos(workspace)) if unknown else {}
+    names = VideoNames(at_hand)
+    segments: dict[str, list[Segment]] = {}
+    full_names = {}  # imported features, for one, are named without their videos' extension
+    for written, listed in results.segments.items():
+        video = (names.find(written, place) if written in unknown else None) or written
+        segments.setdefault(video, []).extend(segment._replace(video=video) for segment in listed)
+        full_names[written] = video
+    predicted = {full_names.get(name, name): video for name, video in results.predicted.items()}
+    durations = {full_names.get(name, name): length for name, length in results.durations.items()}
+    for listed in segments.values():
+        listed.sort(key=lambda segment: (segment.start_seconds, segment.end_seconds))
+    paths = {
+        video: at_hand[video]
+        for video in segments
+        if video in at_hand and video not in results.known
+    }
+    unrecorded = paths.keys() - predicted.keys()
+    if results.scored and unrecorded and not given and _has_seen_other_videos(workspace):
+        say(f"{place} may be about other videos than the workspace's; --videos says which")
+        paths = {video: path for video, path in paths.items() if video not in unrecorded}
+    return replace(
+        results, segments=segments, durations=durations, predicted=predicted, paths=paths
+    )
+
+
+def with_predicted_files(
+    results: Results, videos: Collection[str], given: Mapping[str, Path] | None, space: Workspace
+) -> Results:
+    """Add the files with the content that was predicted, for those of `videos` that are on record.
+
+    Raises InputError if a video's file has other content now, and no file has the predicted one.
+    """
+    located = locate({v: results.known[v] for v in videos if v in results.known}, space, given)
+    if located.changed:
+        video, path = next(iter(located.changed.items()))
+        others = len(located.changed) - 1
+        raise InputError(
+            f"{path} is not the {video} that was predicted, as its content differs"
+            + (f", and so does that of {others:,} more" if others else "")
+            + "; predict again, or give --videos the folder with the predicted videos"
+        )
+    given = given or {}
+    if elsewhere := [
+        v for v, p in located.paths.items() if v in given and p != given[v].absolute()
+    ]:
+        say(f"--videos has other videos under these names, which are not used: {named(elsewhere)}")
+    results = replace(results, paths={**results.paths, **located.paths})
+    if given and (absent := sorted({*videos} - results.paths.keys())):
+        say(f"--videos lacks {counted(len(absent), 'video')}: {named(absent)}")
+    return results
+
+
+def _has_seen_other_videos(workspace: Workspace) -> bool:
+    """Say whether the workspace has features of videos other than those that it follows now."""
+    digests = {*filter(None, workspace.sha256_by_name.values())}
+    for name in workspace.choices.imported_sets:
+        if imported := workspace.imported(name):
+            digests.update(imported.sha256_by_name.values())
+    prefixes = {digest[:32] for digest in digests}
+    return any(path.name[:32] not in prefixes for path in workspace.features_folder.glob("*/*.h5"))

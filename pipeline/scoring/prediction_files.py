@@ -1,0 +1,124 @@
+"""Saves predictions together with the record of what they are about, and finds it again.
+
+The record lies beside the file, as `found.csv.about`. The workspace keeps a copy under the digest
+of the predictions, which serves a file that was renamed, copied alone, or made with `>`.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.annotations.names import VideoNames
+from pipeline.console import say
+from pipeline.scoring.provenance import Provenance
+from pipeline.scoring.results import Found, is_shortlist, predictions_csv, results_json
+from pipeline.storage.files import write_text
+from pipeline.storage.outputs import Outputs
+from pipeline.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class StoredProvenance:
+    """A record, and the folder from which its paths start."""
+
+    record: Provenance
+    folder: Path
+
+
+def _record_path(predictions: Path) -> Path:
+    return predictions.with_name(f"{predictions.name}.about")
+
+
+def _copies_folder(workspace: Workspace) -> Path:
+    return workspace.path / "predictions"
+
+
+def _text_sha256(content: bytes) -> str:
+    """A shell or an editor may add a byte-order mark or change the line ends, and nothing else."""
+    lines = content.removeprefix("\ufeff".encode()).splitlines()
+    return hashlib.sha256(b"\n".join(lines)).hexdigest()
+
+
+def save_predictions(path: Path, found: Mapping[str, Found], provenance: Provenance) -> str:
+    """Write the short list as CSV, or every ranked segment as JSON, and return the text.
+
+    A different file there that we did not write, or that was edited since, is kept beside it.
+    """
+    text = predictions_csv(found) if is_shortlist(path) else results_json(found)
+    outputs, record_path = Outputs(path.parent), _record_path(path)
+    if outputs.would_lose(path, hashlib.sha256(text.encode()).hexdigest()):
+        kept = outputs.set_aside(path)
+        with suppress(FileNotFoundError):
+            record_path.rename(_record_path(kept))
+    with outputs.writing(path) as file:
+        file.write(text.encode())
+        outputs.remove(record_path)  # so that a crash cannot pair it with the new predictions
+    record = provenance.for_folder(path.parent, _text_sha256(text.encode()))
+    outputs.write_text(record_path, record.model_dump_json(indent=1) + "\n")
+    return text
+
+
+def remember_predictions(text: str, provenance: Provenance, workspace: Workspace) -> None:
+    """Keep a copy of the record in the workspace, unless that is read-only."""
+    folder, text_sha256 = _copies_folder(workspace), _text_sha256(text.encode())
+    record = provenance.for_folder(folder, text_sha256).model_dump_json()
+    name = f"{text_sha256[:32]}-{hashlib.sha256(record.encode()).hexdigest()[:8]}.json"
+    with suppress(OSError):
+        write_text(folder / name, record)
+
+
+def find_provenance(
+    path: Path, found: Mapping[str, Found], workspace: Workspace | None = None
+) -> StoredProvenance | None:
+    """Return the record of the predictions that were read from a file, if there is one.
+
+    The record beside an edited file still counts, unless the file has none of its videos.
+    """
+    text_sha256, beside = _text_sha256(path.read_bytes()), None
+    if (record_path := _record_path(path)).is_file():
+        record = Provenance.parse(record_path.read_bytes(), record_path)
+        beside = StoredProvenance(record, path.parent)
+        if record.predictions_sha256 == text_sha256:
+            return beside
+    if workspace and (remembered := _remembered(path, text_sha256, workspace, beside)):
+        return remembered
+    if beside is None:
+        return None
+    names = VideoNames(beside.record.videos)
+    if found and not any(names.find(video, str(path)) for video in found):
+        return None
+    say(f"{path} has been edited; its rows count as they are, and a video without any has none")
+    return beside
+
+
+def _remembered(
+    path: Path, text_sha256: str, workspace: Workspace, beside: StoredProvenance | None
+) -> StoredProvenance | None:
+    """Several predictions may have had the same rows. Then only what they share is known."""
+    folder = _copies_folder(workspace)
+    copies = sorted(folder.glob(f"{text_sha256[:32]}-*.json"))
+    # A file with no rows may be one from which the user has deleted them all.
+    if not copies or (beside and len(path.read_bytes().splitlines()) == 1 and is_shortlist(path)):
+        return None
+    record, *others = (Provenance.parse(copy.read_bytes(), copy) for copy in copies)
+    shared = {
+        name: video
+        for name, video in record.videos.items()
+        if all(
+            name in other.videos
+            and (other.videos[name].sha256, other.videos[name].status)
+            == (video.sha256, video.status)
+            for other in others
+        )
+    }
+    if any(len(other.videos) > len(shared) for other in (record, *others)):
+        say(
+            f"Predictions on different videos had the very rows of {path}, so it may be about "
+            "more videos than it names; predict again with --out"
+        )
+    classes = [label for label in record.classes if all(label in o.classes for o in others)]
+    return StoredProvenance(
+        record.model_copy(update={"videos": shared, "classes": classes}), folder
+    )
