@@ -15,6 +15,7 @@ from pipeline.cli.options import (
     LabelFps,
     OnDevice,
     ProtocolName,
+    SourceFps,
     Tolerances,
     Videos,
     Weights,
@@ -111,6 +112,7 @@ def report(
     fps: LabelFps = None,
     columns: Columns = None,
     encoding: Encoding = None,
+    source_fps: SourceFps = None,
     weights: Weights = None,
     device: OnDevice = "auto",
     workspace: Workspace = WORKSPACE,
@@ -125,6 +127,7 @@ def report(
         columns=column_names(columns),
         encoding=encoding,
         out=out,
+        source_fps=source_fps,
         weights=weights_files(weights),
         device=device,
         workspace=workspace,
@@ -151,6 +154,7 @@ def export(
     min_score: Annotated[
         float | None, Option(metavar="S", help="Leave out the segments that score less.")
     ] = None,
+    source_fps: SourceFps = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier output.")] = False,
     workspace: Workspace = WORKSPACE,
 ) -> None:
@@ -165,6 +169,7 @@ def export(
         columns=column_names(columns),
         encoding=encoding,
         min_score=min_score,
+        source_fps=source_fps,
         overwrite=overwrite,
         workspace=workspace,
     )

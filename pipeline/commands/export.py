@@ -18,6 +18,7 @@ from pipeline.exporting.sources import load_results, load_spans
 from pipeline.exporting.video_files import with_files_by_name, with_predicted_files
 from pipeline.extraction.collection import Folder
 from pipeline.extraction.sources import require_videos
+from pipeline.grid import rate_option
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Problem, Workspace
 
@@ -53,6 +54,7 @@ def export(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     min_score: float | None = None,
+    source_fps: float | str | Fraction | None = None,
     overwrite: bool = False,
     workspace: Path | str = "workspace",
 ) -> Export:
@@ -64,6 +66,7 @@ def export(
     default = look_up(format, FORMATS, "format")
     path, space = Path(out or default), Workspace(workspace)
     reading = Reading.of(fps, columns, encoding)
+    raw_fps = None if source_fps is None else rate_option("--source-fps", source_fps)
     if source and path.exists() and Path(source).exists() and path.samefile(source):
         raise InputError(f"{path} is the source; give another --out")
     if min_score is not None and (format in _FEATURE_FORMATS or not math.isfinite(min_score)):
@@ -87,7 +90,11 @@ def export(
     else:
         with exporting_to(path, (format, results.segments), overwrite) as outputs:
             results = with_predicted_files(results, _shown_videos(format, results), given, space)
-            return Export(path, _write_folder(format, results, reading.fps, outputs, space))
+            if format == "clips":
+                from pipeline.exporting.clips import export_clips
+
+                return Export(path, export_clips(results, outputs, space, raw_fps))
+            _write_folder(format, results, reading.fps, outputs)
     return Export(path)
 
 
@@ -98,9 +105,7 @@ def _shown_videos(layout: str, results: Results) -> list[str]:
     return [video for video, listed in results.segments.items() if listed or layout != "clips"]
 
 
-def _write_folder(
-    layout: str, results: Results, fps: float | None, outputs: Outputs, space: Workspace
-) -> dict[str, Problem]:
+def _write_folder(layout: str, results: Results, fps: float | None, outputs: Outputs) -> None:
     match layout:
         case "vtt":
             folders.write_webvtt(results, outputs)
@@ -110,11 +115,6 @@ def _write_folder(
             folders.write_label_studio(results, fps, outputs)
         case "fiftyone":
             folders.write_fiftyone(results, outputs)
-        case "clips":
-            from pipeline.exporting.clips import export_clips
-
-            return export_clips(results, outputs, space)
-    return {}
 
 
 def _name_incomplete_videos(results: Results) -> None:

@@ -22,6 +22,7 @@ def flow(
     new_width: int = 0,
     new_height: int = 0,
     fps: float | str | Fraction | None = None,
+    source_fps: float | str | Fraction | None = None,
     frames: bool = False,
     first_number: int = 0,
     overwrite: bool = False,
@@ -37,6 +38,7 @@ def flow(
         new_width=new_width,
         new_height=new_height,
         fps=fps,
+        source_fps=source_fps,
         frames=frames,
         first_number=first_number,
     )

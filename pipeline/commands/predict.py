@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 from models.methods import METHODS
@@ -54,6 +55,7 @@ def predict(
     features: str | None = None,
     out: Path | str | None = None,
     classes_from: Path | str | None = None,
+    source_fps: float | str | Fraction | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
     workspace: Path | str = "workspace",
@@ -74,6 +76,7 @@ def predict(
         space,
         features=features,
         classes_from=classes_from,
+        source_fps=source_fps,
         weights=weights,
         device=device,
     )
@@ -91,6 +94,7 @@ def find_segments(
     *,
     features: str | None,
     classes_from: Path | str | None = None,
+    source_fps: float | str | Fraction | None = None,
     weights: WeightsOption | None,
     device: Device,
 ) -> Predictions:
@@ -101,7 +105,7 @@ def find_segments(
     scores = None
     if classes_from is not None:
         scores = class_scores_from(
-            classes_from, card.method, videos, features, weights, device, space
+            classes_from, card.method, videos, features, weights, device, space, source_fps
         )
     recipes: Sequence[Recipe]
     sources: Sequence[Source] = ()
@@ -111,7 +115,12 @@ def find_segments(
         if detector.method.settings.tunes_backbone:
             extracted = (tuned_recipe(extracted[0], space, files),)
         done = _extract(
-            Plan(card.feature_set, extracted), detector, space, videos, weights or {}, device
+            Plan(card.feature_set, extracted),
+            detector,
+            space,
+            videos,
+            weights or {},
+            Means(device, source_fps=source_fps),
         )
         recipes = extracted
         ready = done.sha256_by_name
@@ -138,6 +147,7 @@ def class_scores_from(
     weights: WeightsOption | None,
     device: Device,
     space: Workspace,
+    source_fps: float | str | Fraction | None = None,
 ) -> ClassScores:
     """For a method's proposals: those in a file, or those that another run gives the videos."""
     if METHODS[method].gives != "proposals":
@@ -145,7 +155,13 @@ def class_scores_from(
     if Path(source).is_file():
         return read_class_scores(Path(source))
     found = find_segments(
-        source, videos, Workspace(space.path), features=features, weights=weights, device=device
+        source,
+        videos,
+        Workspace(space.path),
+        features=features,
+        source_fps=source_fps,
+        weights=weights,
+        device=device,
     ).found
     return {video: own.class_scores for video, own in found.items()}
 
@@ -156,7 +172,7 @@ def _extract(
     space: Workspace,
     videos: Path | str | None,
     weights: WeightsOption,
-    device: Device,
+    means: Means,
 ) -> Extraction:
     folder = Folder.choose(space, videos)
     known = (
@@ -167,7 +183,7 @@ def _extract(
     check_plan(plan, {s: own for s, own in known.items() if suits(type(detector.method), own)})
     offer_weights(space, plan.recipes, weights)
     say(str(plan))
-    batch = Batch(space, folder.sources(), plan.recipes, Means(device))
+    batch = Batch(space, folder.sources(), plan.recipes, means)
     batch.prepare()
     space.save_choices()
     return batch.run()

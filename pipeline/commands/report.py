@@ -33,6 +33,7 @@ def report(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     out: Path | str | None = None,
+    source_fps: float | str | Fraction | None = None,
     weights: WeightsOption | None = None,
     device: Device = "auto",
     workspace: Path | str = "workspace",
@@ -53,7 +54,13 @@ def report(
 
         true = read_any(Path(truth), Reading.of(fps, columns, encoding)) if truth else None
         predictions = find_segments(
-            files.path, videos, space, features=features, weights=weights, device=device
+            files.path,
+            videos,
+            space,
+            features=features,
+            source_fps=source_fps,
+            weights=weights,
+            device=device,
         )
         true = true and true.matched(predictions.found, needed=())
         shown = timelines(predictions.found, true, true, content.boundaries)
@@ -70,7 +77,7 @@ def report(
 
     subject = _subject(videos, features, files)
     page = Path(out) if out else _default_page(videos, features, subject, files)
-    media = make_media(content.videos, space.previews_folder)
+    media = make_media(content.videos, space)
     if page == files.report:
         write_page(content, page, media)
     else:

@@ -1,6 +1,7 @@
 """A video file for each segment, in a folder for each class."""
 
 import re
+from fractions import Fraction
 from pathlib import Path
 
 from extractors.video.errors import VideoError
@@ -10,6 +11,7 @@ from pipeline.exporting.results import Results, distinct, plain, stems
 from pipeline.extraction.sources import identify_all, look_at
 from pipeline.scoring.detection import Segment
 from pipeline.storage.outputs import Outputs
+from pipeline.storage.timing import Timings
 from pipeline.storage.workspace import Problem, Workspace
 
 _AROUND_INSTANT_SECONDS = 1.0
@@ -17,7 +19,9 @@ _CLIP_NAME = r".+_\d+\.\d{3}-\d+\.\d{3}\.mp4"
 _CLIP_OF = "clip of "  # how the record of a clip's origin starts
 
 
-def export_clips(results: Results, outputs: Outputs, workspace: Workspace) -> dict[str, Problem]:
+def export_clips(
+    results: Results, outputs: Outputs, workspace: Workspace, source_fps: Fraction | None
+) -> dict[str, Problem]:
     """Cut the clips that are not there yet, remove our earlier ones, and return what failed."""
     paths = {video: results.path(video) for video, listed in results.segments.items() if listed}
     seen = [look_at(video, path, workspace.digests) for video, path in paths.items()]
@@ -26,7 +30,9 @@ def export_clips(results: Results, outputs: Outputs, workspace: Workspace) -> di
     problems, reused_count, edited = {}, 0, []
     with Progress("Cutting", len(segment_by_target), lambda _: f"{bar.worked:.0f} clips") as bar:
         for target, (video, _, start, end, *_) in segment_by_target.items():
-            origin = f"{_CLIP_OF}{sha256_by_video[video]} from {start} to {end}"
+            sha256 = sha256_by_video[video]
+            fps = source_fps or Timings(workspace.path).source_fps(sha256)
+            origin = f"{_CLIP_OF}{sha256} from {start} to {end}" + (f" at {fps}" if fps else "")
             if outputs.made_from(target) == origin:
                 reused_count += 1
                 bar.advance(skipped=1)
@@ -37,7 +43,10 @@ def export_clips(results: Results, outputs: Outputs, workspace: Workspace) -> di
                 continue
             margin_seconds = _AROUND_INSTANT_SECONDS * (start == end)
             try:
-                with Excerpts(paths[video]) as source, outputs.writing(target, origin) as file:
+                with (
+                    Excerpts(paths[video], source_fps=fps) as source,
+                    outputs.writing(target, origin) as file,
+                ):
                     source.cut(max(start - margin_seconds, 0), end + margin_seconds, file)
             except VideoError as error:
                 outputs.remove(target)  # an earlier clip of this name is of another video

@@ -38,7 +38,7 @@ def summary_csv(results: Results) -> str:
     """
     figures = ("count", "total_seconds", "mean_seconds", "first_start")
     rows: list[Sequence[str | float]] = [
-        ("video", "label", *figures, "video_seconds", "status", "reason")
+        ("video", "label", *figures, "video_seconds", *(("status", "reason") * results.scored))
     ]
     classes = results.classes or [""]
     for video in dict.fromkeys([*results.predicted, *results.segments]):
@@ -60,8 +60,8 @@ def _figures(segments: Sequence[Segment]) -> Sequence[str | float]:
     return len(segments), total_seconds, round(mean_seconds, 3), segments[0].start_seconds
 
 
-def _status(results: Results, video: str) -> tuple[str, str]:
+def _status(results: Results, video: str) -> tuple[str, ...]:
     """Return how much of a video was predicted, and why not all of it. Labels have no status."""
     if predicted := results.predicted.get(video):
         return predicted.status, predicted.reason
-    return "unknown" if results.scored else "", ""
+    return ("unknown", "") if results.scored else ()

@@ -52,7 +52,7 @@ class FlowJob:
         stated_seconds = {}
         for name, path in self._paths.items():
             try:
-                with Video(path) as video:
+                with Video(path, source_fps=self._options.source_fps) as video:
                     stated_seconds[name] = video.stated_seconds
             except VideoError as error:
                 self._report(name, Problem(state="failed", reason=str(error)))
@@ -66,6 +66,12 @@ class FlowJob:
         if self._outcome.written:
             say(f"Computed the flow of {bar.summary}")
         return self._outcome
+
+    def _open(self, path: Path, belt: Belt) -> Video:
+        """Open a video. With a rate given for raw streams, it is decoded in software."""
+        if self._options.source_fps:
+            return Video(path, check=belt.check, source_fps=self._options.source_fps)
+        return self._decoder.open(path, belt.check)
 
     def _timed(self, video: Video) -> Iterator[tuple[float, Picture]]:
         """Every frame as it is stored, unless a rate is asked for."""
@@ -88,7 +94,7 @@ class FlowJob:
         ) -> None:
             write(Piece(start, fetch(fields), times, rgb))
 
-        with self._decoder.open(self._paths[name], belt.check) as video:
+        with self._open(self._paths[name], belt) as video:
             drawn = ((time, p.rgb) for time, p in belt.until_stopped(self._timed(video)))
             chunk, start = list(itertools.islice(drawn, 1)), 0
             height, width, _ = chunk[0][1].shape

@@ -31,6 +31,7 @@ class FlowOptions(BaseModel):
     new_width: Side
     new_height: Side
     fps: Annotated[Rate, Field(le=240)] | None
+    source_fps: Rate | None  # of raw streams that state none
     frames: bool
     first_number: Literal[0, 1]
 

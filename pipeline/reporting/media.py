@@ -13,6 +13,8 @@ from pipeline.console import say
 from pipeline.extraction.sources import Source, in_threads
 from pipeline.reporting.content import Timeline
 from pipeline.storage.files import replacing
+from pipeline.storage.timing import Timings
+from pipeline.storage.workspace import Workspace
 
 THUMBNAIL_PX = (54, 96)
 _THUMBNAILS = (6, 120)  # of a video: one a minute, within these
@@ -33,10 +35,11 @@ def _fitted(rgb: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[np.uint8]:
     return np.pad(np.asarray(small, np.uint8), [*((n // 2, n - n // 2) for n in spare), (0, 0)])
 
 
-def _make(video: Timeline, path: Path, folder: Path, check: Callable[[], None]) -> Media:
+def _make(video: Timeline, path: Path, space: Workspace, check: Callable[[], None]) -> Media:
+    folder, source_fps = space.previews_folder, Timings(space.path).source_fps(video.sha256)
     preview, strip = (folder / f"{(video.sha256 or '')[:32]}.{kind}" for kind in ("mp4", "jpg"))
     if not (preview.exists() or strip.exists()):
-        with Excerpts(path, check=check) as source:
+        with Excerpts(path, check=check, source_fps=source_fps) as source:
             if not source.plays_in_browsers:
                 with replacing(preview) as file:
                     source.preview(file)
@@ -44,7 +47,7 @@ def _make(video: Timeline, path: Path, folder: Path, check: Callable[[], None]) 
     if not strip.exists():
         count = int(np.clip(video.duration // 60, *_THUMBNAILS))
         stretch_seconds = video.duration / count
-        with Excerpts(playable, check=check) as source:
+        with Excerpts(playable, check=check, source_fps=source_fps) as source:
             times = ((np.arange(count) + 0.5) * stretch_seconds).tolist()
             stills = source.stills(times, 2 * THUMBNAIL_PX[0], stretch_seconds / 4)
         if not stills:
@@ -57,13 +60,13 @@ def _make(video: Timeline, path: Path, folder: Path, check: Callable[[], None]) 
     return Media(playable, strip.read_bytes())
 
 
-def make_media(videos: Sequence[Timeline], folder: Path) -> dict[str, Media]:
+def make_media(videos: Sequence[Timeline], space: Workspace) -> dict[str, Media]:
     """By name, for the videos whose files are at hand."""
     by_name = {video.name: video for video in videos}
 
     def make(source: Source, check: Callable[[], None]) -> Media | None:
         try:
-            return _make(by_name[source.name], source.path, folder, check)
+            return _make(by_name[source.name], source.path, space, check)
         except VideoError as error:
             say(f"{source.name}: shown without pictures: {error}")
             return None

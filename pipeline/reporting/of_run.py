@@ -43,7 +43,7 @@ def save_report(
         ]
     precisions = run.detection.ap_by_class if run.detection else {}
     content = Content(
-        run=run.path.name,
+        run=files.name,
         method=method,
         boundaries=boundaries,
         thresholds=run.thresholds,

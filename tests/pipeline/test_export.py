@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 from fractions import Fraction
@@ -13,6 +14,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import pipeline
+from extractors.video.excerpts import Excerpts
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.options import Reading
 from tests.videos import flat, number_in, numbered, remux, watch, write_video
@@ -167,3 +169,71 @@ def test_names_are_matched_and_only_earlier_output_is_replaced():
     export("clips")
     path = pipeline.export("clips", "mine.csv", videos="clips", overwrite=True).path
     assert len(list(path.rglob("*.mp4"))) == 2
+
+
+def test_overwriting_clips_leaves_a_users_own_and_edited_ones():
+    edited, copied, _ = sorted(export("clips").rglob("*.mp4"))
+    copy = shutil.copy(copied, copied.with_name(f"best{copied.name}"))
+    edited.write_bytes(b"trimmed")
+    Path("found.csv").write_text("video,label,start,end,score\nnone.mp4,,,,\n")
+    assert {*export("clips", overwrite=True).rglob("*.mp4")} == {edited, copy}
+
+
+def test_interrupted_clips_go_on_where_they_stopped(monkeypatch):
+    starts, real_cut = [], Excerpts.cut
+
+    def cut(source, start, end, file):
+        starts.append(start)
+        if len(starts) == 2:
+            raise KeyboardInterrupt
+        real_cut(source, start, end, file)
+
+    monkeypatch.setattr(Excerpts, "cut", cut)
+    with pytest.raises(KeyboardInterrupt):
+        export("clips")
+    with pytest.raises(pipeline.InputError, match="--overwrite"):  # another export does not
+        export("vtt", out="cut-clips")
+    export("clips")
+    assert starts == [2, 3, 3, 2.4]
+
+
+def test_an_edited_file_stops_a_folders_export():
+    (export("elan") / "none.eaf").write_text("a day's work")
+    with pytest.raises(pipeline.InputError, match=r"none\.eaf has been edited"):
+        export("elan", overwrite=True)
+
+
+def test_files_that_are_not_on_record_are_kept_where_no_tool_reads_them_twice():
+    Path("elan").mkdir()
+    Path("elan/none.eaf").write_text("a day's work")
+    assert (export("elan", overwrite=True) / "none.eaf.kept-1").read_text() == "a day's work"
+
+
+def test_an_edited_table_is_kept_beside_the_new_one():
+    export("summary").write_text("my notes")
+    export("summary", overwrite=True)
+    assert Path("summary.kept-1.csv").read_text() == "my notes"
+
+
+def test_a_table_never_takes_the_place_of_labels():
+    Path("labels.csv").write_text("video,label\nnone.mp4,a\n")
+    with pytest.raises(pipeline.InputError, match="something other than"):
+        export("summary", out="labels.csv", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("layout", "file"),
+    [("label-studio", "interface.xml"), ("elan", "none.eaf"), ("vtt", "none.vtt")],
+)
+def test_control_characters_are_spelt_out(layout, file):
+    Path("found.csv").write_text("video,label,start,end,score\nnone.mp4,a\x1b\x9b\uffff,0,1,1\n")
+    assert r"a\x1b\x9b\uffff" in (export(layout, fps=25) / file).read_text()
+
+
+def test_actionformer_is_given_no_training_video_without_a_span():
+    pipeline.extract("clips", features="tiny-rgb")
+    rows = ["a/v.mp4,pour,1,2,train", "a/v.ts,,,,train", "none.mp4,,,,test"]
+    Path("spans.csv").write_text("\n".join(["video,label,start,end,split", *rows]))
+    path = pipeline.export("actionformer", "spans.csv").path / "annotations.json"
+    database = json.loads(path.read_text())["database"]
+    assert [video["subset"] for video in database.values()] == ["training", "background", "test"]

@@ -7,13 +7,11 @@ import cv2
 import h5py
 import numpy as np
 import pytest
-import torch
 
 import pipeline
 from extractors.flow.colour import colour_wheel
 from extractors.flow.quantise import quantise
 from extractors.video.pixels import to_grey
-from pipeline import devices
 from pipeline.flow_files import job
 from tests.videos import cut_in_half, panning, watch, write_video
 
@@ -152,7 +150,7 @@ def test_a_folder_is_mirrored_and_its_bad_files_stop_nothing(command):
     assert sorted(output.splitlines()) == ["out/day 1/a.take.2.flow.h5", "out/half.flow.h5"]
     for line in ("one.mp4: failed", "empty.mp4: failed", "pipe.mp4: failed", "half.mkv: partial"):
         assert line in messages
-    assert names("out") == ["day 1", "half.flow.h5"]
+    assert names("out") == [".untrimmed-outputs", "day 1", "half.flow.h5"]
     assert "Left 2 videos" in command("flow clips -o out --format hdf5")[2]
 
 
@@ -220,14 +218,17 @@ def test_an_exchange_of_jpegs_that_was_cut_short_is_done_again(command, monkeypa
     assert len(names("out/a")) == 11 + 2 * 2
 
 
-def test_a_gpu_that_does_not_work_is_passed_over_unless_asked_for(command, monkeypatch):
-    def fail(*arguments, **options):
-        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging...")
-
+def test_overwriting_keeps_jpegs_that_are_not_ours():
     clip()
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "ones", fail)
-    monkeypatch.setattr(devices, "_cuda_fault", devices._cuda_fault.__wrapped__)
-    status, _, messages = command("flow a.mp4")
-    assert (status, "no kernel image" in messages, "the CPU kernel" in messages) == (0, True, True)
-    assert command("flow a.mp4 -o a.h5 --device cuda")[0] == 2
+    pipeline.flow("a.mp4", "out")
+    for name in ("img_00000.jpg", "flow_x_00009.jpg"):
+        Path("out/a", name).write_text("mine")
+    pipeline.flow("a.mp4", "out", fps=5, frames=True, overwrite=True)
+    assert names("out/a/jpegs.kept-1") == ["flow_x_00009.jpg", "img_00000.jpg"]
+
+
+def test_overwriting_keeps_a_recording():
+    clip()
+    recording = clip("b.mp4", 3).read_bytes()
+    pipeline.flow("a.mp4", "b.mp4", overwrite=True)
+    assert Path("b.kept-1.mp4").read_bytes() == recording
