@@ -24,7 +24,7 @@ def read_shortlist(path: Path, workspace: Workspace, min_score: float | None) ->
     in_run = run.checkpoint.exists() and path in (run.results, run.predictions)
     if in_run and not all(result.has_shortlist for result in found.values()):
         return read_shortlist(run.predictions, workspace, min_score)
-    stored = find_provenance(path, found, workspace)
+    stored = find_provenance(path, found, None if in_run else workspace)
     if stored is None and in_run:
         stored = _provenance_of_earlier_run(run)
     segments = _shortlists(path, found, min_score)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
@@ -85,20 +86,17 @@ def locate(
         if name in followed
     }
     likely = {
-        name: [given.get(name), video.moved_path, by_sha256.get(video.sha256), video.original_path]
+        name: [given.get(name), video.moved_path, by_sha256.get(video.sha256), followed.get(name)]
         for name, video in videos.items()
     }
     paths = _first_matches(videos, likely, workspace)
-    if lost := {name: video for name, video in videos.items() if name not in paths}:
-        folders = {path.parent for name in lost for path in likely[name] if path}
-        by_size = defaultdict(list)
-        for path in dict.fromkeys([*given.values(), *followed.values(), *_files_in(folders)]):
-            by_size[size_of(path)].append(path)
-        others = {
-            name: [followed.get(name), *(by_size[video.size_bytes] if video.size_bytes else ())]
-            for name, video in lost.items()
-        }
-        paths |= _first_matches(lost, others, workspace)
+    # The original place comes last, so that a copy of a project uses its own files.
+    for place_of in (attrgetter("moved_path"), attrgetter("original_path")):
+        if places := {name: place_of(v) for name, v in videos.items() if name not in paths}:
+            neighbours = _files_in({place.parent for place in places.values() if place})
+            by_size = _by_size([*given.values(), *followed.values(), *neighbours])
+            renamed = {n: [p, *by_size.get(videos[n].size_bytes, ())] for n, p in places.items()}
+            paths |= _first_matches(videos, renamed, workspace)
     if workspace.path.exists():
         with suppress(OSError):  # the workspace may be read-only
             workspace.digests.save()
@@ -108,6 +106,14 @@ def locate(
         if name not in paths and (there := [path for path in expected if path and size_of(path)]):
             changed[name] = there[0]
     return Locations(paths, changed)
+
+
+def _by_size(paths: Iterable[Path]) -> dict[int | None, list[Path]]:
+    by_size: dict[int | None, list[Path]] = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        if size_bytes := size_of(path):
+            by_size[size_bytes].append(path)
+    return by_size
 
 
 def _files_in(folders: Iterable[Path]) -> Iterator[Path]:
@@ -128,7 +134,7 @@ def _first_matches(
             if (size_bytes := size_of(path)) and videos[name].size_bytes in (None, size_bytes):
                 yield path
 
-    untried, paths = {name: of_the_right_size(name) for name in videos}, {}
+    untried, paths = {name: of_the_right_size(name) for name in candidates}, {}
     while trials := {name: path for name in untried if (path := next(untried[name], None))}:
         sources = [look_at(name, path, workspace.digests) for name, path in trials.items()]
         for source in identify_all(sources, workspace.digests):

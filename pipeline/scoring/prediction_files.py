@@ -18,6 +18,8 @@ from pipeline.storage.files import write_text
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Workspace
 
+_SAVING_SECONDS = 60  # at most, from writing predictions to keeping the copy of their record
+
 
 @dataclass(frozen=True)
 class StoredProvenance:
@@ -66,7 +68,8 @@ def remember_predictions(text: str, provenance: Provenance, workspace: Workspace
     record = provenance.for_folder(folder, text_sha256).model_dump_json()
     name = f"{text_sha256[:32]}-{hashlib.sha256(record.encode()).hexdigest()[:8]}.json"
     with suppress(OSError):
-        write_text(folder / name, record)
+        if not (folder / name).exists():
+            write_text(folder / name, record)
 
 
 def find_provenance(
@@ -99,8 +102,11 @@ def _remembered(
     """Several predictions may have had the same rows. Then only what they share is known."""
     folder = _copies_folder(workspace)
     copies = sorted(folder.glob(f"{text_sha256[:32]}-*.json"))
-    # A file with no rows may be one from which the user has deleted them all.
-    if not copies or (beside and len(path.read_bytes().splitlines()) == 1 and is_shortlist(path)):
+    if is_shortlist(path) and len(path.read_bytes().splitlines()) == 1:
+        # Any two files without rows are alike. This one may have had its rows deleted, or be older.
+        written = path.stat().st_mtime + _SAVING_SECONDS
+        copies = [] if beside else [copy for copy in copies if copy.stat().st_mtime <= written]
+    if not copies:
         return None
     record, *others = (Provenance.parse(copy.read_bytes(), copy) for copy in copies)
     shared = {

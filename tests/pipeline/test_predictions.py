@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import random
 import shutil
 from pathlib import Path
@@ -111,6 +112,13 @@ class TestWithAProject:
             file.write("empty,red,0,1,1\nother.mp4,red,0,1,1\n")
         added = {"empty.mp4": ("1", "complete"), "other.mp4": ("1", "unknown")}
         assert states("found.csv") == STATES | added
+
+    def test_an_older_file_without_rows_is_not_taken_for_a_later_prediction(self):
+        Path("old.csv").write_text("video,label,start,end,score\n")
+        os.utime("old.csv", (0, 0))
+        Path("new/a.mp4").unlink()
+        pipeline.predict("wtalc", "new")
+        assert states("old.csv") == {}
 
     def test_a_failed_video_is_not_exported_as_one_with_nothing(self):
         assert "broken" not in pipeline.export("csv", "found.csv").path.read_text()
