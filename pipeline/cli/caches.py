@@ -98,11 +98,20 @@ def import_(
     transpose: Annotated[
         bool | None, Option(help="Whether the arrays are (width, rows).", show_default="checked")
     ] = None,
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="Drop the videos that have left DIR.")
+    ] = False,
     workspace: Workspace = WORKSPACE,
 ) -> None:
     """Bring in features that were made elsewhere."""
     imported = pipeline.import_(
-        source, features, rows_per_second, streams=streams, transpose=transpose, workspace=workspace
+        source,
+        features,
+        rows_per_second,
+        streams=streams,
+        transpose=transpose,
+        drop_missing=drop_missing,
+        workspace=workspace,
     )
     raise exit_status(imported.problems)
 
@@ -145,6 +154,7 @@ def flow(
     fps: Annotated[
         str | None, Option(metavar="N", help="Frames a second.", show_default="every frame")
     ] = None,
+    source_fps: SourceFps = None,
     frames: Annotated[bool, Option("--frames", help="Write img_ JPEGs beside the flow.")] = False,
     first_number: Annotated[
         int, Option(metavar="0|1", help="Of the JPEGs: denseflow starts at 0, TSN's tool at 1.")
@@ -162,6 +172,7 @@ def flow(
         new_width=new_width,
         new_height=new_height,
         fps=fps,
+        source_fps=source_fps,
         frames=frames,
         first_number=first_number,
         overwrite=overwrite,

@@ -125,12 +125,13 @@ def numbers(text: str | None, option: str) -> list[float] | None:
 
 
 def pairs(texts: list[str] | None, form: str) -> dict[str, str]:
-    given = {}
+    given: dict[str, str] = {}
     for text in texts or []:
         key, _, value = text.partition("=")
         if not key or not value:
             raise InputError(f"write {form}, not {text!r}")
-        given[key] = value
+        if given.setdefault(key, value) != value:
+            raise InputError(f"{form.split()[0]} gives {key} two values; keep one")
     return given
 
 
