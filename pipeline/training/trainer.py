@@ -1,4 +1,4 @@
-"""Trains any method, and goes on after an interruption as if there had been none."""
+"""Trains any method, and resumes from its saved state after an interruption."""
 
 import copy
 import math
@@ -29,7 +29,8 @@ _LOGGED_POINTS = 1000
 
 class Trainer:
     """Each iteration draws its randomness from the seed and its own number, so a few tensors are
-    all the state there is.
+    all the state there is. On a CPU, a resumed training equals a straight one bit for bit. A GPU
+    sums in no fixed order, so there any two trainings differ.
     """
 
     def __init__(
@@ -171,4 +172,17 @@ class Trainer:
         self._candidate.load_state_dict(groups["mean"] or groups["weights"])
         moments = {int(k.split()[1]): v for k, v in groups.items() if k.startswith("adam")}
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        _lay_out_like_weights(self._optimiser)
         say(f"Resuming at iteration {self._done}")
+
+
+def _lay_out_like_weights(optimizer: torch.optim.Optimizer) -> None:
+    """Give each of Adam's restored moments the memory layout of its weight.
+
+    Tensors are stored contiguously, but a backbone's weights are channels-last. The fused step
+    pairs elements by their place in memory: a CPU would mix them up, and CUDA would refuse them.
+    """
+    for weight, state in optimizer.state.items():
+        for name, moment in state.items():
+            if name != "step":
+                state[name] = torch.empty_like(weight).copy_(moment)
