@@ -22,8 +22,11 @@ def co_activity(embedding: Tensor, logits: Tensor, batch: Batch, pairs: int) -> 
     embedding, tags, real = embedding[slots], batch.tags[slots], batch.mask[slots, :, None]
     attention = logits[slots].masked_fill(~real, -torch.inf).softmax(dim=1)
     other_rows = (batch.lengths[slots, None, None] - 1).clamp(min=1)
-    action = attention.mT @ embedding  # (2 * pairs, K, D)
-    rest = (real.to(attention.dtype) - attention).mT @ embedding / other_rows
+    # One product gives both. Apart, a single class would make their gradients outer products,
+    # for which PyTorch compiles a kernel on CUDA.
+    row_weights = torch.cat([attention, real.to(attention.dtype) - attention], dim=2)
+    action, rest = (row_weights.mT @ embedding).chunk(2, dim=1)  # each (2 * pairs, K, D)
+    rest = rest / other_rows
 
     def distance(a: Tensor, b: Tensor) -> Tensor:
         return 1 - functional.cosine_similarity(a, b, dim=-1)  # (pairs, K)

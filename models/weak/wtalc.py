@@ -27,6 +27,8 @@ _MIN_WIDTH = 256  # the embedding is as wide as the features, but a narrow one d
 
 
 class WTalcSettings(WeakSettings):
+    after_training = WeakSettings.after_training | {"threshold_drop", "min_rows"}
+
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 5e-4
     projection_width: PositiveInt | Literal["none"] = 128

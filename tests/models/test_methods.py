@@ -2,12 +2,14 @@
 
 import copy
 import itertools
+import sys
 from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from models import windows
 from models.data import Census, Marks, TrainingSet
@@ -224,9 +226,37 @@ def test_nothing_is_made_on_the_default_device(name, published):
     assert np.isfinite([loss.item(), *scores]).all()
 
 
+class OuterProducts(TorchDispatchMode):
+    """Notes the shapes of each `bmm` that PyTorch would hand to Triton on CUDA."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is torch.ops.aten.bmm.default and arguments[0].shape[2] == 1:
+            self.shapes.append([tuple(factor.shape) for factor in arguments])
+        return function(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_a_single_class_takes_no_operation_that_needs_a_compiler(name, published):
+    method, data = build(name, (8, 8), 1, presets(name)[published]), collection(8, 1, 16, 1)[0]
+    method.prepare(data)
+    with OuterProducts() as products:
+        batch = method.draw_batch(data, np.random.default_rng(0), 0)
+        method.total_loss(method.losses(batch, 0.5)).backward()
+        with torch.no_grad():
+            method.eval().predict(data.videos[0])
+    assert products.shapes == []
+
+
 @pytest.mark.gpu
-def test_it_trains_and_predicts_on_a_gpu(name):
-    method, data = build(name, (8, 8), 2, iterations=20), collection(8, 2, 16, 1)[0]
+@pytest.mark.parametrize("classes", [1, 2])
+def test_it_trains_and_predicts_on_a_gpu_without_triton(name, classes, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch._native.ops.bmm_outer_product.triton_kernels", None)
+    method = build(name, (8, 8), classes, iterations=20)
+    data = collection(8, classes, 16, 1)[0]
     Trainer(method, CARD, RunFolder(Path("run")), "cuda").train(data)
     with torch.no_grad():
         on_gpu = method.eval().predict(data.videos[0]).class_scores
