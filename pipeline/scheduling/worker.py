@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from extractors.backbones.network import Network
 from extractors.flow.solvers import choose_solver
 from extractors.video.errors import VideoError
 from pipeline.decoding.client import DecoderDiedError, Decoders
@@ -47,6 +48,17 @@ class Seat:
     flow_bytes: int  # that it may add to the cache
 
 
+def _describe_networks(networks: Mapping[str, Network]) -> list[str]:
+    """Say where the networks run, in what precision, and why any is not on the chosen device."""
+    devices = " and ".join(sorted({network.device for network in networks.values()}))
+    precisions = " and ".join(sorted({network.precision for network in networks.values()}))
+    return [f"Networks: on {devices}, in {precisions}"] + [
+        f"{stream} runs on the CPU: {network.fault}"
+        for stream, network in networks.items()
+        if network.fault
+    ]
+
+
 class Worker:
     """Keeps its networks loaded."""
 
@@ -56,8 +68,7 @@ class Worker:
         torch.set_num_threads(min(seat.cores, torch.get_num_threads()))
         self._job, self._workspace = job, Workspace(job.workspace)
         networks = {s: load_network(s, path, seat.device) for s, path in job.weights.items()}
-        precisions = " and ".join(sorted({network.precision for network in networks.values()}))
-        self.notes, solver = [f"Networks: on {seat.device}, in {precisions}"], None
+        self.notes, solver = _describe_networks(networks), None
         if any(recipe.flow for recipe in job.recipes):
             solver = choose_solver(seat.device, threads=seat.cores)
             self.notes.append(f"Flow: {solver.path}")
