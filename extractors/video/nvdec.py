@@ -1,12 +1,14 @@
-"""Decoding on an NVIDIA GPU's video engine, for as long as it gives the software's pictures."""
+"""Decoding on an NVIDIA GPU's video engine, where it gives the software's pictures sooner."""
 
 import itertools
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from fractions import Fraction
 from pathlib import Path
+from time import perf_counter
 
-import numpy as np
 from av.codec.hwaccel import HWAccel
 
 from extractors.video.decoder import Video
@@ -19,12 +21,33 @@ from extractors.video.timeline import Timed
 _EXACT_CODECS = {"h264", "hevc", "vp9"}
 # Below these, software is as quick as setting the engine up and copying its frames back.
 _LEAST_PX, _LEAST_SECONDS = 1280 * 720, 20
-_COMPARED_FRAMES = 32
+_TRIAL_FRAMES = 32
+_UNTIMED_FRAMES = 8  # of those, in which a decoder sets itself up
+# The engine's CUDA context takes turns with the kernels, so a narrow win would be a loss.
+_LEAST_SPEEDUP = 1.5
+
+# The codecs and frame sizes at which the engine has lost a trial in this process.
+_slower_for: set[tuple[str, int, int]] = set()
 
 
-def _same(ours: Timed[Picture], theirs: Timed[Picture]) -> bool:
-    same_time = (ours.start_seconds, ours.end_seconds) == (theirs.start_seconds, theirs.end_seconds)
-    return same_time and np.array_equal(ours.frame.rgb, theirs.frame.rgb)
+class _Trial:
+    """What one decoder gives for a video's first frames, and how long it takes over them."""
+
+    def __init__(self) -> None:
+        self.fingerprints: list[tuple[Fraction, Fraction, int]] = []  # start, end and checksum
+        self.seconds = 0.0
+
+    def run(self, frames: Iterator[Timed[Picture]]) -> Iterator[Timed[Picture]]:
+        """Pass the first frames on. The time that the caller takes over them is not counted."""
+        started = perf_counter()
+        for index, timed in enumerate(itertools.islice(frames, _TRIAL_FRAMES)):
+            pixels = timed.frame.rgb
+            if index >= _UNTIMED_FRAMES:
+                self.seconds += perf_counter() - started
+            checksum = zlib.crc32(pixels.tobytes())
+            self.fingerprints.append((timed.start_seconds, timed.end_seconds, checksum))
+            yield timed
+            started = perf_counter()
 
 
 class Decoder:
@@ -42,7 +65,11 @@ class Decoder:
 
 
 class _CheckedVideo(Video):
-    """Both decode the first frames. At any difference, error or damage, software takes over."""
+    """A video whose first frames both decode, as a trial, beside whatever else the GPU is doing.
+
+    The engine goes on if it gave the same frames, and was faster. At any error or damage, software
+    takes over.
+    """
 
     def __init__(self, path: Path, decoder: Decoder, check: Callable[[], None]) -> None:
         super().__init__(path, check=check)
@@ -59,31 +86,45 @@ class _CheckedVideo(Video):
     def shown(self, size: Size) -> Iterator[Timed[Picture]]:
         software = super().shown(size)
         with self._engine:
-            hardware = self._open_engine()
-            frames = self._while_sound(hardware, size) if hardware else iter(())
-            agreed = 0
-            for theirs, ours in zip(
-                itertools.islice(frames, _COMPARED_FRAMES), software, strict=False
-            ):
-                yield ours
-                if not _same(ours, theirs):
-                    break
-                agreed += 1
-            if hardware and agreed == _COMPARED_FRAMES:
-                for frame in frames:
-                    self._from_engine += 1
-                    yield frame
-                if self._engine_finished:
-                    self.duration_seconds, self.damage = hardware.duration_seconds, hardware.damage
-                    return
+            if hardware := self._open_engine():
+                frames = self._while_sound(hardware, size)
+                by_engine, by_software = _Trial(), _Trial()
+                # One after the other: the engine would go on working during software's turns.
+                for _ in by_engine.run(frames):
+                    pass
+                yield from by_software.run(software)
+                if self._engine_wins(by_engine, by_software):
+                    for frame in frames:
+                        self._from_engine += 1
+                        yield frame
+                    if self._engine_finished:
+                        self.duration_seconds = hardware.duration_seconds
+                        self.damage = hardware.damage
+                        return
         for _ in itertools.islice(software, self._from_engine):
             pass
         yield from software
 
+    @property
+    def _kind(self) -> tuple[str, int, int]:
+        codec = self._stream.codec_context
+        return codec.name, codec.width, codec.height
+
+    def _engine_wins(self, by_engine: _Trial, by_software: _Trial) -> bool:
+        complete = len(by_engine.fingerprints) == _TRIAL_FRAMES
+        if not complete or by_engine.fingerprints != by_software.fingerprints:
+            return False
+        faster = by_engine.seconds * _LEAST_SPEEDUP <= by_software.seconds
+        if not faster:
+            _slower_for.add(self._kind)
+        return faster
+
     def _open_engine(self) -> Video | None:
         codec = self._stream.codec_context
-        worthwhile = codec.width * codec.height >= _LEAST_PX and (
-            (self.stated_seconds or _LEAST_SECONDS) >= _LEAST_SECONDS
+        worthwhile = (
+            codec.width * codec.height >= _LEAST_PX
+            and (self.stated_seconds or _LEAST_SECONDS) >= _LEAST_SECONDS
+            and self._kind not in _slower_for
         )
         if not (codec.name in _EXACT_CODECS and worthwhile and self._seats.acquire(blocking=False)):
             return None

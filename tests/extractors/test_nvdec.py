@@ -19,6 +19,8 @@ from extractors.video.errors import VideoError  # noqa: E402
 def any_video_will_do(monkeypatch):
     monkeypatch.setattr(nvdec, "_LEAST_PX", 0)
     monkeypatch.setattr(nvdec, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(nvdec, "_slower_for", set())
+    monkeypatch.setattr(nvdec, "perf_counter", lambda: 0.0)  # so that no engine is too slow
 
 
 def with_engine(monkeypatch, alter):
@@ -77,6 +79,44 @@ def ending_early(video, index, frame):
 def test_whatever_the_engine_does_the_pictures_are_the_softwares(monkeypatch, alter, least, most):
     with_engine(monkeypatch, alter)
     assert least <= frames_from_engine(write_video(Path("a.mp4"), panning(80))) <= most
+
+
+def with_timed_engine(monkeypatch, frame_ms, first_frame_ms=0):
+    """Software takes 10 ms a frame. Returns the index of each frame that the engine decodes."""
+    now_ms, by_engine, decode = [0], [], Video._decoded
+
+    def in_software(video):
+        for frame in decode(video):
+            now_ms[0] += 10
+            yield frame
+
+    def in_engine(video, index, frame):
+        now_ms[0] += frame_ms + first_frame_ms * (index == 0)
+        by_engine.append(index)
+        return frame
+
+    with_engine(monkeypatch, in_engine)
+    monkeypatch.setattr(nvdec._CheckedVideo, "_decoded", in_software)
+    monkeypatch.setattr(nvdec, "perf_counter", lambda: now_ms[0] / 1000)
+    return by_engine
+
+
+@pytest.mark.parametrize(("frame_ms", "expected"), [(2, 18), (9, 0), (30, 0)])
+def test_the_engine_goes_on_only_if_it_is_clearly_faster(monkeypatch, frame_ms, expected):
+    with_timed_engine(monkeypatch, frame_ms)
+    assert frames_from_engine(write_video(Path("a.mp4"), panning(50))) == expected
+
+
+def test_the_engines_start_is_not_held_against_it(monkeypatch):
+    with_timed_engine(monkeypatch, 2, first_frame_ms=1000)
+    assert frames_from_engine(write_video(Path("a.mp4"), panning(50))) == 18
+
+
+def test_a_slower_engine_is_tried_once_for_each_kind_of_video(monkeypatch):
+    by_engine = with_timed_engine(monkeypatch, 30)
+    for name, height in (("a.mp4", 48), ("b.mp4", 48), ("c.mp4", 64)):
+        frames_from_engine(write_video(Path(name), panning(40, height, 64)))
+    assert by_engine.count(0) == 2
 
 
 @pytest.mark.parametrize("count", [1, 31, 32, 33])
