@@ -18,7 +18,7 @@ from pipeline.storage.files import write_text
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Workspace
 
-_SAVING_SECONDS = 60  # at most, from writing predictions to keeping the copy of their record
+_SAVING_SECONDS = 60  # at most, between writing predictions and the copy of their record
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ def remember_predictions(text: str, provenance: Provenance, workspace: Workspace
     record = provenance.for_folder(folder, text_sha256).model_dump_json()
     name = f"{text_sha256[:32]}-{hashlib.sha256(record.encode()).hexdigest()[:8]}.json"
     with suppress(OSError):
-        if not (folder / name).exists():
-            write_text(folder / name, record)
+        write_text(folder / name, record)
 
 
 def find_provenance(
@@ -85,7 +84,7 @@ def find_provenance(
         beside = StoredProvenance(record, path.parent)
         if record.predictions_sha256 == text_sha256:
             return beside
-    if workspace and (remembered := _remembered(path, text_sha256, workspace, beside)):
+    if workspace and (remembered := _remembered(path, text_sha256, workspace)):
         return remembered
     if beside is None:
         return None
@@ -96,16 +95,15 @@ def find_provenance(
     return beside
 
 
-def _remembered(
-    path: Path, text_sha256: str, workspace: Workspace, beside: StoredProvenance | None
-) -> StoredProvenance | None:
+def _remembered(path: Path, text_sha256: str, workspace: Workspace) -> StoredProvenance | None:
     """Several predictions may have had the same rows. Then only what they share is known."""
     folder = _copies_folder(workspace)
     copies = sorted(folder.glob(f"{text_sha256[:32]}-*.json"))
-    if is_shortlist(path) and len(path.read_bytes().splitlines()) == 1:
-        # Any two files without rows are alike. This one may have had its rows deleted, or be older.
-        written = path.stat().st_mtime + _SAVING_SECONDS
-        copies = [] if beside else [copy for copy in copies if copy.stat().st_mtime <= written]
+    written = path.stat().st_mtime
+    of_its_time = [copy for copy in copies if abs(copy.stat().st_mtime - written) < _SAVING_SECONDS]
+    # Any two files without rows are alike, so for those the text alone is no evidence.
+    has_rows = not is_shortlist(path) or len(path.read_bytes().splitlines()) > 1
+    copies = of_its_time or (copies if has_rows else [])
     if not copies:
         return None
     record, *others = (Provenance.parse(copy.read_bytes(), copy) for copy in copies)

@@ -120,6 +120,11 @@ class TestWithAProject:
         pipeline.predict("wtalc", "new")
         assert states("old.csv") == {}
 
+    def test_a_file_printed_over_is_not_described_by_the_record_of_the_earlier_one(self, command):
+        Path("new/a.mp4").unlink()
+        Path("found.csv").write_text(command("predict wtalc --videos new")[1])
+        assert "a.mp4" not in states("found.csv")
+
     def test_a_failed_video_is_not_exported_as_one_with_nothing(self):
         assert "broken" not in pipeline.export("csv", "found.csv").path.read_text()
 
