@@ -8,8 +8,9 @@ from safetensors.numpy import load_file
 import pipeline
 
 SMALL_SETTINGS = {
-    "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8},
-    "sboco": {"decoder_width": 1, "width": 8, "window_steps": 16},
+    "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8}
+    | {"batch_windows": 2, "duration_steps": 8, "scales": 1},
+    "sboco": {"decoder_width": 1, "width": 8, "batch_windows": 2, "window_steps": 16},
     "timestamp": {"updates": 1},
     "uboco": {"width": 8, "window_steps": 16},
 }

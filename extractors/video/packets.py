@@ -54,7 +54,7 @@ def _compressed_pictures(container: InputContainer) -> Iterator[bytes]:
     if codec not in _PICTURE_HEADERS:
         yield from map(bytes, demuxed)
         return
-    packets: Iterator[av.Packet] = demuxed
+    packets = demuxed
     if codec in _LENGTH_PREFIXED:
         to_start_codes = av.BitStreamFilterContext(f"{codec}_mp4toannexb", stream)
         packets = (rewritten for packet in demuxed for rewritten in to_start_codes.filter(packet))

@@ -36,10 +36,10 @@ class RunCard(Record):
 
     def matches(self, other: "RunCard | None", ignoring: Collection[str] = ()) -> bool:
         """Tell whether two cards ask for the same run, but for the settings in `ignoring`."""
-        excluded = {"validation_settings": True, "settings": dict.fromkeys(ignoring, True)}
-        return other is not None and (
-            self.model_dump(exclude=excluded) == other.model_dump(exclude=excluded)
-        )
+        return other is not None and self._request(ignoring) == other._request(ignoring)
+
+    def _request(self, ignoring: Collection[str]) -> dict[str, object]:
+        return self.model_dump(exclude={"validation_settings": True, "settings": {*ignoring}})
 
 
 class _LatestRun(Record):
@@ -162,7 +162,8 @@ class RunFolder:
             state = outputs.state(path)
             # Format version 1 kept no record. Its tables may have been edited, so they stay, and
             # are set aside when a table that differs is written.
-            if state == "edited":
+            # Edited predictions are set aside by their writer, which moves their record with them.
+            if state == "edited" and path not in (self.results, self.predictions):
                 outputs.set_aside(path)
             elif state == "unchanged" or (state == "unknown" and path not in tables):
                 path.unlink()

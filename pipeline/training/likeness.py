@@ -64,8 +64,7 @@ def same_recordings(videos: Sequence[StoredFeatures]) -> Iterator[tuple[int, int
 
 @functools.cache
 def _random_basis(width: int) -> Rows:
-    basis = np.random.default_rng(0).standard_normal((width, _SKETCH_WIDTH), np.float32)
-    return basis / _SKETCH_WIDTH
+    return np.random.default_rng(0).standard_normal((width, _SKETCH_WIDTH), np.float32)
 
 
 def _sketch(video: StoredFeatures) -> Rows:

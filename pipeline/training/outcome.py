@@ -7,13 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.console import counted, printable, say
-from pipeline.scoring.results import (
-    Found,
-    predictions_csv,
-    proposals_json,
-    results_json,
-    videos_csv,
-)
+from pipeline.scoring.prediction_files import save_predictions
+from pipeline.scoring.provenance import Provenance
+from pipeline.scoring.results import Found, proposals_json, videos_csv
 from pipeline.scoring.scores import DetectionScores, Scores
 from pipeline.storage.files import FORMAT_VERSION
 from pipeline.storage.outputs import Outputs
@@ -80,7 +76,7 @@ class Run:
         lines += [f"Segments: {files.predictions}", f"Report: {files.report}"]
         return "\n".join(map(printable, lines))
 
-    def save(self, found: Mapping[str, Found]) -> None:
+    def save(self, found: Mapping[str, Found], provenance: Provenance) -> None:
         """Write the predictions and scores, in place of all those of an earlier command."""
         files = RunFolder(self.path)
         metrics = {
@@ -95,9 +91,9 @@ class Run:
                 "for them; repeat it with --truth to have them again"
             )
         files.remove_results()
+        save_predictions(files.results, found, provenance)
+        save_predictions(files.predictions, found, provenance)
         outputs = Outputs(files.path)
-        outputs.write_text(files.results, results_json(found))
-        outputs.write_text(files.predictions, predictions_csv(found))
         if any(result.proposals for result in found.values()):
             outputs.write_text(files.proposals, proposals_json(found))
         outputs.write_text(files.videos, videos_csv(found))

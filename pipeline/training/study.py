@@ -17,6 +17,7 @@ from pipeline.scoring.boundaries import score_boundaries
 from pipeline.scoring.class_scores import ClassScores, relabelled
 from pipeline.scoring.proposals import score_proposals
 from pipeline.scoring.protocols import PROTOCOLS, Rules
+from pipeline.scoring.provenance import Provenance
 from pipeline.scoring.results import Found
 from pipeline.scoring.scores import (
     ClickScores,
@@ -116,7 +117,7 @@ class Study:
         seed = detector.card.seed
         outcome = Run(files.path, seed, scores, choice, thresholds, self.material.problems)
 
-        outcome.save(found)
+        outcome.save(found, self._provenance(found, lesson))
         if isinstance(detector.method, Timestamp):
             clicks, trained = detector.method.clicks, self._taught() & self.material.ready.keys()
             save_extents(extents, trained, clicks.gains[: int(clicks.updates)].tolist(), files)
@@ -124,6 +125,11 @@ class Study:
             outcome, self.method, found, extents, self.labels, self.truth, self.material.sources
         )
         return outcome
+
+    def _provenance(self, found: Mapping[str, Found], lesson: Lesson) -> Provenance:
+        material, taught = self.material, self._taught()
+        problems = {v: problem for v, problem in material.problems.items() if v not in taught}
+        return Provenance.of(found, lesson.classes, material.ready, problems, material.sources)
 
     def lesson(self) -> Lesson:
         shown = self.settings.learns_from

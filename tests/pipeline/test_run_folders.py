@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pipeline
@@ -62,7 +63,7 @@ def test_a_failed_training_changes_nothing(good_run):
 )
 def test_an_interrupted_run_leaves_the_good_one_and_then_resumes(good_run, place, capsys):
     before, straight = contents(good_run.path), quick_run(changes=OTHER, name="straight")
-    quick_run()
+    RunFolder(good_run.path).mark_as_latest()
     interrupt(*place[:2], OTHER, calls=place[2])
     assert contents(good_run.path) == before
     assert find_run(None, RUNS).path == good_run.path
@@ -73,6 +74,7 @@ def test_an_interrupted_run_leaves_the_good_one_and_then_resumes(good_run, place
     assert trained_weights(resumed) == trained_weights(straight)
     assert run_names() == ["straight", "wtalc", "wtalc.1"]
     assert contents(RUNS / "wtalc.1") == before
+    assert json.loads((resumed.path / "report.json").read_text())["run"] == "wtalc"
 
 
 def test_an_interrupted_first_run_resumes_with_another_decoding(capsys):
@@ -115,6 +117,16 @@ def test_of_a_stored_run_only_an_edited_table_is_kept_twice():
         file.write("edited\n")
     pipeline.run("wtalc", labels="rows/labels.csv", settings={"iterations": 300})
     assert [path.name for path in RUNS.glob("wtalc/*.kept-*")] == ["predictions.kept-1.csv"]
+
+
+def test_a_runs_summary_has_its_failed_videos_but_none_that_it_trained_on():
+    import_collection()
+    for video in ("v0", "v5"):
+        np.save(f"rows/{video}.npy", np.full((40, 8), np.nan))
+    pipeline.import_("rows", "mine", 4)
+    quick_run()
+    rows = pipeline.export("summary").path.read_text().splitlines()[1:]
+    assert {row.split(",")[0] for row in rows} == {"v4", "v5"}
 
 
 def test_no_score_outlasts_its_truth(capsys):

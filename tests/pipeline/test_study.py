@@ -193,6 +193,8 @@ def test_the_authors_checkpoints_take_the_place_of_training(command, method, unu
         expected = model.eval().predict(rows).class_scores
     found = pipeline.predict(method).found["v24"]
     assert list(found.class_scores.values()) == pytest.approx(expected.tolist())
+    assert "untrained here" in command(f"{line} --set decoding=peaks")[2]
+    assert pipeline.predict(method).found["v24"].class_scores == found.class_scores
 
 
 @pytest.mark.parametrize(
