@@ -59,9 +59,17 @@ class Decoder:
         self.seats = threading.Semaphore(seats)
         self.frames_from_engine: list[int] = []  # of each video that has been closed
 
-    def open(self, path: Path, check: Callable[[], None] = lambda: None) -> Video:
-        """`check` may raise, to end a long stretch of decoding that yields no picture."""
-        return _CheckedVideo(path, self, check)
+    def open(
+        self,
+        path: Path,
+        check: Callable[[], None] = lambda: None,
+        source_fps: Fraction | None = None,
+    ) -> Video:
+        """Open a video. `source_fps` serves a raw stream that states no frame rate.
+
+        `check` may raise, to end a long stretch of decoding that yields no picture.
+        """
+        return _CheckedVideo(path, self, check, source_fps)
 
 
 class _CheckedVideo(Video):
@@ -71,8 +79,10 @@ class _CheckedVideo(Video):
     takes over.
     """
 
-    def __init__(self, path: Path, decoder: Decoder, check: Callable[[], None]) -> None:
-        super().__init__(path, check=check)
+    def __init__(
+        self, path: Path, decoder: Decoder, check: Callable[[], None], source_fps: Fraction | None
+    ) -> None:
+        super().__init__(path, check=check, source_fps=source_fps)
         self._decoder, self._seats = decoder, decoder.seats
         self._engine = ExitStack()
         self._engine_finished = False
@@ -131,7 +141,8 @@ class _CheckedVideo(Video):
         self._engine.callback(self._seats.release)
         try:
             engine = HWAccel("cuda", allow_software_fallback=False)
-            return self._engine.enter_context(Video(self._path, engine, self._check))
+            video = Video(self._path, engine, self._check, self._source_fps)
+            return self._engine.enter_context(video)
         except (VideoError, RuntimeError, ValueError):  # no driver, engine or such FFmpeg build
             return None
 

@@ -25,8 +25,8 @@ def any_video_will_do(monkeypatch):
 
 def with_engine(monkeypatch, alter):
     class StandIn(Video):
-        def __init__(self, path, engine, check):
-            super().__init__(path)
+        def __init__(self, path, engine, check, source_fps):
+            super().__init__(path, source_fps=source_fps)
 
         def _decoded(self):
             for index, frame in enumerate(super()._decoded()):
