@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
+import cv2
 import numpy as np
 import torch
 import typer
@@ -26,14 +27,16 @@ from extractors.backbones.streams import FEATURE_SETS, STREAMS
 from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.scene import moving_scene
-from extractors.video.footage import Footage, Opener
-from extractors.video.pixels import to_grey
+from extractors.video.footage import Opener
+from extractors.video.pixels import Pixels, to_grey
 from pipeline.extraction.decoders import lane_count, nvdec_seats
 from pipeline.extraction.engine import Engine
+from pipeline.extraction.framing import WHOLE
 from pipeline.extraction.planning import Sampling, make_recipe
 from pipeline.extraction.sources import Source
 from pipeline.storage.digests import signature
 from pipeline.storage.flow import FlowBudget
+from pipeline.storage.recipes import CENTRE
 from pipeline.storage.workspace import Workspace
 from tools.generated import LOOP_FRAMES, Looping, write_h264
 from tools.seeded import save_seeded_weights
@@ -43,6 +46,8 @@ _ITERATION_BYTES = 60  # a pixel: nine floats read and six written
 _WARP_BYTES = 16  # more, for a first iteration: both images and the gradient
 _LEAST_COSINE = 0.999
 _I3D = FEATURE_SETS["i3d"]
+_SHAPE_BY_CROP = {WHOLE: (224, 224), CENTRE: (256, 455)}  # of 16:9 frames, as flow is solved
+_WARM_UP_SECONDS = 2.0
 
 
 @dataclass
@@ -51,7 +56,7 @@ class Bench:
 
     folder: Path
     device: str = "cuda"
-    flow_shape: tuple[int, int] = (256, 340)
+    flow_shape_by_crop: dict[str, tuple[int, int]] = field(default_factory=_SHAPE_BY_CROP.copy)
     pairs: int = 256
     rows: int = 16
     video_seconds: float = 60
@@ -62,9 +67,22 @@ class Bench:
         self.failed: list[str] = []
         self._weights = save_seeded_weights(self.folder)
         self._networks = {s: Network(s, self._weights[s], self.device) for s in _I3D}
-        self._loop = moving_scene(LOOP_FRAMES)
-        greys = np.stack([to_grey(rgb) for rgb in moving_scene(LOOP_FRAMES, *self.flow_shape)])
-        self._greys = torch.from_numpy(greys[np.arange(self.pairs + 1) % LOOP_FRAMES])
+        self._scene = moving_scene(LOOP_FRAMES, *_SHAPE_BY_CROP[CENTRE])
+
+    def _frames(self, shape: tuple[int, int]) -> Pixels:
+        """Squeeze the 16:9 scene to a height and width: (LOOP_FRAMES, H, W, 3)."""
+        size = shape[1], shape[0]
+        frames = [cv2.resize(rgb, size, interpolation=cv2.INTER_AREA) for rgb in self._scene]
+        return np.stack(frames).astype(np.uint8)
+
+    def _greys(self, crop: str) -> Tensor:
+        """Give the (pairs + 1, H, W) frames that flow is solved on."""
+        greys = np.stack([to_grey(rgb) for rgb in self._frames(self.flow_shape_by_crop[crop])])
+        return torch.from_numpy(greys[np.arange(self.pairs + 1) % LOOP_FRAMES])
+
+    def _describe(self, crop: str) -> str:
+        height, width = self.flow_shape_by_crop[crop]
+        return f"--crop {crop}, {width}x{height}"
 
     def _check(self, name: str, figure: str, passed: bool) -> None:
         row(name, figure, "passed" if passed else "FAILED")
@@ -80,7 +98,7 @@ class Bench:
 
     def _clips(self, stream: str, rows: int) -> tuple[Tensor, Tensor]:
         spec = STREAMS[stream]
-        frames = torch.from_numpy(self._loop[:, :224, :224]).permute(0, 3, 1, 2)
+        frames = torch.from_numpy(self._frames(_SHAPE_BY_CROP[WHOLE])).permute(0, 3, 1, 2)
         seen = (torch.arange(rows)[:, None] * 5 + torch.arange(spec.inputs)) % LOOP_FRAMES
         return frames[:, : 3 if spec.modality == "rgb" else 2], seen
 
@@ -88,22 +106,23 @@ class Bench:
         table("Check", "Figure", "Result")
         *on_device, cpu = self._solvers()
         firsts = range(min(self.pairs, LOOP_FRAMES))
-        expected = cpu(self._greys, firsts)
+        greys = self._greys(CENTRE)  # whose odd width tries the kernel's edges
+        expected = cpu(greys, firsts)
         for solver in on_device:
-            fields = solver(self._greys, firsts)
+            fields = solver(greys, firsts)
             apart_px = solvers.distance_px(fields, expected)
             self._check(
                 f"{solver.path}: from the CPU's",
                 f"{apart_px:.4f} px",
                 apart_px <= solvers.AGREEMENT_PX,
             )
-            moved_px = float((solver(self._greys, firsts[-1:])[0] - fields[-1]).abs().max())
+            moved_px = float((solver(greys, firsts[-1:])[0] - fields[-1]).abs().max())
             self._check(f"{solver.path}: a pair alone", f"{moved_px:g} px", moved_px == 0)
         for stream, path in self._weights.items():
             networks = [Network(stream, path, device) for device in (self.device, "cpu")]
             ours, cpus = (net(*self._clips(stream, min(self.rows, 2))).cpu() for net in networks)
             self._check_cosine(f"{stream} in {networks[0].precision}", ours, cpus)
-        open_video = partial(self._looping, min(self.video_seconds, 1.5))
+        open_video = self._looping(WHOLE, min(self.video_seconds, 1.5))
         cpu_networks = {s: Network(s, self._weights[s], "cpu") for s in _I3D}
         ours = self._extract(self._networks, self.device, open_video, self._stand_ins(1), 1)[1]
         cpus = self._extract(cpu_networks, "cpu", open_video, self._stand_ins(1), 1)[1]
@@ -114,12 +133,19 @@ class Bench:
         self._check(f"{name}: cosine to the CPU's", f"{cosine:.6f}", cosine >= _LEAST_COSINE)
 
     def time_flow(self) -> None:
+        for crop in self.flow_shape_by_crop:
+            self._time_flow(crop)
+
+    def _time_flow(self, crop: str) -> None:
         from extractors.flow.gpu.fused import Batch, Tuning
 
-        greys, firsts = self._greys.to(self.device), torch.arange(self.pairs, device=self.device)
+        greys, firsts = (
+            self._greys(crop).to(self.device),
+            torch.arange(self.pairs, device=self.device),
+        )
         batch = Batch(greys, firsts, self.settings, Tuning())
         batch.solve()
-        pixels = torch.tensor([math.prod(s) for s in self.settings.level_shapes(*self.flow_shape)])
+        pixels = torch.tensor([math.prod(s) for s in self.settings.level_shapes(*greys.shape[1:])])
         pixel_iterations = float((batch.iterations.cpu() * pixels).sum()) / self.pairs
         pair_bytes = _ITERATION_BYTES * pixel_iterations
         pair_bytes += _WARP_BYTES * self.settings.warps * int(pixels.sum())
@@ -133,9 +159,14 @@ class Bench:
             f"{pair_bytes / 1e9:.2f} GB. A copy moves {copy_rate / 1e9:.0f} GB/s, read and written."
         )
         paths = self._solvers()
-        works = [partial(s, self._greys.to(s.device), range(self.pairs)) for s in paths]
+        works = [partial(s, greys.to(s.device), range(self.pairs)) for s in paths]
         seconds = best_seconds(*works, rounds=self.rounds)
-        table("TV-L1", "Pairs a second", "Against PyTorch", "Of the copy bandwidth")
+        table(
+            f"TV-L1, {self._describe(crop)}",
+            "Pairs a second",
+            "Against PyTorch",
+            "Of the copy bandwidth",
+        )
         for solver, own in zip(paths, seconds, strict=True):
             share = f"{pair_bytes * self.pairs / own / copy_rate:.0%}" if solver is paths[0] else ""
             row(solver.path, f"{self.pairs / own:.0f}", f"{seconds[1] / own:.1f}", share)
@@ -148,7 +179,7 @@ class Bench:
                 frames = greys[int(part[0]) : int(part[-1]) + 2]
                 Batch(frames, (part - part[0]).to(self.device), self.settings, tuning).solve()
 
-        greys = self._greys.to(self.device)
+        greys = self._greys(WHOLE).to(self.device)
         table("Tile, px", "Warps of threads", "Strip, px", "Batch", "Pairs a second")
         tiles = ((128, 4), (256, 8), (256, 4), (512, 16))
         for (tile, warps), strip, pairs in itertools.product(tiles, (2048, 4096, 8192), (32, 256)):
@@ -164,36 +195,45 @@ class Bench:
             row(stream, *(f"{self.rows / s:.0f}" for s in best_seconds(*works, rounds=self.rounds)))
 
     def time_extraction(self) -> None:
-        """With the flow cache written, and without loading or compiling."""
+        """Time each framing in steady state, with the flow cache written.
+
+        Short videos go first, untimed: they start the decoders' processes and compile the kernels.
+        """
         lanes = lane_count(self.device)
-        table(f"Two-stream I3D, {lanes} videos at once", "Times real time")
+        warm_up_seconds = min(_WARM_UP_SECONDS, self.video_seconds)
+        headings = (f"Times real time, --crop {crop}" for crop in _SHAPE_BY_CROP)
+        table(f"Two-stream I3D, {lanes} videos at once", *headings)
 
-        def report(name: str, open_video: Opener, paths: list[Path]) -> None:
-            speed = self._extract(self._networks, self.device, open_video, paths, lanes)[0]
-            row(name, f"{speed:.1f}")
+        def speed(crop: str, open_video: Opener, paths: list[Path]) -> str:
+            figure, _ = self._extract(self._networks, self.device, open_video, paths, lanes, crop)
+            return f"{figure:.1f}"
 
-        report(
-            "340x256, no decoding",
-            partial(self._looping, self.video_seconds),
-            self._stand_ins(lanes),
-        )
+        speeds, stand_ins = [], self._stand_ins(lanes)
+        for crop in _SHAPE_BY_CROP:
+            speed(crop, self._looping(crop, warm_up_seconds), stand_ins)
+            speeds.append(speed(crop, self._looping(crop, self.video_seconds), stand_ins))
+        row("16:9, no decoding", *speeds)
         if find_spec("av") is None:
-            row("1080p H.264", "needs PyAV")
+            row("1080p H.264", "needs PyAV", "needs PyAV")
             return
-        from extractors.video.decoder import Video
         from pipeline.decoding.client import Decoders
 
+        short_paths = [self.folder / f"short-{index}.mp4" for index in range(lanes)]
         paths = [self.folder / f"{index}.mp4" for index in range(lanes)]
+        write_h264(short_paths, warm_up_seconds)
         write_h264(paths, self.video_seconds)
-        with Video(paths[0]) as video:
-            next(video.shown(256)).frame.rgb  # noqa: B018 (compiles the shrinking)
-        report("1080p H.264, software", Decoders("pyav").open, paths)
-        decoder = Decoders("pyav", nvdec_seats(self.device))
-        report("1080p H.264, NVDEC allowed", decoder.open, paths)
-        print(f"\nNVDEC decoded {len(decoder.by_nvdec)} of {len(paths)} videos")
+        software, with_nvdec = Decoders("pyav"), Decoders("pyav", nvdec_seats(self.device))
+        for crop in _SHAPE_BY_CROP:
+            speed(crop, software.open, short_paths)
+        for name, decoders in {"software": software, "NVDEC allowed": with_nvdec}.items():
+            row(f"1080p H.264, {name}", *(speed(c, decoders.open, paths) for c in _SHAPE_BY_CROP))
+        videos = len(paths) * len(_SHAPE_BY_CROP)
+        print(f"\nNVDEC won its trial for {len(with_nvdec.by_nvdec)} of {videos} videos")
 
-    def _looping(self, seconds: float, path: Path, check: object) -> Footage:
-        return Looping(self._loop, seconds)
+    def _looping(self, crop: str, seconds: float) -> Opener:
+        """Open any path as footage that is already drawn for a framing."""
+        footage = Looping(self._frames(_SHAPE_BY_CROP[crop]), seconds)
+        return lambda *_: footage
 
     def _stand_ins(self, count: int) -> list[Path]:
         """Extraction watches a video's file for changes, so there has to be one."""
@@ -206,6 +246,7 @@ class Bench:
         open_video: Opener,
         paths: list[Path],
         lanes: int,
+        crop: str = WHOLE,
     ) -> tuple[float, Tensor]:
         """The speed against real time, and the first video's rows."""
 
@@ -213,7 +254,7 @@ class Bench:
             if error:
                 raise error
 
-        recipes = [make_recipe(stream, Sampling(), "0" * 64) for stream in _I3D]
+        recipes = [make_recipe(stream, Sampling(crop=crop), "0" * 64) for stream in _I3D]
         sources = [Source(str(k), p, f"{k:032x}" * 2, signature(p)) for k, p in enumerate(paths)]
         solver, seconds = solvers.choose_solver(device), list[float]()
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
