@@ -33,16 +33,25 @@ class Resident:
         """Shows a caller on another machine that it has started."""
 
     def work(self) -> list[str] | Exception:
-        """Its remarks, or what stopped it, to be raised as it is by the command."""
+        """Return its remarks, or the error that stopped it.
+
+        A GpuError concerns this worker alone. The command raises any other as it is.
+        """
         from extractors.device.batching import is_out_of_memory
+        from pipeline.devices import GpuError, resolve_device
+        from pipeline.nvidia import describe_gpu_error, is_gpu_error
         from pipeline.scheduling.worker import Worker
 
+        job, seat = pickle.loads(self._assignment)
         try:
-            worker = Worker(*pickle.loads(self._assignment))
+            resolve_device(seat.device)  # tries this process's own GPU
+            worker = Worker(job, seat)
             return worker.notes + worker.extract()
         except (InputError, OSError) as error:
             return error
         except RuntimeError as error:
+            if seat.device == "cuda" and is_gpu_error(error):
+                return GpuError(describe_gpu_error(error))
             if is_out_of_memory(error):
                 return error
             raise

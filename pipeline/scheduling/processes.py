@@ -9,20 +9,13 @@ from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from pipeline.console import say
+from pipeline.devices import GpuError, visible_gpus
 from pipeline.errors import InputError
 from pipeline.scheduling import entry
 from pipeline.scheduling.worker import Job, Seat
 
 CORES_PER_WORKER = 8  # a network's small batches gain little from more threads
 POLL_SECONDS = 1.0
-
-
-def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
-    import torch
-
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(index) for index in range(count)]
 
 
 def worker_count(device: str) -> int:
@@ -43,24 +36,42 @@ def environments(seat: Seat, count: int, gpus: Sequence[str]) -> list[dict[str, 
 
 
 def on_processes(job: Job, seat: Seat, count: int, look: Callable[[], None]) -> list[str]:
-    """The first worker to return has seen every video settled. `look` is called meanwhile."""
+    """Run `count` workers until one returns, which has then seen every video settled.
+
+    A worker that dies, or whose GPU fails, leaves its videos to the others. `look` is called
+    meanwhile.
+    """
+    variables = environments(seat, count, visible_gpus() if seat.device == "cuda" else [])
     executors = [
-        ProcessPoolExecutor(1, env=own, initializer=entry.follow, initargs=(os.getpid(),))
-        for own in environments(seat, count, visible_gpus() if seat.device == "cuda" else [])
+        ProcessPoolExecutor(1, env=env, initializer=entry.follow, initargs=(os.getpid(),))
+        for env in variables
     ]
+    last_error = InputError(
+        "every worker died, perhaps short of memory; run again with --workers 1"
+    )
     try:
-        running = {own.submit(entry.work, pickle.dumps((job, seat))) for own in executors}
+        running = {
+            executor.submit(entry.work, pickle.dumps((job, seat))): index
+            for index, executor in enumerate(executors)
+        }
         while running:
-            done, running = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+            done, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
             look()
             for future in done:
+                index = running.pop(future)
                 if isinstance(future.exception(), BrokenProcessPool):
                     say("A worker died; the others take over its videos")
-                elif isinstance(outcome := future.result(), Exception):
+                elif isinstance(outcome := future.result(), GpuError):
+                    executors[index].shutdown(kill_workers=True)  # which frees its GPU's memory
+                    last_error = outcome
+                    if running:
+                        gpu = variables[index]["CUDA_VISIBLE_DEVICES"]
+                        say(f"Going on without the worker on GPU {gpu}: {outcome.fault}")
+                elif isinstance(outcome, Exception):
                     raise outcome
                 else:
                     return list(outcome)
-        raise InputError("every worker died, perhaps short of memory; run again with --workers 1")
+        raise last_error
     finally:
         for executor in executors:
             executor.shutdown(kill_workers=True)
