@@ -4,14 +4,18 @@ import functools
 import logging
 import os
 import pickle
+import re
+import socket
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from pipeline.console import counted, say
+from pipeline.devices import GpuError
 from pipeline.errors import InputError
 from pipeline.scheduling.entry import Resident
 from pipeline.scheduling.processes import CORES_PER_WORKER, POLL_SECONDS
@@ -24,6 +28,17 @@ Place = tuple[str, int]  # a node, and a seat's number on it
 
 
 @contextmanager
+def _standard_error_discarded() -> Iterator[None]:
+    """Discard what Ray's C++ code logs while it connects, which no log level controls."""
+    with Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(2), "wb") as original:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
+@contextmanager
 def connected(address: str) -> Iterator[Any]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -33,10 +48,23 @@ def connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():  # the caller's own connection
         yield ray
         return
+    if address == "auto" and os.environ.get("RAY_ADDRESS") == "local":  # Ray would start a head
+        raise InputError("--ray joins a running cluster, but RAY_ADDRESS is local; unset it")
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        raise InputError(f"no Ray cluster answers at {address}; check `ray status`") from error
+        if place := re.fullmatch(r"([\w.-]+):(\d{1,5})", address):
+            # Where nothing listens, Ray would go on trying for a quarter of an hour.
+            socket.create_connection((place[1], int(place[2])), _PATIENCE_SECONDS).close()
+        with _standard_error_discarded():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError as error:
+        raise InputError(
+            f"the Ray token is missing or wrong for the cluster at {address}; set RAY_AUTH_TOKEN "
+            "to what `ray get-auth-token` prints on its head, and RAY_AUTH_MODE as it is there"
+        ) from error
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"no Ray cluster answers at {address}; check `ray status`, and the token"
+        ) from error
     with redirect_stdout(sys.stderr):  # where Ray tells of a lost node, also as it shuts down
         try:
             yield ray
@@ -64,6 +92,11 @@ def _first_seats(ray: Any, address: str, device: str) -> dict[Place, tuple[str, 
     return seats
 
 
+def _host(ray: Any, place: Place) -> str:
+    names = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
+    return str(names.get(place[0], "a lost node"))
+
+
 def capacity(address: str, device: str, videos: int) -> tuple[str, int]:
     """The device that would do the work, and the GPUs or cores that so many videos can use."""
     with connected(address) as ray:
@@ -80,6 +113,9 @@ def on_ray(
 
         actors: dict[Any, tuple[Place, Any]] = {}  # by the call that each is making
         arrivals: list[Any] = []  # each is answered once its actor has its cores
+        # An actor whose GPU failed stays, idle, so that Ray gives that GPU to no new actor.
+        retired: dict[Place, Any] = {}
+        last_error = InputError("every Ray worker died; see its logs, and run again")
         deaths, once = Counter[Place](), functools.cache(say)
         due = time.monotonic() + _PATIENCE_SECONDS
         first = _first_seats(ray, address, device)
@@ -88,7 +124,7 @@ def on_ray(
         shares = [flow_bytes // len(first)] * len(first)  # a later worker keeps no flow
         try:
             while True:
-                taken = {place for place, _ in actors.values()}
+                taken = {place for place, _ in actors.values()} | retired.keys()
                 for place, (kind, cores) in _seats(ray, device).items():
                     if place not in taken and deaths[place] < _DEATHS_PER_SEAT:
                         seat = Seat(kind, max(cores, 1), shares.pop() if shares else 0)
@@ -99,7 +135,7 @@ def on_ray(
                         arrivals.append(actor.arrive.remote())
                         actors[actor.work.remote()] = place, actor
                 if not actors and _seats(ray, device):
-                    raise InputError("every Ray worker died; see its logs, and run again")
+                    raise last_error
                 if not actors:
                     once("The cluster has lost its last node; waiting for another")
                     time.sleep(POLL_SECONDS)
@@ -119,9 +155,14 @@ def on_ray(
                         deaths[actors.pop(call)[0]] += 1
                         say("A Ray worker was lost; the others take over its videos")
                         continue
+                    if isinstance(outcome, GpuError):
+                        place, actor = actors.pop(call)
+                        retired[place], last_error = actor, outcome
+                        say(f"Going on without a GPU on {_host(ray, place)}: {outcome.fault}")
+                        continue
                     if isinstance(outcome, Exception):
                         raise outcome
                     return list(outcome)
         finally:
-            for _, actor in actors.values():
+            for _, actor in (*actors.values(), *retired.items()):
                 ray.kill(actor)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,15 @@ import pytest
 import torch
 
 import pipeline
+from pipeline.extraction import batch
+from pipeline.scheduling import entry, processes
 from tests.videos import panning, write_video
 from tools.seeded import bare_network, seeded_tensors
 
 pytestmark = pytest.mark.slow
+
+NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
+TOKEN = "the-token-of-this-test"
 
 
 @pytest.fixture(scope="module")
@@ -80,31 +86,106 @@ def test_ctrl_c_and_a_kill_leave_no_process_and_a_rerun_finishes(folder):
     check(folder)
 
 
-def test_a_lost_nodes_videos_are_done_elsewhere(folder, monkeypatch):
+@pytest.fixture
+def cluster(monkeypatch):
+    """A cluster on loopback that has no node yet, and takes TOKEN."""
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which means: loopback only
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
     from ray.cluster_utils import Cluster
 
+    # Ray reads that variable as it is imported, which another test may have done.
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
     # With reporting and the dashboard off, this server would still ask which cloud it is in.
     monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
 
-    node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
     with tempfile.TemporaryDirectory() as scratch:  # short, as it holds sockets
         monkeypatch.setenv("HOME", scratch)
         monkeypatch.setenv("RAY_TMPDIR", scratch)
         cluster = Cluster()
         try:
-            cluster.add_node(**node, include_dashboard=False)
-            second = cluster.add_node(**node)
-            raylet = second.all_processes["raylet"][0].process.pid
-            with start(folder, "--ray", cluster.address, stdout=subprocess.PIPE) as command:
-                (lost,) = [own for own in await_claims(command, 2) if own.ppid() == raylet]
-                lost.suspend()  # so that it dies in the middle of a video
-                cluster.remove_node(second, allow_graceful=False)
-                with suppress(psutil.NoSuchProcess):
-                    lost.kill()
-                output, messages = command.communicate(timeout=120)
+            yield cluster
         finally:
             cluster.shutdown()
+
+
+def test_a_lost_nodes_videos_are_done_elsewhere(folder, cluster):
+    cluster.add_node(**NODE, include_dashboard=False)
+    second = cluster.add_node(**NODE)
+    raylet = second.all_processes["raylet"][0].process.pid
+    with start(folder, "--ray", cluster.address, stdout=subprocess.PIPE) as command:
+        (lost,) = [own for own in await_claims(command, 2) if own.ppid() == raylet]
+        lost.suspend()  # so that it dies in the middle of a video
+        cluster.remove_node(second, allow_graceful=False)
+        with suppress(psutil.NoSuchProcess):
+            lost.kill()
+        output, messages = command.communicate(timeout=120)
     assert (command.returncode, output, "On Ray: 2 workers" in messages) == (0, "", True), messages
     check(folder)
+
+
+def test_a_missing_or_wrong_token_gets_one_line(folder, cluster):
+    cluster.add_node(**NODE, include_dashboard=False)
+    for changes in ({"RAY_AUTH_TOKEN": ""}, {"RAY_AUTH_TOKEN": "x"}, {"RAY_AUTH_MODE": "disabled"}):
+        options = {"env": os.environ | changes, "stdout": subprocess.PIPE}
+        with start(folder, "--ray", cluster.address, **options) as command:
+            output, messages = command.communicate(timeout=120)
+        _, *lines = messages.splitlines()  # after the line on the features
+        assert (command.returncode, output, len(lines)) == (2, "", 1), messages
+        assert lines[0].startswith("Error: the Ray token is missing or wrong")
+
+
+def resident_with_a_full_first_gpu():
+    """The CPU stands in for each GPU. GPU 0 runs out of memory once it has claimed a video."""
+
+    class StandIn(entry.Resident):  # local, so that it is pickled whole
+        def work(self):
+            from extractors.backbones.network import Network
+            from pipeline import devices
+            from pipeline.scheduling import worker
+
+            def out_of_memory(*_):
+                raise torch.OutOfMemoryError("CUDA out of memory")
+
+            if os.environ["CUDA_VISIBLE_DEVICES"] == "0":
+                Network.__call__ = out_of_memory
+            real = worker.Worker
+            worker.Worker = lambda job, seat: real(job, replace(seat, device="cpu"))
+            devices.resolve_device = lambda device: device
+            return super().work()
+
+    return StandIn
+
+
+def extract_on_gpus(folder, **options):
+    weights = {"bninception-rgb": folder / "w.pt"}
+    pipeline.extract(
+        folder / "clips", features="bninception-rgb", stride=64, weights=weights, **options
+    )
+
+
+def test_the_other_processes_finish_when_the_first_gpu_is_full(folder, monkeypatch, capsys):
+    resident = resident_with_a_full_first_gpu()
+    monkeypatch.setattr(entry, "work", lambda assignment: resident(assignment).work())
+    monkeypatch.setattr(batch, "resolve_device", lambda device: "cuda")
+    monkeypatch.setattr(processes, "visible_gpus", lambda: ["0", "1"])
+    extract_on_gpus(folder)
+    assert "without the worker on GPU 0: the GPU is out of memory" in capsys.readouterr().err
+    check(folder)
+
+
+def test_the_other_actors_finish_when_the_first_gpu_is_full(folder, cluster, monkeypatch, capsys):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("pipeline.scheduling.cluster.Resident", resident_with_a_full_first_gpu())
+    cluster.add_node(**NODE | {"num_cpus": 2}, num_gpus=2, include_dashboard=False)
+    extract_on_gpus(folder, ray=cluster.address)
+    assert capsys.readouterr().err.count("Going on without a GPU on") == 1
+    check(folder)
+
+
+def test_it_stops_with_the_reason_when_no_workers_gpu_works(folder, monkeypatch):
+    monkeypatch.setattr(batch, "resolve_device", lambda device: "cuda")
+    monkeypatch.setattr(processes, "visible_gpus", lambda: ["-1", "-2"])
+    with pytest.raises(pipeline.InputError, match=r"no CUDA device.*--device cpu"):
+        extract_on_gpus(folder)
