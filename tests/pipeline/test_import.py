@@ -135,7 +135,8 @@ def test_a_transposed_set_is_caught(lengths):
 def test_bad_input_leaves_no_workspace(command, files, options, message):
     for name, content in files.items():
         save(name, content)
-    status, _, messages = command(f"import --from made --features mine {options}")
+    name = "" if "--features" in options else "--features mine"
+    status, _, messages = command(f"import --from made {name} {options}")
     assert (status, Path("workspace").exists()) == (2, False)
     assert message in messages.splitlines()[-1]
 
