@@ -32,8 +32,9 @@ def test_caches_describe_themselves_to_plain_h5py():
         np.testing.assert_allclose(h5["times"], [[0, 0.64], [0.64, 1.28], [1.28, 1.6]])
     with h5py.File(next(Path("workspace/flow").glob("*.h5"))) as h5:
         assert h5["pairs"][:].tolist() == [6, 7, 8, 9, 10, 22, 23, 24, 25, 26, 38]
-        # One pixel in 64 to the left is 4 in 256.
-        assert np.median(h5["values"][0], axis=(1, 2)) == pytest.approx([102, 127.5], abs=1.5)
+        assert h5["values"].shape[2:] == (224, 224)
+        # One pixel in 64 to the left is 3.5 in the 224 that the whole picture is scaled to.
+        assert np.median(h5["values"][0], axis=(1, 2)) == pytest.approx([105.2, 127.5], abs=1.5)
 
 
 def test_a_second_backbone_pays_only_for_new_pairs(solved):
