@@ -12,6 +12,8 @@ from torch.utils.data import Dataset
 
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.options import Reading
+from pipeline.annotations.video_files import with_video_files
+from pipeline.extraction.sources import videos_in
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.workspace import Workspace
 
@@ -60,9 +62,10 @@ class FeatureDataset(Dataset[Item]):
         self._timed: defaultdict[str, list[tuple[float, float, str]]] = defaultdict(list)
         self.classes: list[str] = []
         if labels is not None:
-            read = read_any(Path(labels), Reading.of(fps, columns, encoding)).matched(
-                sha256_by_name, needed=()
-            )
+            reading, folder = Reading.of(fps, columns, encoding), space.choices.videos_folder
+            if folder and folder.exists() and not space.imported(features):
+                reading = with_video_files(reading, videos_in(folder), folder)
+            read = read_any(Path(labels), reading).matched(sha256_by_name, needed=())
             self.classes = sorted({row.label for row in read.rows} - {""})
             read = read.in_named_split(split or "all")
             self._tags = read.tags()

@@ -1,26 +1,18 @@
 """Holds labels against the videos, before any long work."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from extractors.video.errors import VideoError
 from pipeline.annotations.labels import Label, Labels
+from pipeline.annotations.options import Reading
+from pipeline.annotations.video_files import header_seconds, with_video_files
 from pipeline.console import counted, named
+from pipeline.errors import InputError
 from pipeline.extraction.collection import Folder
-from pipeline.extraction.sources import Source, in_threads
 from pipeline.storage.workspace import ImportedSet, Workspace
 
 _SLACK_SECONDS = 1.0
 _MOST_REMARKS = 5
-
-
-def _stated_seconds(source: Source, check: Callable[[], None]) -> float | None:
-    from pipeline.decoding.client import probe
-
-    try:
-        return probe(source.path, 32, check).stated_seconds
-    except VideoError:  # extraction will say why
-        return None
 
 
 def durations_of(
@@ -39,13 +31,18 @@ def durations_of(
         for name, sha256 in known.items()
         if sha256 and recipes and space.has_sound(sha256, recipes)
     }
-    unknown = [Source(name, path) for name, path in paths.items() if name not in seconds]
-    stated = zip(unknown, in_threads("Looking at", unknown, _stated_seconds), strict=True)
-    return seconds | {own.name: length for own, length in stated if length}
+    return seconds | header_seconds({n: path for n, path in paths.items() if n not in seconds})
+
+
+def with_videos(reading: Reading, source: Folder | ImportedSet, space: Workspace) -> Reading:
+    """Let the readers of labels measure a source's videos. Imported features have none."""
+    if isinstance(source, ImportedSet):
+        return reading
+    return with_video_files(reading, source.path_by_name or {}, source.path)
 
 
 def remarks(labels: Labels, source: Folder | ImportedSet, space: Workspace) -> list[str]:
-    """Times beyond their video, as those written in frames or milliseconds are."""
+    """Remark on times beyond their video. If most lie far beyond, they are not seconds: stop."""
     timed = [row for row in labels.rows if row.span_seconds or row.time_seconds]
     ends = durations_of({row.video for row in timed}, source, space)
 
@@ -57,6 +54,17 @@ def remarks(labels: Labels, source: Folder | ImportedSet, space: Workspace) -> l
             return f"{row.place}: {what} after the video's end at {ends[row.video]:.1f} s"
         return None
 
+    measured = [row for row in timed if row.video in ends]
+    far = [
+        row
+        for row in measured
+        if (row.span_seconds or [row.time_seconds or 0])[0] > 2 * ends[row.video] + _SLACK_SECONDS
+    ]
+    if len(far) > len(measured) / 2:
+        raise InputError(
+            f"{fault(far[0])}, as most times are; they must count from the video's start, and if "
+            "they are not seconds, give their unit, as in --column start=start:ms or :frames"
+        )
     late = [own for row in timed if row.video in ends and (own := fault(row))]
     if len(late) > _MOST_REMARKS:
         late[_MOST_REMARKS:] = [f"So do {len(late) - _MOST_REMARKS} more; times are in seconds"]

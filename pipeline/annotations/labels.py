@@ -1,6 +1,7 @@
 """Labels, whatever layout they came in."""
 
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +19,7 @@ Kind = Literal["tags", "points", "spans", "boundaries"]
 BOUNDARY = "boundary"  # the class of all boundaries
 UNNAMED = "action"  # and of spans or points that come without one
 UNWATCHED = "?"  # as a label, says nothing of its video
+AMBIGUOUS = "Ambiguous"  # as a label, marks an interval that nobody could decide
 _BOUNDARY_GAP_SECONDS = 0.6
 _CELL_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 
@@ -49,6 +51,7 @@ class Labels:
     rows: Sequence[Label]
     class_order: Sequence[str] = ()  # where the file gives one, as checkpoints follow it
     is_benchmark: bool = False  # then videos may be missing, and splits mean other things
+    videos_folder: Path | None = None  # where it is known
 
     @property
     def splits(self) -> set[str]:
@@ -119,11 +122,20 @@ class Labels:
 
     def full_names(self, videos: Collection[str]) -> dict[str, str | None]:
         """Which of the videos each written name means, if any."""
-        names, full = VideoNames(videos), dict[str, str | None]()
+        place_by_name: dict[str, str] = {}
         for row in self.rows:
-            if row.video not in full:
-                full[row.video] = names.find(row.video, row.place)
-        return full
+            place_by_name.setdefault(row.video, row.place)
+        return VideoNames(videos).find_all(place_by_name, self._is_other_file)
+
+    def _is_other_file(self, name: str) -> bool:
+        """Tell whether a written path leads to a file outside the videos folder."""
+        if self.videos_folder is None:
+            return False
+        there = [path for path in (self.path.parent / name, Path(name)) if os.path.isfile(path)]  # noqa: PTH113
+        inside = self.videos_folder.resolve()
+        return bool(there) and not any(
+            folder.resolve() == inside for path in there for folder in path.absolute().parents
+        )
 
     def named_like(self, videos: Collection[str]) -> "Labels":
         """As another file names some of the videos. A name that fits none stays as it is.
@@ -165,6 +177,10 @@ class Labels:
             say(f"{self.path}: passing over {count} not in the folder, such as {absent[0].video}")
         known = self._renamed(full).of_videos({*videos})
         return replace(self, rows=with_one_split_each(known.rows))
+
+
+def is_ambiguous(label: str) -> bool:
+    return label.casefold() == AMBIGUOUS.casefold()
 
 
 def _depth(name: str) -> int:

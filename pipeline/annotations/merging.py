@@ -19,7 +19,7 @@ def merged(old: Labels, new: Labels) -> Labels:
         count = counted(len(replaced), "video")
         say(f"{new.path} replaces the labels of {count}: {named(replaced)}")
     splits = {row.video: row.split for row in (*old.rows, *new.rows) if row.split}
-    rows = [*old.of_videos(old.tags().keys() - new.tags().keys()).rows, *new.rows]
+    rows = [*old.of_videos({row.video for row in old.rows} - new.tags().keys()).rows, *new.rows]
     rows = [replace(r, split=splits.get(r.video, "train" if splits else None)) for r in rows]
     kind = "tags" if "tags" in kinds else "spans" if "spans" in kinds else old.kind
     if kind == "tags":

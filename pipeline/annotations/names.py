@@ -4,7 +4,8 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
 
 from pipeline.errors import InputError
 from pipeline.extraction.sources import VIDEO_EXTENSIONS
@@ -22,6 +23,23 @@ def without_extension(name: str) -> str:
     return stem if extension.lower() in VIDEO_EXTENSIONS else name
 
 
+def _as_number(name: str) -> Decimal | None:
+    return Decimal(name.replace(",", ".")) if re.fullmatch(r"\d+([.,]\d+)?", name) else None
+
+
+def _may_have_lost_zeros(name: str) -> bool:
+    """Tell whether a name is a number as Excel or pandas would write it back."""
+    return bool(re.fullmatch(r"(0|[1-9]\d*)([.,](0|\d*[1-9]))?", name))
+
+
+def _ambiguous(written: str, fits: Iterable[str], place: str) -> InputError:
+    first, second, *_ = sorted(fits)
+    return InputError(
+        f"{place}: {written!r} is ambiguous, as it fits {first} and {second}; "
+        "write the folder and the extension"
+    )
+
+
 class VideoNames:
     """A name may leave out folders or extension, or differ in case, if it fits one video."""
 
@@ -30,9 +48,14 @@ class VideoNames:
         self._short: defaultdict[str, set[str]] = defaultdict(set)
         self._caseless: defaultdict[str, set[str]] = defaultdict(set)
         self._uploaded: defaultdict[str, set[str]] = defaultdict(set)
+        self._numbered: defaultdict[Decimal, set[str]] = defaultdict(set)
+        self._folders: set[str] = set()
         for name in names:
             self._exact[_normal(name)] = name
             parts = _normal(name).split("/")
+            self._folders.update(parts[:-1])
+            if (number := _as_number(without_extension(parts[-1]))) is not None:
+                self._numbered[number].add(name)
             # As Label Studio renames a file that is uploaded to it.
             self._uploaded[re.sub(r"[^-\w.]", "", parts[-1].replace(" ", "_"))].add(name)
             for tail in ("/".join(parts[n:]) for n in range(len(parts))):
@@ -44,13 +67,56 @@ class VideoNames:
         key = _normal(written)
         if key in self._exact:
             return self._exact[key]
-        fits = sorted(next(filter(None, self._candidates(key)), ()))
+        fits = next(filter(None, self._candidates(key)), set[str]())
         if len(fits) > 1:
-            raise InputError(
-                f"{place}: {written!r} is ambiguous, as it fits {fits[0]} and {fits[1]}; "
-                "write the folder and the extension"
-            )
-        return fits[0] if fits else None
+            raise _ambiguous(written, fits, place)
+        return next(iter(fits), None)
+
+    def find_all(
+        self,
+        place_by_name: Mapping[str, str],
+        is_other_file: Callable[[str], bool] = lambda _: False,
+    ) -> dict[str, str | None]:
+        """Find the videos of all the names in one file, given where each is written.
+
+        Seen together, they allow two more fits: a number that lost its zeros in a spreadsheet, and
+        a path that starts above the videos folder. Neither takes a video that another name fits.
+        `is_other_file` tells that a path leads to a file which is none of the videos.
+        """
+        found = {name: self.find(name, place) for name, place in place_by_name.items()}
+        taken = {*found.values()}
+        for name in filter(_may_have_lost_zeros, found):
+            if name not in self._exact:
+                fits = self._numbered.get(_as_number(name) or Decimal(0), set()) - taken
+                fits |= {*filter(None, [found[name]])}
+                if len(fits) > 1:
+                    raise _ambiguous(name, fits, place_by_name[name])
+                found[name] = next(iter(fits), None)
+        paths = [name for name, video in found.items() if not video and "/" in _normal(name)]
+        for name, video in self._below_common_folder(paths, place_by_name).items():
+            if video not in taken and not is_other_file(_normal(name)):
+                found[name] = video
+        return found
+
+    def _below_common_folder(
+        self, paths: list[str], place_by_name: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Drop as few of the leading folders that all the paths share as makes some fit."""
+        rests = {path: _normal(path) for path in paths if not re.match(_ROOT, _normal(path))}
+        while rests and all("/" in rest for rest in rests.values()):
+            folders = {rest.partition("/")[0] for rest in rests.values()}
+            if len(folders) > 1 or folders <= self._folders:
+                break
+            rests = {path: rest.partition("/")[2] for path, rest in rests.items()}
+            fits = {
+                path: video
+                for path, rest in rests.items()
+                if (video := self.find(rest, place_by_name[path]))
+                and video.count("/") == rest.count("/")
+            }
+            if fits:
+                return fits
+        return {}
 
     def _candidates(self, key: str) -> Iterator[set[str]]:
         """The surest first. A path from another machine may end in a video's whole name."""

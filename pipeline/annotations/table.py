@@ -9,30 +9,27 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.annotations.options import COLUMNS
+from pipeline.annotations.options import COLUMNS, IGNORE, is_ignored
+from pipeline.annotations.text import check_file
+from pipeline.annotations.text import read_text as read_text
+from pipeline.annotations.times import UNIT_BY_WORD, TimeError, Unit, parse_number, parse_seconds
 from pipeline.annotations.workbook import HOURS_AND_MINUTES, Sheet, read_sheets
 from pipeline.errors import InputError, nearest
 from pipeline.storage.files import write_text
 
-_MAX_FILE_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 50
+_CLOCKS = ("h", "hh", "m", "mm", "min", "s", "ss", "sec")
 _FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run, or one escaped here
 
 
-def check_file(path: Path) -> None:
-    if not path.exists() or path.is_dir():
-        raise InputError(f"there is no file {path}")
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over 1 GiB, too large for labels or results")
+class NoHeaderError(InputError):
+    """No row of a file names the columns that are looked for. `opening` is its first rows."""
 
-
-def read_text(path: Path) -> str:
-    check_file(path)
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from error
+    def __init__(self, path: Path, opening: Iterable[str]) -> None:
+        self.opening = [line.strip() for line in opening if line.strip(_SEPARATORS + " ")]
+        found = f"it starts with {self.opening[0][:100]!r}" if self.opening else "it is empty"
+        super().__init__(f"{path} has no header row with a video column; {found}")
 
 
 @dataclass(frozen=True)
@@ -45,49 +42,44 @@ class Row:
         return InputError(f"{self.place}: {message}")
 
     def text(self, column: str) -> str:
-        return re.sub(f"^'(?={_FORMULA})", "", self.cells.get(column, ""))
+        cell = self.cells.get(column, "")
+        return cell[1:] if cell.startswith("'") and re.match(_FORMULA, cell[1:]) else cell
 
     def number(self, column: str) -> float:
-        return self._parse(column, self.text(column))
+        if math.isnan(value := parse_number(self.text(column))):
+            raise self.fault(f"{column} is {self.text(column)!r}; write a number, such as 12.5")
+        return value
 
-    def seconds(self, column: str, fps: float | None = None) -> float:
-        """Plain seconds, a clock time such as 1:02.5 or 0:01:02.5, or a timecode with frames."""
-        cell = re.sub(r"(?<=\d) ?(s|sec)$", "", self.text(column))
-        if self.separator != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-            raise self.fault(f"is {column} {cell} thousands or a decimal? Write it with no comma")
-        if cell.startswith(HOURS_AND_MINUTES):
-            raise self.fault(f"Excel took {column} for hours and minutes; write it like 0:01:30")
-        if match := re.fullmatch(r"(\d+)(:\d\d:.+?) ?AM", cell, re.IGNORECASE):  # as Excel shows it
-            cell = f"{int(match[1]) % 12}{match[2]}"
-        frames = 0.0
-        if match := re.fullmatch(r"(\d+:\d\d:\d\d):(\d\d)", cell):
-            if fps is None:
-                raise self.fault(f"{column} {cell} counts frames; give --fps")
-            if int(match[2]) >= math.ceil(fps):
-                raise self.fault(f"{column} {cell} has more frames than a second; check --fps")
-            cell, frames = match[1], int(match[2]) / fps
-        if re.fullmatch(r"(\d+:){1,2}[0-5]\d([.,]\d+)?", cell):
-            parts = reversed(cell.split(":"))
-            return frames + sum(self._parse(column, own) * 60.0**n for n, own in enumerate(parts))
-        seconds = self._parse(column, cell)
-        if seconds < 0:
-            raise self.fault(f"{column} {cell} is before the video begins")
-        return seconds
+    def seconds(self, column: str, fps: float | None = None, unit: Unit = "s") -> float:
+        """Read a time in any of the forms of `parse_seconds`. A bare number counts in `unit`."""
+        try:
+            return parse_seconds(self.text(column), unit, fps, self.separator == ";")
+        except TimeError as error:
+            cell = self.text(column).removeprefix(HOURS_AND_MINUTES)
+            raise self.fault(f"{column} is {cell!r}, {error}") from error
 
-    def span(self, first: str, last: str, fps: float | None = None) -> tuple[float, float]:
-        start, end = self.seconds(first, fps), self.seconds(last, fps)
+    def span(
+        self, first: str, last: str, fps: float | None = None, unit: Unit = "s"
+    ) -> tuple[float, float]:
+        start, end = self.seconds(first, fps, unit), self.seconds(last, fps, unit)
         if end < start:
             raise self.fault("the span ends before it starts")
         return start, end
 
-    def _parse(self, column: str, text: str) -> float:
-        try:
-            value = float(text.replace(",", "."))
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
-            raise self.fault(f"{column} is {self.text(column)!r}; write a number, such as 12.5")
-        return value
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file that are not empty, with what its header and the user say of them."""
+
+    path: Path
+    title_by_column: dict[str, str]  # as written, by lower-case name or by the name given for it
+    rows: list[Row]
+    unit_by_column: dict[str, Unit]  # where --column gives one
+    preamble: list[list[str]]  # the rows above the header
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.title_by_column]
 
 
 def _tidy(cell: str) -> str:
@@ -99,30 +91,52 @@ def tidy_label(label: str) -> str:
     return " ".join(_tidy(label).replace("\0", " ").split())
 
 
+def _title(cell: str) -> str:
+    return tidy_label(cell).strip('"').strip()
+
+
+def _name(cell: str) -> str:
+    return _title(cell).lower()
+
+
 class _Header:
     """A row with all the names of some signature. Titles may stand above it."""
 
-    def __init__(self, signatures: Iterable[Collection[str]], ours: Mapping[str, str]) -> None:
+    def __init__(self, signatures: Iterable[Collection[str]], given: Mapping[str, str]) -> None:
         self._signatures = [{"video"}, *map(set, signatures)]
-        self._ours = {_name(theirs): name for name, theirs in ours.items()}
+        self._given = given
+        self._ours: dict[str, str] = {}
+        self.unit_by_column: dict[str, Unit] = {}
+        for ours, theirs in given.items():
+            title, _, unit = _name(theirs).rpartition(":")
+            # In a title such as "time h:m:s" the last part is no unit of the user's.
+            if title and unit in UNIT_BY_WORD and title.split()[-1].split(":")[-1] not in _CLOCKS:
+                self.unit_by_column[ours], theirs = UNIT_BY_WORD[unit], title
+            if ours != IGNORE:
+                self._ours[_name(theirs)] = ours
 
     def names(self, cells: Iterable[str]) -> list[str]:
-        """Ours where given; a column that has one of those by chance is then passed over."""
-        names, given = list(map(_name, cells)), self._ours
-        displaced = {given[name] for name in names if name in given}
-        return [given.get(name, "" if name in displaced else name) for name in names]
+        """Name the columns, with our names where they are given and "" for those passed over.
 
-    def find(self, rows: Iterable[Iterable[str]]) -> int | None:
-        """The first that fits; if it can, one with two names of ours, unlike a title "video"."""
+        A column that has a given name by chance is passed over too.
+        """
+        names = [_name(cell) or f"column {n}" for n, cell in enumerate(cells, start=1)]
+        passed_over = {self._ours[name] for name in names if name in self._ours}
+        passed_over |= {name for name in names if is_ignored(name, self._given)}
+        return [self._ours.get(name, "" if name in passed_over else name) for name in names]
+
+    def find(self, rows: Iterable[Sequence[str]]) -> int | None:
+        """Find the row that fits with the most names of ours, as a title "video" has only one."""
         fitting = {}
         for place, cells in enumerate(rows):
-            names = {*self.names(cells)} - {""}
-            if len(names) > 1 and any(signature <= names for signature in self._signatures):
-                fitting[place] = len(names & {*COLUMNS}) > 1
+            names = {*self.names(cells)}
+            has_several = len({*map(_name, cells)} - {""}) > 1
+            if has_several and any(signature <= names for signature in self._signatures):
+                fitting[place] = max(len(names & {*COLUMNS}), 1)
         return max(fitting, key=fitting.__getitem__, default=None)
 
-    def check(self, cells: Sequence[str], path: Path) -> None:
-        names = list(map(_name, cells))
+    def check(self, titles: Sequence[str], path: Path) -> None:
+        names = list(map(_name, titles))
         for theirs, name in self._ours.items():
             # A run's other file may have our names, but a slip must not fall back on them.
             guess = nearest(theirs, {*names} - {name})
@@ -130,76 +144,95 @@ class _Header:
                 raise InputError(f"{path} has no column {theirs!r}{guess}")
 
 
-def _name(cell: str) -> str:
-    return tidy_label(cell).strip('"').strip().lower()
-
-
-def _no_header(path: Path) -> InputError:
-    return InputError(
-        f"{path} has no header row; start it with the line video,label, "
-        "or give --column video=NAME (of ELAN, give the .eaf)"
-    )
-
-
-def _text_records(path: Path, header: _Header) -> tuple[Sheet, str]:
-    lines = read_text(path).split("\n")
-    found = header.find(line.split(s) for line in lines[:_MAX_TITLE_LINES] for s in _SEPARATORS)
+def _text_records(path: Path, header: _Header, encoding: str | None) -> tuple[Sheet, int, str]:
+    """Return the rows, the header's position among them, and the separator."""
+    lines = read_text(path, encoding).split("\n")
+    opening = lines[:_MAX_TITLE_LINES]
+    found = header.find(line.split(mark) for line in opening for mark in _SEPARATORS)
     if found is None:
-        raise _no_header(path)
+        raise NoHeaderError(path, opening)
     skipped, separator = found // len(_SEPARATORS), _SEPARATORS[found % len(_SEPARATORS)]
+    records = [(n, line.split(separator)) for n, line in enumerate(lines[:skipped], start=1)]
     body = (line + "\n" for line in lines[skipped:])
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        return [(skipped + reader.line_num, cells) for cells in reader], separator
+        records += [(skipped + reader.line_num, cells) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {skipped + reader.line_num}: check the quotes") from error
+    return records, skipped, separator
 
 
-def _workbook_records(path: Path, header: _Header) -> Sheet:
+def _workbook_records(path: Path, header: _Header) -> tuple[Sheet, int, str]:
     check_file(path)
-    found = {}
-    for title, sheet in read_sheets(path).items():
+    sheets, found = read_sheets(path), {}
+    for title, sheet in sheets.items():
         if (at := header.find(cells for _, cells in sheet[:_MAX_TITLE_LINES])) is not None:
-            found[title] = sheet[at:]
+            found[title] = sheet, at, ""
     if len(found) > 1:
         raise InputError(f"{path} has labels on the sheets {' and '.join(found)}; keep one")
     if not found:
-        raise _no_header(path)
+        opening = (cells for sheet in sheets.values() for _, cells in sheet[:_MAX_TITLE_LINES])
+        raise NoHeaderError(path, map(",".join, opening))
     return found.popitem()[1]
 
 
-def read_table(
-    path: Path, signatures: Iterable[Collection[str]] = (), names: Mapping[str, str] | None = None
-) -> tuple[list[str], list[Row]]:
-    """The column names, and the rows that are not empty.
+def _width(cells: Sequence[str]) -> int:
+    return max((n for n, cell in enumerate(cells, start=1) if cell.strip()), default=0)
 
-    The header has `video`, or all of one of the `signatures`. `names` are the file's for ours.
+
+def load_table(
+    path: Path,
+    signatures: Iterable[Collection[str]] = (),
+    names: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Read a text table or a workbook whose header has `video`, or all of one of `signatures`.
+
+    `names` are the file's for ours, as --column gives them. A column without a title is named by
+    its position, as in "column 3".
     """
     header, suffix = _Header(signatures, names or {}), path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers"):
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path} is in a format that is not read; save it as .xlsx or CSV")
     if suffix in (".xlsx", ".xlsm"):
-        records, separator, unit = _workbook_records(path, header), "", "row"
+        records, at, separator = _workbook_records(path, header)
     else:
-        (records, separator), unit = _text_records(path, header), "line"
-    header.check(titles := records[0][1], path)
-    columns = header.names(titles)[: max(n for n, title in enumerate(titles) if title.strip()) + 1]
+        records, at, separator = _text_records(path, header, encoding)
+    written, body = records[at][1], records[at + 1 :]
+    # In text, a cell beyond the header comes of a stray separator. In a workbook it is a column.
+    width = _width(written) if separator else max(_width(cells) for _, cells in records[at:])
+    written = [*written, *[""] * width][:width]
+    titles = [_title(cell) or f"column {n}" for n, cell in enumerate(written, start=1)]
+    header.check(titles, path)
+    columns = header.names(written)
     if repeated := [name for name in columns if name and columns.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}; keep one")
-    # A cell with no header beside the label would be a second one. Elsewhere it may be a remark.
-    after = columns.index("label") + 1 if "label" in columns else 0
-    beside = slice(after, after + 1)
-    untitled = after and not any(map(str.strip, titles[beside]))
-    rows = []
-    for number, written in records[1:]:
-        cells = [_tidy(cell) for cell in written] + [""] * (len(columns) - len(written))
-        row = Row(f"{path}, {unit} {number}", dict(zip(columns, cells, strict=False)), separator)
-        if (untitled and any(cells[beside])) or (separator and any(cells[len(columns) :])):
+    # A cell with no header beside the label would be a second one.
+    beside = columns.index("label") + 1 if "label" in columns else width
+    is_untitled = beside < width and columns[beside] == f"column {beside + 1}"
+    rows, first_name = [], _name(written[0])
+    for number, record in body:
+        cells = [_tidy(cell) for cell in record] + [""] * (width - len(record))
+        place = f"{path}, {'line' if separator else 'row'} {number}"
+        row = Row(place, dict(zip(columns, cells, strict=False)), separator)
+        if (is_untitled and cells[beside]) or any(cells[width:]):
             raise row.fault("more cells than the header has; set several labels apart with |")
-        own = cells[: len(columns)]
-        if any(own) and (_name(own[0]) != _name(titles[0]) or header.names(own) != columns):
+        if any(cells) and (_name(cells[0]) != first_name or header.names(cells[:width]) != columns):
             rows.append(row)
-    return columns, rows
+    title_by_column = {name: title for name, title in zip(columns, titles, strict=True) if name}
+    preamble = [[*map(_title, cells)] for _, cells in records[:at]]
+    return Table(path, title_by_column, rows, header.unit_by_column, preamble)
+
+
+def read_table(
+    path: Path,
+    signatures: Iterable[Collection[str]] = (),
+    names: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> tuple[list[str], list[Row]]:
+    """Return the column names and the rows of `load_table`."""
+    table = load_table(path, signatures, names, encoding)
+    return table.columns, table.rows
 
 
 def as_csv(rows: Iterable[Sequence[str | float]]) -> str:

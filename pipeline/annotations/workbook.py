@@ -1,10 +1,13 @@
 """The cells of an Excel workbook, as text."""
 
 import datetime
+import re
 import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
+
+from defusedxml import ElementTree
 
 from pipeline.errors import InputError
 
@@ -29,19 +32,61 @@ def _text(cell: Any, written: Any) -> str:
         if misread:
             return f"{HOURS_AND_MINUTES}{value}"
         is_morning = "am/pm" in cell.number_format.lower() and seconds < 12 * 3600
-        return f"{value} AM" if is_morning else repr(seconds)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+        minutes, rest = divmod(value, datetime.timedelta(minutes=1))
+        clock = f"{minutes // 60}:{minutes % 60:02}:{str(rest).rpartition(':')[2]}"
+        return f"{clock} AM" if is_morning else clock
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
+        return value.date().isoformat()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return _number_text(value, cell.number_format)
     return "" if value is None else str(value)
+
+
+def _number_text(value: float, number_format: str) -> str:
+    """Keep the zeros that the format shows, which tell the videos 001 and 1.10 from 1 and 1.1."""
+    if match := re.fullmatch(r"0+(?:\.(0+))?", number_format):
+        shown = f"{value:0{len(number_format)}.{len(match[1] or '')}f}"
+        if float(shown) == value:
+            return shown
+    return str(int(value) if value == int(value) else value)
+
+
+def _merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
+    """List each merged range's first column, first row, last column and last row, from 1.
+
+    openpyxl gives these only for a sheet that it holds whole, with an object for every cell.
+    """
+    from openpyxl.utils import range_boundaries
+
+    ranges = []
+    with sheet._get_source() as source:
+        for _, element in ElementTree.iterparse(source):
+            if element.tag.endswith("}mergeCell"):
+                ranges.append(range_boundaries(element.attrib["ref"]))
+            element.clear()
+    return ranges
+
+
+def _fill_merged(rows: list[list[str]], ranges: list[tuple[int, int, int, int]]) -> None:
+    """Give every cell of a merged range its value, which is stored in the first alone."""
+    for left, top, right, bottom in ranges:
+        if top > len(rows) or left > len(rows[top - 1]):
+            continue
+        value = rows[top - 1][left - 1]
+        # A range that runs across from the first column is a heading, not a value of each column.
+        right = 1 if left == 1 else min(right, _MAX_COLUMNS)
+        for cells in filter(None, rows[top - 1 : bottom]):
+            cells += [""] * (right - len(cells))
+            cells[left - 1 : right] = [value] * (right - left + 1)
 
 
 def _cells(values: Any, formulas: Any) -> Sheet:
     for sheet in (values, formulas):
         sheet.reset_dimensions()  # other programs state them wrongly
     rows = zip(range(1, _MAX_ROWS + 1), values.iter_rows(), formulas.iter_rows(), strict=False)
-    return [
-        (number, [*map(_text, row[:_MAX_COLUMNS], other)]) for number, row, other in rows if row
-    ]
+    texts = [[*map(_text, row[:_MAX_COLUMNS], other)] for _, row, other in rows]
+    _fill_merged(texts, _merged_ranges(values))
+    return [(number, cells) for number, cells in enumerate(texts, start=1) if cells]
 
 
 def read_sheets(path: Path) -> dict[str, Sheet]:

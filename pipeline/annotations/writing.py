@@ -1,6 +1,7 @@
 """Labels of any origin, in our own layout."""
 
-from pipeline.annotations.labels import Label, Labels
+from pipeline.annotations.classes import with_verbatim
+from pipeline.annotations.labels import AMBIGUOUS, Label, Labels
 from pipeline.annotations.table import as_csv
 
 
@@ -8,7 +9,7 @@ def _cells(row: Label, kind: str) -> dict[str, str | float | None]:
     start, end = row.span_seconds or (None, None)
     return {
         "video": row.video,
-        "label": None if kind == "boundaries" else row.label,
+        "label": None if kind == "boundaries" else row.label or AMBIGUOUS * bool(row.span_seconds),
         "start": start,
         "end": end,
         "click" if row.span_seconds else "time": row.time_seconds,
@@ -19,14 +20,14 @@ def _cells(row: Label, kind: str) -> dict[str, str | float | None]:
 
 
 def labels_csv(labels: Labels) -> str:
-    """Ambiguous intervals have no place in it."""
+    """Write labels as a table that reads back with the same classes, times and splits."""
     tagged = {(row.video, row.annotator) for row in labels.rows if row.label}
 
     def is_needed(row: Label) -> bool:
         timed = bool(row.span_seconds) or row.time_seconds is not None
-        if row.label:
+        if row.label or row.span_seconds:
             return timed or labels.kind == "tags"
-        return not timed and (row.video, row.annotator) not in tagged
+        return row.is_tag and not timed and (row.video, row.annotator) not in tagged
 
     rows = [_cells(row, labels.kind) for row in labels.rows if is_needed(row)]
     needed = {"spans": ("start", "end"), "tags": ()}.get(labels.kind, ("time",))
@@ -36,4 +37,6 @@ def labels_csv(labels: Labels) -> str:
         tuple(round(v, 6) if isinstance(v := row.get(c), float) else v or "" for c in columns)
         for row in rows
     ]
-    return as_csv([columns, *(dict.fromkeys(cells) if labels.kind == "tags" else cells)])
+    return as_csv(
+        with_verbatim([columns, *(dict.fromkeys(cells) if labels.kind == "tags" else cells)])
+    )

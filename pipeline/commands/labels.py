@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from pipeline.annotations.check import remarks, unlisted
+from pipeline.annotations.check import remarks, unlisted, with_videos
 from pipeline.annotations.clicks import Simulation, as_clicks
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.labels import UNWATCHED, Labels, no_such_video
@@ -86,6 +86,7 @@ def labels(
     if videos or space.choices.feature_set or not paths:
         source = choose_source(space, videos)
         paths = paths or [source.labels]
+        reading = with_videos(reading, source, space)
     files, faults = [read_any(path, reading) for path in paths], []
     if source is None:
         say("No names are checked without --videos")

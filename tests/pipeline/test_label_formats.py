@@ -176,7 +176,7 @@ def test_a_workbook_with_titles_time_cells_and_its_own_names():
     with pytest.raises(pipeline.InputError, match=r"no column 'acton' \(did you mean 'action'"):
         read("a.xlsx", columns=columns | {"label": "Acton"})
     name = workbook(names, ["v1", "a", datetime.time(1, 2), 9999], formats={"C2": "h:mm"})
-    with pytest.raises(pipeline.InputError, match="row 2: Excel took start for hours"):
+    with pytest.raises(pipeline.InputError, match=r"row 2: start .* Excel took for hours"):
         read(name)
     for row, message in (
         (["v1", "=A1"], "formula's #UNCOMPUTED"),

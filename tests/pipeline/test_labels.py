@@ -1,19 +1,23 @@
+import random
+import re
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.names import VideoNames
-from pipeline.annotations.table import as_csv, read_table
+from pipeline.annotations.options import Reading
+from pipeline.annotations.table import as_csv, read_table, read_text
 from pipeline.errors import InputError
 
 CLEAN = "video,label,start,end,split\na.mp4,café,1.5,62,train\nb.mp4,,,,test\n"
 
 
-def read(text, encoding="utf-8"):
-    Path("labels.csv").write_bytes(text.encode(encoding))
-    return read_any(Path("labels.csv"))
+def read(text, saved="utf-8", encoding=None):
+    Path("labels.csv").write_bytes(text.encode(saved))
+    return read_any(Path("labels.csv"), Reading.of(None, None, encoding))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +44,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no header row"),
+        ("", "is empty"),
         ("a.mp4,hug\n", "no header row"),
         ("video,tag\na.mp4,hug\n", "no label column"),
         ("video,label\n", "no labels"),
@@ -54,13 +58,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
         ("video,label,split\na,hug,dev\n", "line 2: split is 'dev'"),
         ("video,label,split\na,hug,train\nb,hug,\n", "line 3: the split is empty"),
         ("video,label,split\na,hug,train\na,push,test\n", "line 3: a is in both"),
-        ("video,label,subset\na,hug,train\nb,push,test\n", "name it split"),
-        ("video,label,set\na,x,train\nb,x,test\nc,x,spare\n", "name it split"),
+        ("video,label,subset\na,hug,train\nb,push,test\n", "looks like a split"),
+        ("video,label,set\na,x,train\nb,x,test\nc,x,spare\n", "looks like a split"),
         ('video,label\na,"hug, push"\nb,"push, kick"\n', "line 2: .*one label or several"),
         ("video,label,start,end\na,,1,2\n", "line 2: it has a time but no label"),
         ("video,label,time\na,?,1\n", "line 2: it has a time but no label"),
         ("video,label,,notes\na,hug,push,\n", "line 2: more cells"),
-        ("video,label,Start (s),end_time\na,hug,1,2\n", "--column .start=start"),
         ("video,activity,time\na,hug,1\n", "label=activity"),
         ("video,label\na,#N/A\n", "a formula's #N/A"),
         ("video,label,start\na,hug,1\n", "both a start and an end"),
@@ -74,10 +77,70 @@ def test_what_is_unclear_is_named(text, message):
         read(text)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_are_refused(encoding):
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        read(CLEAN, encoding)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
+def test_any_western_names_read_in_each_of_excels_encodings(encoding):
+    rng = random.Random(0)
+    for _ in range(30):
+        text = (
+            "video,label\n" + "".join(rng.choices("aeéèñßÄøœ€°\u2013", k=rng.randint(1, 9))) + "s"
+        )
+        Path("labels.csv").write_bytes(text.encode(encoding))
+        assert read_text(Path("labels.csv")) == text
+
+
+def test_a_code_page_is_announced_once_with_the_names_as_read(capsys):
+    read("video,label\na,żuk\nb,plain", "cp1250")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search("not Unicode.*: ¿uk\\. .*--encoding", line)
+
+
+@pytest.mark.parametrize("saved", ["cp1250", "utf-8", "utf-8-sig", "utf-16"])
+def test_the_given_encoding_serves_files_that_are_not_unicode(saved):
+    assert read("video,label\na,żuk", saved, encoding="cp1250").tags() == {"a": {"żuk"}}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [("klingon", "no encoding"), ("hex", "no encoding"), ("ascii", "not ascii text")],
+)
+def test_an_encoding_that_cannot_serve_is_named(encoding, message):
+    with pytest.raises(InputError, match=message):
+        read(CLEAN, "cp1252", encoding=encoding)
+
+
+def test_control_characters_are_spelt_out(command):
+    Path("a.csv").write_text('video,label\na,"x\x1b[2J,\x9by"\n')
+    Path("b.csv").write_text("video,label,set\x1b\na,x,train\n")
+    printed = [text for name in "ab" for text in command(f"labels --labels {name}.csv")[1:]]
+    assert not re.search("[\x1b\x9b]", "".join(printed))
+
+
+@pytest.mark.parametrize(
+    ("written", "videos", "found"),
+    [
+        (["1", "2.0", "3,1"], ["001.mp4", "2.mp4", "3.10.mp4"], ["001.mp4", "2.mp4", "3.10.mp4"]),
+        (["1.1", "1.10"], ["1.1.mp4", "1.10.mp4"], ["1.1.mp4", "1.10.mp4"]),
+        (["1.1", "1.10"], ["1.10.mp4"], [None, "1.10.mp4"]),
+        (["1.10"], ["1.1.mp4"], [None]),
+        (["data/clips/a.mp4", "data/clips/x/b"], ["a.mp4", "x/b.mp4"], ["a.mp4", "x/b.mp4"]),
+        (["day1/a.mp4", "day2/a.mp4"], ["a.mp4"], [None, None]),
+        (["day1/a.mp4"], ["a.mp4", "day1/b.mp4"], [None]),
+    ],
+)
+def test_names_that_lost_zeros_or_start_above_the_folder(written, videos, found):
+    assert [*VideoNames(videos).find_all(dict.fromkeys(written, "")).values()] == found
+
+
+def test_a_number_that_fits_two_videos_is_refused():
+    with pytest.raises(InputError, match=r"1\.1\.mp4 and 1\.10\.mp4"):
+        VideoNames(["1.1.mp4", "1.10.mp4"]).find_all({"1.1": ""})
+
+
+def test_a_path_to_a_file_in_another_folder_names_no_video():
+    Path("day1").mkdir()
+    Path("day1/a.mp4").touch()
+    labels = replace(read("video,label\nday1/a.mp4,hug"), videos_folder=Path("day2"))
+    assert labels.full_names(["a.mp4"]) == {"day1/a.mp4": None}
 
 
 def test_every_kind_gives_tags_and_an_empty_label_lists_the_video():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from pipeline.annotations.labels import SPLIT_SPELLINGS, Label, Labels
 from pipeline.annotations.readers.thumos import span_label
@@ -21,13 +21,10 @@ class _Video(BaseModel):
     fps: FiniteFloat | None = None
 
 
-class _Database(BaseModel):
-    database: dict[str, _Video]
-
-
-def read_database(path: Path, text: str) -> Labels:
+def read_database(path: Path, database: object) -> Labels:
+    """Read the videos by name, which are the whole document or its `database`."""
     try:
-        videos = _Database.model_validate_json(text).database
+        videos = TypeAdapter(dict[str, _Video]).validate_python(database)
     except ValidationError as error:
         raise InputError(f"{path} is not ActivityNet truth ({first_fault(error)})") from error
     rows = []

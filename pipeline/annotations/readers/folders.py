@@ -1,19 +1,34 @@
 """Labels that lie in a folder's shape: a file of frames for each video, or class subfolders."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from pipeline.annotations.classes import is_missing, means_nothing
 from pipeline.annotations.labels import SPLIT_SPELLINGS, Label, Labels
+from pipeline.annotations.names import without_extension
 from pipeline.annotations.options import Reading
 from pipeline.annotations.table import read_text, tidy_label
 from pipeline.errors import InputError
 
-_BACKGROUND = ("background", "sil")
+_SILENCE = "sil"  # Breakfast's name for the background
 
 
 def _class(name: str) -> str:
-    return "" if name.strip().lower() in _BACKGROUND else tidy_label(name)
+    label = tidy_label(name)
+    return "" if label.lower() == _SILENCE or means_nothing(label) else label
+
+
+def is_framewise(text: str) -> bool:
+    """Tell a class on each line from lines that also hold times or the name of a video."""
+    for line in {*text.splitlines()}:
+        words = re.split(r"[\s,;|]+", line.strip())
+        times = sum(bool(re.fullmatch(r"[\d.:-]*\d", word)) for word in words)
+        has_time = times > 1 or re.search(r"\d[.:]\d", line) or "\t" in line.strip()
+        if len(words) > 1 and (has_time or without_extension(words[0]) != words[0]):
+            return False
+    return True
 
 
 def read_framewise(source: Path, path_by_name: Mapping[str, Path], reading: Reading) -> Labels:
@@ -22,8 +37,15 @@ def read_framewise(source: Path, path_by_name: Mapping[str, Path], reading: Read
     for name, path in path_by_name.items():
         video, start = name[: -len(".txt")], 0
         rows.append(Label(str(path), video, ""))
-        for label, group in itertools.groupby(map(_class, read_text(path).rstrip().splitlines())):
+        lines = read_text(path, reading.encoding).rstrip().splitlines()
+        class_by_line = {line: _class(line) for line in {*lines}}
+        for label, group in itertools.groupby(lines, key=class_by_line.__getitem__):
             end = start + len(list(group))
+            if is_missing(label):
+                raise InputError(
+                    f"{path}, line {start + 1}: the label {label!r} is unclear; "
+                    "write background if nothing happens"
+                )
             if label:
                 rows.append(
                     Label(f"{path}, line {start + 1}", video, label, None, (start / fps, end / fps))

@@ -1,16 +1,23 @@
-"""Label Studio's JSON export of video timelines. It counts frames from 1, ends included."""
+"""Label Studio's JSON export of video timelines.
+
+The video's timeline counts frames from 1, ends included. That of its sound counts seconds.
+"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from pydantic import BaseModel, Field, JsonValue, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, JsonValue, TypeAdapter, ValidationError
 
 from pipeline.annotations.labels import Label, Labels
-from pipeline.annotations.options import Reading
+from pipeline.annotations.options import Reading, is_ignored
 from pipeline.annotations.table import tidy_label
 from pipeline.console import counted, say
 from pipeline.errors import InputError, first_fault
+
+# Regions that hold no class. A region of the timeline may have none yet.
+_REMARKS = ("textarea", "rating", "number", "relation", "timelinelabels")
 
 
 class _Range(BaseModel):
@@ -21,9 +28,15 @@ class _Range(BaseModel):
 class _Value(BaseModel):
     ranges: list[_Range] = []
     timelinelabels: list[str] = []
+    labels: list[str] = []
+    start: FiniteFloat | str | None = None  # A region of a text or a page may have strings here.
+    end: FiniteFloat | str | None = None
+    text: JsonValue = None
 
 
 class _Region(BaseModel):
+    type: str = ""
+    from_name: str = ""
     value: _Value = _Value()
 
 
@@ -56,7 +69,6 @@ def read_label_studio(path: Path, text: str, reading: Reading) -> Labels:
         raise InputError(
             f"{path} is not from Label Studio ({first_fault(error)}); export JSON, not JSON-MIN"
         ) from error
-    fps = reading.rate(path, "of the Label Studio project (frameRate: 24 unless set)")
     rows, contested = [], 0
     for number, task in enumerate(tasks, start=1):
         place = f"{path}, task {number}"
@@ -70,14 +82,37 @@ def read_label_studio(path: Path, text: str, reading: Reading) -> Labels:
         video, contested = _video(addresses[0]), contested + (len(done) > 1)
         rows.append(Label(place, video, ""))
         chosen = max(reversed(done), key=lambda own: (own.ground_truth, own.updated_at or ""))
-        for value in (region.value for region in chosen.result):
-            for first, last in (sorted((own.start, own.end)) for own in value.ranges):
-                span = max(first - 1, 0) / fps, last / fps
-                rows += [
-                    Label(place, video, tidy_label(k), None, span) for k in value.timelinelabels
-                ]
+        for region in chosen.result:
+            if not is_ignored(region.from_name, reading.columns):
+                rows += _spans(path, Label(place, video, ""), region, reading)
     if not any(row.label for row in rows):
-        raise InputError(f"{path} has no submitted TimelineLabels; label some, and export again")
+        raise InputError(f"{path} has no submitted labels of time; label some, and export again")
     if contested:
         say(f"{counted(contested, 'task')} with several annotations: taking the truth, or the last")
     return Labels(path, "spans", rows)
+
+
+def _spans(path: Path, video: Label, region: _Region, reading: Reading) -> list[Label]:
+    """Read a region of the video's timeline, in frames, or of its sound's, in seconds."""
+    value = region.value
+    if value.timelinelabels:
+        fps = reading.rate(path, "of the Label Studio project (frameRate: 24 unless set)")
+        frames = (sorted((part.start, part.end)) for part in value.ranges)
+        spans = [(max(first - 1, 0) / fps, last / fps) for first, last in frames]
+    elif (
+        value.labels
+        and isinstance(value.start, float)
+        and isinstance(value.end, float)
+        and value.text is None
+    ):
+        spans = [(max(min(value.start, value.end), 0), max(value.start, value.end, 0))]
+    elif region.type in _REMARKS or not (region.type or value.labels):
+        return []
+    else:
+        raise InputError(
+            f"{video.place}: {region.from_name!r} holds {region.type}, and only labels on the "
+            f"timeline of the video or its sound are read; "
+            f"give --column 'ignore={region.from_name}'"
+        )
+    classes = [tidy_label(name) for name in value.timelinelabels or value.labels]
+    return [replace(video, label=name, span_seconds=span) for span in spans for name in classes]

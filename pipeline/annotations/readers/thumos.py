@@ -6,12 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.annotations.labels import SPLIT_SPELLINGS, Label, Labels
+from pipeline.annotations.labels import AMBIGUOUS, SPLIT_SPELLINGS, Label, Labels, is_ambiguous
 from pipeline.annotations.table import read_text, tidy_label
 from pipeline.errors import InputError
 from pipeline.storage.npy import read_npy
-
-_AMBIGUOUS = "Ambiguous"
 
 
 def is_class_file(name: str) -> bool:
@@ -22,15 +20,17 @@ def span_label(
     place: str, video: str, label: str, split: str | None, span: tuple[float, float]
 ) -> Label:
     label = tidy_label(label)
-    if label.casefold() == _AMBIGUOUS.casefold():
+    if is_ambiguous(label):
         return Label(place, video, "", split, span, is_tag=False)
     return Label(place, video, label, split, span)
 
 
-def read_intervals(path: Path, label: str = _AMBIGUOUS, split: str | None = None) -> list[Label]:
+def read_intervals(
+    path: Path, label: str = AMBIGUOUS, split: str | None = None, encoding: str | None = None
+) -> list[Label]:
     """Lines of a video, a start and an end."""
     rows = []
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
+    for number, line in enumerate(read_text(path, encoding).splitlines(), start=1):
         if cells := line.split():
             place = f"{path}, line {number}"
             try:
@@ -43,18 +43,18 @@ def read_intervals(path: Path, label: str = _AMBIGUOUS, split: str | None = None
     return rows
 
 
-def read_text_folder(folder: Path) -> Labels:
+def read_text_folder(folder: Path, encoding: str | None = None) -> Labels:
     """`CLASS_val.txt` and `CLASS_test.txt`, in or below the folder."""
     paths: dict[str, Path] = {}
     for path in sorted(folder.rglob("[!.]*_*.*")):
         if is_class_file(path.name):
             first = paths.setdefault(path.name.lower(), path)
-            if read_text(first).split() != read_text(path).split():
+            if read_text(first, encoding).split() != read_text(path, encoding).split():
                 raise InputError(f"{first} and {path} differ; give a folder with only one of them")
     rows = []
     for path in paths.values():
         label, _, split = path.stem.rpartition("_")
-        rows += read_intervals(path, label, split.lower())
+        rows += read_intervals(path, label, split.lower(), encoding)
     if not any(row.label for row in rows):
         raise InputError(f"{folder} holds no THUMOS14 annotations, such as Diving_test.txt")
     return Labels(folder, "spans", rows, is_benchmark=True)

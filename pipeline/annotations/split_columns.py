@@ -1,0 +1,103 @@
+"""Finds the split in a table, and refuses any other column that may hold one."""
+
+import shlex
+from dataclasses import replace
+
+from pipeline.annotations.classes import as_flag
+from pipeline.annotations.labels import SPLIT_SPELLINGS, Labels, with_one_split_each
+from pipeline.annotations.table import Row, Table
+from pipeline.annotations.titles import Title
+from pipeline.errors import InputError
+
+_OTHER_SPLIT_WORDS = ("dev", "eval", "evaluation", "holdout", "heldout", "trn", "tst", "tr", "te")
+_FLAG_FILLERS = {"is", "in", "for", "set", "split", "video", "data"}
+
+
+def unclear_column(table: Table, column: str, holds: str, *options: str) -> InputError:
+    """Word the refusal of a column that `holds` something, with the names that it may be given."""
+    title = table.title_by_column[column]
+    choices = [f"--column {shlex.quote(f'{ours}={title}')}" for ours in (*options, "ignore")]
+    return InputError(
+        f"{table.path}: column {title!r} {holds}; give {' or '.join(choices)}, or change the file"
+    )
+
+
+def _flagged_split(title: Title) -> str | None:
+    """Return the split that a yes means under a title such as is_test."""
+    words = {*title.words} - _FLAG_FILLERS
+    return SPLIT_SPELLINGS.get(words.pop()) if len(words) == 1 else None
+
+
+def _split_in(row: Row, column: str, flagged: str | None) -> str | None:
+    cell = row.text(column).lower()
+    if flagged and (flag := as_flag(cell)) is not None:
+        return flagged if flag else "test" if flagged == "train" else "train"
+    return SPLIT_SPELLINGS.get(cell)
+
+
+def _split_column(table: Table) -> str | None:
+    """Choose `split`, or else a flag such as is_test. A bare "test" might number experiments."""
+    if "split" in table.columns:
+        return "split"
+    for column, text in table.title_by_column.items():
+        title = Title.of(text)
+        is_flag = all(as_flag(row.text(column)) is not None for row in table.rows)
+        if _flagged_split(title) and len(title.words) > 1 and is_flag:
+            return column
+    return None
+
+
+def _may_hold_splits(table: Table, column: str, title: Title) -> bool:
+    cells = [cell for row in table.rows if (cell := row.text(column).lower())]
+    words = [
+        SPLIT_SPELLINGS.get(word, word)
+        for word in (cell.removesuffix("set").strip(" _-").replace("-", "") for cell in cells)
+        if word in SPLIT_SPELLINGS or word in _OTHER_SPLIT_WORDS
+    ]
+    if column in ("group", "subject"):
+        return len(words) == len(cells) and "train" in words and len({*words}) > 1
+    if title.is_note or title.is_fact:
+        is_measure = title.is_note or title.is_calendar
+        return len({*words}) > 1 or (bool(cells) and title.mentions_split and not is_measure)
+    return bool(cells) and (
+        title.mentions_split or len({*words}) > 1 or len(words) * 2 >= len(cells)
+    )
+
+
+def read_splits(table: Table, known: set[str]) -> tuple[dict[str, str | None], set[str]]:
+    """Return each row's split by its place, and the columns that say it.
+
+    A column that may hold a split and says something else is refused, unless it is `known` to hold
+    another thing: passing over it could put test videos into training.
+    """
+    chosen = _split_column(table)
+    splits: dict[str, str | None] = {}
+    if chosen:
+        flagged = _flagged_split(Title.of(table.title_by_column[chosen]))
+        for row in table.rows:
+            splits[row.place] = _split_in(row, chosen, flagged)
+            if row.text(chosen) and not splits[row.place]:
+                raise row.fault(f"split is {row.text(chosen)!r}; write train, val or test")
+    columns = {chosen} if chosen else set()
+    for column, text in table.title_by_column.items():
+        title = Title.of(text)
+        if column in known or column == chosen or not _may_hold_splits(table, column, title):
+            continue
+        if not chosen:
+            raise unclear_column(table, column, "looks like a split", "split")
+        flagged = _flagged_split(title)
+        if any(_split_in(row, column, flagged) != splits[row.place] for row in table.rows):
+            holds = f"looks like a split, and differs from {table.title_by_column[chosen]!r}"
+            raise unclear_column(table, column, holds, "split")
+        columns.add(column)
+    return splits, columns
+
+
+def with_splits(labels: Labels, split_by_place: dict[str, str | None]) -> Labels:
+    """Give each label the split of its row or its video. With any split, every video needs one."""
+    if not split_by_place:
+        return labels
+    rows = with_one_split_each([replace(r, split=split_by_place[r.place]) for r in labels.rows])
+    if unsplit := next((row for row in rows if row.split is None), None):
+        raise InputError(f"{unsplit.place}: the split is empty; write train, val or test")
+    return replace(labels, rows=rows)

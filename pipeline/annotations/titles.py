@@ -1,0 +1,132 @@
+"""What a column's title says about it: which time it holds, in which unit, or what else."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pipeline.annotations.times import UNIT_BY_WORD, Unit
+
+Role = Literal["start", "end", "duration", "time"]
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_WORDS_BY_ROLE: dict[Role, frozenset[str]] = {
+    "start": _set("start starts started starting begin begins beginning onset from in"),
+    "end": _set("end ends ended ending stop stops stopped finish offset to until out"),
+    "duration": _set("duration dur length len"),
+    "time": _set("time timestamp timecode tc t ts frame"),
+}
+# These may stand beside a role's word without changing it, as in "Event start time (in ms)".
+_FILLERS = _WORDS_BY_ROLE["time"] | _set(
+    "stamp code point at in of event action segment bout behavior behaviour "
+    "number num no nr index idx"
+)
+_OTHER_TIME_WORDS = _set(
+    "times timestamps onsets offsets durations frames seconds secs sec minutes ms msec "
+    "milliseconds when moment click latency elapsed interval span segment period range "
+    "tmin tmax xmin xmax zeit anfang beginn ende dauer temps début debut fin durée duree "
+    "tiempo inicio início fim duración duracion tempo inizio tijd einde"
+)
+_TIME_WORDS = _OTHER_TIME_WORDS.union(*_WORDS_BY_ROLE.values())
+_LABEL_WORDS = _set(
+    "label labels class classes action actions tag tags event events behavior behaviors "
+    "behaviour behaviours category categories activity activities annotation annotations "
+    "sublabel subclass gesture verb"
+)
+_SPLIT_WORDS = _set(
+    "split splits set subset partition fold folds kfold cv train training test testing val "
+    "validation holdout heldout held eval evaluation"
+)
+_NOTE_WORDS = _set("note notes comment comments remark remarks description")
+_CALENDAR_WORDS = _set("date day year month created updated modified recorded uploaded")
+# Facts about the video, its subject or its labelling, which may be numbers or words.
+_FACT_WORDS = _set(
+    "id uid index row unnamed no nr number score confidence probability prob uncertainty rating "
+    "quality count group subject animal mouse rat participant patient person actor individual "
+    "annotator rater coder observer labeler labeller reviewer author checked reviewed verified "
+    "camera cam cage arena room site location session trial take week batch cohort condition "
+    "treatment dose genotype strain species sex gender age weight temperature "
+    "fps rate width height resolution size bytes url path folder source"
+)
+_VOCABULARY = _TIME_WORDS | _LABEL_WORDS | _SPLIT_WORDS | _FILLERS | {*UNIT_BY_WORD, "is", "video"}
+_JOINED_WORD = "|".join(
+    sorted((word for word in _VOCABULARY if len(word) > 2 or word in ("ms", "is")), key=len)[::-1]
+)
+
+
+@dataclass(frozen=True)
+class Title:
+    """A column's title, as written and as lower-case words."""
+
+    text: str
+    words: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """Split `startFrame`, `start_frame` and `STARTFRAME` into the same two words."""
+        words = []
+        for word in re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower()):
+            parts = re.findall(_JOINED_WORD, word)
+            is_joined = word not in _VOCABULARY and "".join(parts) == word
+            words += parts if is_joined else [word]
+        return cls(text, tuple(words))
+
+    @property
+    def role(self) -> Role | None:
+        """The time that the title names, if it says nothing else."""
+        for role, names in _WORDS_BY_ROLE.items():
+            rest = [word for word in self.words if word not in names]
+            # In "time in seconds", "in" is no start.
+            others = re.sub(r" in (?=\w)", " ", " ".join(self.words)).split()
+            if names.intersection(others) and all(
+                word in _FILLERS or word in UNIT_BY_WORD for word in rest
+            ):
+                return role
+        return None
+
+    @property
+    def unit(self) -> Unit | None:
+        """The unit of a bare number in the column, if the title states one."""
+        units = [*dict.fromkeys(UNIT_BY_WORD[word] for word in self.words if word in UNIT_BY_WORD)]
+        if {"timecode", "tc"}.intersection(self.words) and not units:
+            return "clock"
+        if len(units) < 2 or units == ["s", "ms"]:
+            return units[0] if units else None
+        return "h" if units == ["h", "min"] else "clock"
+
+    @property
+    def mentions_time(self) -> bool:
+        words = {*self.words} - {"in", "out", "to", "from", "t"}
+        return self.role is not None or bool(words & _TIME_WORDS)
+
+    @property
+    def mentions_label(self) -> bool:
+        return bool(_LABEL_WORDS.intersection(self.words))
+
+    @property
+    def mentions_split(self) -> bool:
+        return bool(_SPLIT_WORDS.intersection(self.words))
+
+    @property
+    def is_note(self) -> bool:
+        return bool(_NOTE_WORDS.intersection(self.words))
+
+    @property
+    def is_calendar(self) -> bool:
+        return bool(_CALENDAR_WORDS.intersection(self.words))
+
+    @property
+    def is_fact(self) -> bool:
+        return self.text == "#" or self.is_calendar or bool(_FACT_WORDS.intersection(self.words))
+
+    @property
+    def is_video_length(self) -> bool:
+        """Whether it could be the length of the whole video, in time or in frames."""
+        whole = _set("video clip file media recording total n num number of count")
+        rest = {*self.words} - whole - UNIT_BY_WORD.keys()
+        if rest:
+            return rest <= _WORDS_BY_ROLE["duration"] | {"in"} and rest != {"in"}
+        return self.unit is not None and self.role is None and bool(whole.intersection(self.words))
