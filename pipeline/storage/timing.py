@@ -1,10 +1,9 @@
 """The clock that all of a video's cached entries were made by."""
 
-import shutil
 from fractions import Fraction
 from pathlib import Path
 
-from pipeline.storage.files import Record
+from pipeline.storage.files import Record, remove_parts
 
 _CACHE_PATTERNS = ("features/*/{}-*", "flow/{}-*", "previews/{}.*", "problems/{}-*.json")
 
@@ -44,7 +43,7 @@ class Timings:
         ]
         for path in paths:
             if path.is_dir():
-                shutil.rmtree(path)
+                remove_parts(path)
             else:
                 path.unlink(missing_ok=True)
         return any(path.suffix in (".h5", ".parts") for path in paths)
