@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from models.methods import METHODS
-from pipeline.annotations.check import remarks, unlisted
+from pipeline.annotations.check import remarks, unlisted, with_videos
 from pipeline.annotations.clicks import as_clicks
 from pipeline.annotations.options import Reading
 from pipeline.commands.predict import class_scores_from
@@ -79,6 +79,7 @@ def run(
     source = choose_source(space, videos, features)
     if crop is not None and isinstance(source, ImportedSet):
         raise InputError("imported features have no picture to crop; drop --crop")
+    reading = with_videos(reading, source, space)
     tagged = read_labels(labels, source.labels, source.names, chosen.learns_from, reading)
     true = read_truth(truth, tagged, source.names, kind.gives, reading)
     both = replace(tagged, rows=[*tagged.rows, *(true.rows if true and truth else ())])

@@ -8,6 +8,7 @@ import numpy as np
 
 from models.timestamp.method import Timestamp
 from models.timestamp.settings import FPS
+from pipeline.annotations.classes import with_verbatim
 from pipeline.annotations.labels import Labels
 from pipeline.annotations.table import as_csv
 from pipeline.grid import Seconds, span_seconds
@@ -71,7 +72,7 @@ def save_extents(
             (video, e.label, *e.history[-1].round(3).tolist(), round(e.click_seconds, 3))
             for e in own
         ] or [(video, "", "", "", "")]
-    Outputs(files.path).write_text(files.extents, as_csv(rows))
+    Outputs(files.path).write_text(files.extents, as_csv(with_verbatim(rows)))
     _plot({video: own for video, own in by_video.items() if own}, gains, files)
 
 

@@ -240,7 +240,7 @@ class Study:
             named = rules.protocol.name in ("activitynet", "thumos14")
             proposals = score_proposals(truth, own, rules if named else plain)
             if rules.protocol.name == "thumos14":
-                say("Protocol thumos14 gives dense proposals a low mAP; compare --protocol listed")
+                say("Protocol thumos14 can give dense proposals a low mAP; compare with listed")
         return Scores(
             score_detections(truth, own, rules),
             score_tags(tags if tags.rows else truth, found),
