@@ -112,5 +112,5 @@ def _use_precompiled_kernels() -> None:
     """
     import torch
 
-    if hasattr(torch.backends, "python_native"):  # PyTorch 2.11 has no such kernels
-        torch.backends.python_native.triton.enabled = False
+    if overrides := getattr(torch.backends, "python_native", None):  # older releases have none
+        overrides.triton.enabled = False

@@ -14,22 +14,13 @@ from extractors.backbones.streams import STREAMS, Stream
 from extractors.backbones.tsn import Tsn
 from models.data import Census, Marks, TrainingSet
 from models.methods import METHODS
-from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.storage.runs import RunFolder
 from pipeline.training import trainer
 from pipeline.training.settings import choose_settings
+from tests.models.test_methods import CARD
 
 ITERATIONS, STOP_AT, WIDTH, SIDE_PX = 30, 8, 8, 12
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-CARD = RunCard(
-    method="timestamp",
-    settings={},
-    seed=0,
-    classes=(),
-    feature_set="",
-    recipes=(),
-    stream_widths=(),
-    training_sha256="",
-)
 
 
 class Prepare(nn.Module):
