@@ -59,10 +59,8 @@ def answer(request: Request, send: Send) -> None:
         from extractors.video.decord_video import DecordVideo
 
         video: Video = DecordVideo(request.path, alive)
-    elif request.source_fps:
-        video = Video(request.path, check=alive, source_fps=request.source_fps)
     else:
-        video = decoder.open(request.path, alive)
+        video = decoder.open(request.path, alive, request.source_fps)
     with video:
         if request.fps is None:
             send(_probe(video, request))
