@@ -48,7 +48,8 @@ def evaluate(
 
     By default the metric is boundaries if either file holds those, and otherwise detection.
     """
-    found, reading = _read_with_all_videos(Path(results)), Reading.of(fps, columns, encoding)
+    reading = Reading.of(fps, columns, encoding)
+    found = _read_with_all_videos(Path(results), encoding)
     labels = _in_split(read_any(Path(truth), reading), split)
     predicted = {segment.label for own in found.values() for segment in own.ranked}
     instants = labels.kind == "boundaries" or predicted == {BOUNDARY}
@@ -91,14 +92,14 @@ def evaluate(
     )
 
 
-def _read_with_all_videos(path: Path) -> dict[str, Found]:
+def _read_with_all_videos(path: Path, encoding: str | None) -> dict[str, Found]:
     """Read results, adding what their record knows: lengths, and the videos with nothing found."""
-    found = read_results(path)
+    found = read_results(path, encoding)
     if (stored := find_provenance(path, found)) is None:
         return found
     videos = stored.record.videos
-    names = VideoNames(videos)
-    written = {names.find(video, str(path)): video for video in found}
+    full_names = VideoNames(videos).find_all(dict.fromkeys(found, str(path)))
+    written = {name: video for video, name in full_names.items()}
     for name, video in videos.items():
         if video.status != "failed":
             key = written.get(name, name)

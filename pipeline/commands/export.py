@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pipeline.annotations.check import durations_of
 from pipeline.annotations.options import Reading
+from pipeline.annotations.video_files import with_video_files
 from pipeline.console import counted, named, say
 from pipeline.errors import InputError, look_up
 from pipeline.exporting import folders, tables
@@ -17,6 +18,7 @@ from pipeline.exporting.results import Results
 from pipeline.exporting.sources import load_results, load_spans
 from pipeline.exporting.video_files import with_files_by_name, with_predicted_files
 from pipeline.extraction.collection import Folder
+from pipeline.extraction.locating import workspace_videos
 from pipeline.extraction.sources import require_videos
 from pipeline.grid import rate_option
 from pipeline.storage.outputs import Outputs
@@ -71,6 +73,11 @@ def export(
         raise InputError(f"{path} is the source; give another --out")
     if min_score is not None and (format in _FEATURE_FORMATS or not math.isfinite(min_score)):
         raise InputError("--min-score takes a number, and is for the formats that write segments")
+    given = require_videos(Path(videos)) if videos else None
+    at_hand = given or workspace_videos(space)
+    reading = with_video_files(
+        reading, at_hand, Path(videos) if videos else space.choices.videos_folder
+    )
     if format in _FEATURE_FORMATS:
         spans = load_spans(source, features, reading, space)
         with exporting_to(path, ("features", features, str(source)), overwrite) as outputs:
@@ -79,9 +86,10 @@ def export(
     if format in tables.HEADER_STARTS:
         check_table(path, tables.HEADER_STARTS[format], overwrite)
 
-    given = require_videos(Path(videos)) if videos else None
     results = load_results(source, reading, min_score, space)
-    results = with_files_by_name(results, given, space, str(source or "the run"))
+    results = with_files_by_name(
+        results, at_hand, str(source or "the run"), None if given else space
+    )
     _name_incomplete_videos(results)
     if format == "csv":
         write_table(path, tables.segments_csv(results))

@@ -6,12 +6,15 @@ from fractions import Fraction
 from pathlib import Path
 
 from pipeline.annotations.formats import read_any
+from pipeline.annotations.labels import Labels
 from pipeline.annotations.options import Reading
+from pipeline.annotations.video_files import with_video_files
 from pipeline.console import counted, named, say
 from pipeline.devices import Device
 from pipeline.errors import InputError
 from pipeline.exporting.results import plain
 from pipeline.extraction.locating import locate, relative_text
+from pipeline.extraction.sources import videos_in
 from pipeline.extraction.weights import WeightsOption
 from pipeline.reporting.content import Content, Timeline, attach_files, timelines
 from pipeline.reporting.media import make_media
@@ -52,7 +55,8 @@ def report(
     if videos or features or truth:
         from pipeline.commands.predict import find_segments
 
-        true = read_any(Path(truth), Reading.of(fps, columns, encoding)) if truth else None
+        reading = Reading.of(fps, columns, encoding)
+        true = _read_truth(Path(truth), reading, videos, space) if truth else None
         predictions = find_segments(
             files.path,
             videos,
@@ -90,6 +94,15 @@ def report(
 def _is_report(path: Path) -> bool:
     with path.open("rb") as file:
         return _MARK in file.read(100)
+
+
+def _read_truth(
+    path: Path, reading: Reading, videos: Path | str | None, space: Workspace
+) -> Labels:
+    """Read it with the videos at hand, since some layouts need their lengths."""
+    folder = Path(videos) if videos else space.choices.videos_folder
+    at_hand = videos_in(folder) if folder and folder.exists() else {}
+    return read_any(path, with_video_files(reading, at_hand, folder))
 
 
 def _subject(videos: Path | str | None, features: str | None, files: RunFolder) -> str:

@@ -18,9 +18,11 @@ from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 
 
-def read_shortlist(path: Path, workspace: Workspace, min_score: float | None) -> Results:
+def read_shortlist(
+    path: Path, workspace: Workspace, min_score: float | None, encoding: str | None = None
+) -> Results:
     """Read the short list of a CSV or JSON file, leaving out segments that score too low."""
-    found, run = read_results(path), RunFolder(path.parent)
+    found, run = read_results(path, encoding), RunFolder(path.parent)
     in_run = run.checkpoint.exists() and path in (run.results, run.predictions)
     if in_run and not all(result.has_shortlist for result in found.values()):
         return read_shortlist(run.predictions, workspace, min_score)
@@ -46,12 +48,12 @@ def _described(
     segments: Mapping[str, Sequence[Segment]], stored: StoredProvenance, path: Path
 ) -> Results:
     videos = stored.record.videos
-    names = VideoNames(videos)
+    full_names = VideoNames(videos).find_all(dict.fromkeys(segments, str(path)))
     by_video: dict[str, list[Segment]] = {
         name: [] for name, video in videos.items() if video.status != "failed"
     }
     for written, listed in segments.items():
-        name = names.find(written, str(path)) or written
+        name = full_names[written] or written
         by_video.setdefault(name, []).extend(segment._replace(video=name) for segment in listed)
     if added := [name for name in by_video if name not in videos]:
         say(f"Nothing is on record of {counted(len(added), 'video')} in {path}: {named(added)}")

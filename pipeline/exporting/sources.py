@@ -27,7 +27,7 @@ def load_results(
     if source is None or is_run or not (path.exists() or path.suffix.lower() in _FILE_SUFFIXES):
         return read_shortlist(find_run(source, space.runs_folder).predictions, space, min_score)
     if _holds_predictions(path, reading):
-        return read_shortlist(path, space, min_score)
+        return read_shortlist(path, space, min_score, reading.encoding)
     if min_score is not None:
         raise InputError(f"{path} holds labels, which have no scores; drop --min-score")
     return _of_labels(read_any(path, reading))
@@ -65,8 +65,8 @@ def _of_labels(labels: Labels) -> Results:
 
 def _holds_predictions(path: Path, reading: Reading) -> bool:
     if path.suffix.lower() == ".json":
-        return path.is_file() and '"results"' in read_text(path)
+        return path.is_file() and '"results"' in read_text(path, reading.encoding)
     try:
-        return not reading.columns and "score" in read_table(path)[0]
+        return not reading.columns and "score" in read_table(path, encoding=reading.encoding)[0]
     except InputError:  # then it is labels of some other layout, or their reader says what is wrong
         return False

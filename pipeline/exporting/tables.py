@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from pipeline.annotations.classes import with_verbatim
 from pipeline.annotations.table import as_csv
 from pipeline.exporting.results import Results
 from pipeline.scoring.detection import Segment
@@ -19,7 +20,7 @@ def segments_csv(results: Results) -> str:
             (video, s.label, s[2], s[3], round(s[3] - s[2], 3), s.score)[: len(columns)]
             for s in own
         ] or [(video, *[""] * (len(columns) - 1))]
-    return as_csv([columns, *rows])
+    return as_csv(with_verbatim([columns, *rows]))
 
 
 def _covered_seconds(segments: Sequence[Segment]) -> float:

@@ -8,27 +8,27 @@ from pipeline.annotations.names import VideoNames
 from pipeline.console import counted, named, say
 from pipeline.errors import InputError
 from pipeline.exporting.results import Results
-from pipeline.extraction.locating import locate, workspace_videos
+from pipeline.extraction.locating import locate
 from pipeline.scoring.detection import Segment
 from pipeline.storage.workspace import Workspace
 
 
 def with_files_by_name(
-    results: Results, given: Mapping[str, Path] | None, workspace: Workspace, place: str
+    results: Results, at_hand: Mapping[str, Path], place: str, workspace: Workspace | None
 ) -> Results:
     """Give the videos whose content is not on record the names and paths of the files they fit.
 
+    `workspace` is given if the files at hand are merely its own, and not ones that the user named.
     A source may have written one name in several forms. Segments come back in order of time.
     """
-    unknown = results.segments.keys() - results.known.keys()
-    at_hand = (given or workspace_videos(workspace)) if unknown else {}
-    names = VideoNames(at_hand)
+    unknown = [video for video in results.segments if video not in results.known]
+    fits = VideoNames(at_hand).find_all(dict.fromkeys(unknown, place))
+    full_names = {written: fits.get(written) or written for written in results.segments}
     segments: dict[str, list[Segment]] = {}
-    full_names = {}  # imported features, for one, are named without their videos' extension
     for written, listed in results.segments.items():
-        video = (names.find(written, place) if written in unknown else None) or written
+        video = full_names[written]
         segments.setdefault(video, []).extend(segment._replace(video=video) for segment in listed)
-        full_names[written] = video
+    # Imported features are on record without their videos' extensions.
     predicted = {full_names.get(name, name): video for name, video in results.predicted.items()}
     durations = {full_names.get(name, name): length for name, length in results.durations.items()}
     for listed in segments.values():
@@ -39,7 +39,7 @@ def with_files_by_name(
         if video in at_hand and video not in results.known
     }
     unrecorded = paths.keys() - predicted.keys()
-    if results.scored and unrecorded and not given and _has_seen_other_videos(workspace):
+    if results.scored and unrecorded and workspace and _has_seen_other_videos(workspace):
         say(f"{place} may be about other videos than the workspace's; --videos says which")
         paths = {video: path for video, path in paths.items() if video not in unrecorded}
     return replace(

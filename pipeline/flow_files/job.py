@@ -67,12 +67,6 @@ class FlowJob:
             say(f"Computed the flow of {bar.summary}")
         return self._outcome
 
-    def _open(self, path: Path, belt: Belt) -> Video:
-        """Open a video. With a rate given for raw streams, it is decoded in software."""
-        if self._options.source_fps:
-            return Video(path, check=belt.check, source_fps=self._options.source_fps)
-        return self._decoder.open(path, belt.check)
-
     def _timed(self, video: Video) -> Iterator[tuple[float, Picture]]:
         """Every frame as it is stored, unless a rate is asked for."""
         fps, size = self._options.fps, self._options.size
@@ -94,7 +88,7 @@ class FlowJob:
         ) -> None:
             write(Piece(start, fetch(fields), times, rgb))
 
-        with self._open(self._paths[name], belt) as video:
+        with self._decoder.open(self._paths[name], belt.check, self._options.source_fps) as video:
             drawn = ((time, p.rgb) for time, p in belt.until_stopped(self._timed(video)))
             chunk, start = list(itertools.islice(drawn, 1)), 0
             height, width, _ = chunk[0][1].shape

@@ -11,6 +11,7 @@ from string import Template
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from pipeline.annotations.classes import VERBATIM, with_verbatim
 from pipeline.reporting.content import Content
 from pipeline.storage.files import write_text
 
@@ -47,6 +48,10 @@ def page_html(content: Content, path: Path, media: Mapping[str, "Media"]) -> str
         playable = own.playable if own else video.path
         entry["source"] = playable and _address(playable, path)
         entry["thumbnails"] = own and base64.b64encode(own.thumbnails).decode()
+    labels = {*content.thresholds, *(s[0] for video in content.videos for s in video.segments)}
+    data["verbatim"] = [
+        label for label in sorted(labels) if VERBATIM in with_verbatim([["label"], [label]])[0]
+    ]
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     return Template(_asset("page.html")).substitute(
         style=_asset("page.css"),

@@ -88,8 +88,8 @@ def find_provenance(
         return remembered
     if beside is None:
         return None
-    names = VideoNames(beside.record.videos)
-    if found and not any(names.find(video, str(path)) for video in found):
+    full_names = VideoNames(beside.record.videos).find_all(dict.fromkeys(found, str(path)))
+    if found and not any(full_names.values()):
         return None
     say(f"{path} has been edited; its rows count as they are, and a video without any has none")
     return beside

@@ -150,10 +150,10 @@ def is_shortlist(path: Path) -> bool:
     return path.suffix.lower() not in (".json", *PICKLES)
 
 
-def read_results(path: Path) -> dict[str, Found]:
+def read_results(path: Path, encoding: str | None = None) -> dict[str, Found]:
     """Where the file has no class scores, a class's is that of its best segment."""
     if is_shortlist(path):
-        found = {video: Found(own, own) for video, own in _read_csv(path).items()}
+        found = {video: Found(own, own) for video, own in _read_csv(path, encoding).items()}
     elif path.suffix.lower() in PICKLES:
         times = read_predictions(path).items()
         found = {
@@ -199,8 +199,8 @@ def _read_json(path: Path) -> dict[str, Found]:
     return found
 
 
-def _read_csv(path: Path) -> dict[str, list[Segment]]:
-    columns, rows = read_table(path)
+def _read_csv(path: Path, encoding: str | None) -> dict[str, list[Segment]]:
+    columns, rows = read_table(path, encoding=encoding)
     if not set(_COLUMNS) <= set(columns):
         raise InputError(f"{path} needs the columns {','.join(_COLUMNS)}")
     segments: dict[str, list[Segment]] = {}

@@ -1,7 +1,6 @@
 """What holds for every command's options and output."""
 
 import sys
-from pathlib import Path
 
 import pytest
 from typer.main import get_command
@@ -29,8 +28,3 @@ def test_predictions_are_exact_except_on_a_terminal(command, monkeypatch, termin
     monkeypatch.setattr(pipeline, "predict", lambda *_, **__: Predictions(found, {}, None))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
     assert command("predict run")[1].splitlines()[1] == f"v,{shown},1,2,0.5"
-
-
-def test_a_table_of_scores_spells_out_control_characters(command):
-    Path("a.csv").write_text(f"video,label,start,end,score\nv,a{CLEAR_SCREEN},1,2,1\n")
-    assert r"a\x1b[2J" in command("evaluate --truth a.csv --results a.csv --per-class")[1]

@@ -237,3 +237,8 @@ def test_actionformer_is_given_no_training_video_without_a_span():
     path = pipeline.export("actionformer", "spans.csv").path / "annotations.json"
     database = json.loads(path.read_text())["database"]
     assert [video["subset"] for video in database.values()] == ["training", "background", "test"]
+
+
+def test_classes_that_look_like_several_or_none_read_back():
+    Path("found.csv").write_text('video,label,start,end,score\nv,"a; b",0,1,1\nv,NA,0,1,1\n')
+    assert read_any(pipeline.export("csv", "found.csv").path).tags() == {"v": {"a; b", "NA"}}

@@ -223,3 +223,8 @@ def test_a_short_list_chosen_from_candidates_has_the_best_of_those_that_overlap(
             expected.append((start, end))
     listed = read_shortlist(Path("theirs.json"), Workspace(), 0.3).segments["v"]
     assert [segment[2:4] for segment in listed] == expected
+
+
+def test_a_runs_own_results_are_on_record(project):
+    record = json.loads(Path("workspace/runs/wtalc/predictions.csv.about").read_text())
+    assert record["videos"]["a.mp4"]["path"] == "../../../clips/a.mp4"

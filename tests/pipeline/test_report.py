@@ -48,7 +48,7 @@ def visit(page, path):
 
 
 def written(*videos):
-    thresholds = {NASTY: 0.5, "b": 0.5}
+    thresholds = {NASTY: 0.5, "b": 0.5, "a; b": 0.5}
     content = Content(
         run="r", method="delu", boundaries=False, thresholds=thresholds, videos=videos
     )
@@ -185,3 +185,10 @@ def test_neither_a_second_tab_nor_the_slider_changes_a_review(page):
     asked = []
     other.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
     assert (downloaded(other).tags(), "such as y" in asked[0]) == ({"x": {"b"}}, True)
+
+
+def test_a_class_that_looks_like_two_is_downloaded_as_one(page):
+    visit(page, written(Timeline(name="v", duration=9, segments=[("a; b", 1, 3, 0.9, None)])))
+    for key in ("ArrowDown", "a"):
+        page.keyboard.press(key)
+    assert downloaded(page).tags() == {"v": {"a; b"}}

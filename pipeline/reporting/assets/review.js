@@ -89,7 +89,9 @@ class Review {
         rows.push(rows[0].map((_, column) => (column ? "" : video.name)));
       }
     }
-    return rows;
+    // A reader could split a label such as "a, b", or take one such as "NA" for no class at all.
+    if (!rows.slice(1).some((row) => this.report.verbatim?.includes(row[1]))) return rows;
+    return rows.map((row, index) => [...row, index ? row[1] && "yes" : "verbatim"]);
   }
 
   // As the commands write it: text that a spreadsheet would run gets an apostrophe.
