@@ -100,6 +100,7 @@ def test_the_command(command, results):
     }
     assert status == 0
     assert json.loads(output) == {
+        "protocols": dict.fromkeys(("average_mAP", "mAP", "per_class"), "listed"),
         "mAP": by_iou,
         "average_mAP": pytest.approx(400 / 7),
         "protocol": "listed",
