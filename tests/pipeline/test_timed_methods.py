@@ -271,7 +271,7 @@ def test_bad_input(command, line, message):
 def test_a_runs_summary_has_the_classes_that_it_never_found():
     pipeline.run("timestamp", settings={"iterations": 2, "min_confidence": 1})
     rows = pipeline.export("summary").path.read_text().splitlines()
-    assert rows[1:3] == ["v10,$a$,0,0.0,,,15.0", "v10,b,0,0.0,,,15.0"]
+    assert rows[1:3] == ["v10,$a$,0,0.0,,,15.0,complete,", "v10,b,0,0.0,,,15.0,complete,"]
 
 
 @pytest.mark.usefixtures("imported")
