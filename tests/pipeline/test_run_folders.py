@@ -123,6 +123,7 @@ def test_a_runs_summary_has_its_failed_videos_but_none_that_it_trained_on():
     import_collection()
     for video in ("v0", "v5"):
         np.save(f"rows/{video}.npy", np.full((40, 8), np.nan))
+    shutil.rmtree("workspace")  # or the videos would keep their earlier features
     pipeline.import_("rows", "mine", 4)
     quick_run()
     rows = pipeline.export("summary").path.read_text().splitlines()[1:]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -226,6 +227,7 @@ def test_bounds_within_rows_lie_where_the_level_is_crossed():
 
 def spoil(video):
     np.save(f"made/{video}.npy", np.full((30, 8), np.nan))
+    shutil.rmtree("workspace")  # or the video would keep its earlier features
     pipeline.import_("made", "mine", 2, streams=2)
 
 

@@ -242,8 +242,8 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream):
     [
         ("run bsnpp --labels tags.csv", "holds tags, and this method learns from spans"),
         ("run timestamp --labels tags.csv", "columns video,label,time"),
-        ("run timestamp --labels late.csv", "write times in seconds"),
-        ("run sboco --labels later.csv", "write times in seconds"),
+        ("run timestamp --labels late.csv", "if they are not seconds, give their unit"),
+        ("run sboco --labels later.csv", "if they are not seconds, give their unit"),
         ("run timestamp --preset beoid", "--set fine_tune=false"),
         ("run bsnpp --set window_steps=30", "multiple of 4"),
         ("run uboco --set min_confidence=auto", "for uboco it must be a valid number"),
