@@ -20,6 +20,7 @@ _ROUNDING_SECONDS = 1.001  # Times are often rounded to whole seconds.
 _REJECTIONS = {"rejected", "reject", "false positive"}
 _ACCEPTANCES = {"accepted", "accept"}
 _IDENTIFIERS = {"id", "uid", "index", "idx", "no", "nr", "number"}
+_LIST_OF_TIMES = re.compile(r"\d[\d:.-]*((, |; ?|\|)\d[\d:.-]*)+")
 _PICTURE_WORDS = {"rate", "width", "height", "size", "per"}
 
 
@@ -114,13 +115,20 @@ def _may_hold_labels(column: _Column, classes: set[str], has_labels: bool, label
 
 def _may_hold_times(column: _Column, labels: Labels) -> bool:
     title = column.title
-    if title.is_calendar or _PICTURE_WORDS.intersection(title.words) or column.is_identifier:
+    if _PICTURE_WORDS.intersection(title.words):
         return False
+    if column.is_identifier:
+        return bool({"time", "frame", "start", "end"}.intersection(title.words))
+    if title.is_calendar:  # A date, or a time of day, says when the video was made.
+        is_span = {"start", "end"} & {*title.words} and column.share(lambda cell: ":" in cell)
+        return title.mentions_time and bool(column.is_numeric or is_span)
     if title.mentions_time and not title.is_note:
         return column.share(lambda cell: re.search(r"\d", cell)) > 0
     if title.is_fact:  # An age may be 3m, and a cage 2-1.
         return column.share(lambda cell: ":" in cell and looks_like_time(cell)) >= 0.5
     if column.share(looks_like_time) >= 0.5:
+        return True
+    if not title.is_note and column.share(_LIST_OF_TIMES.fullmatch) >= 0.5:
         return True
     # Bare numbers under an unknown title may be the times that the table lacks.
     return column.is_numeric and not title.is_note and labels.kind != "spans"
@@ -137,9 +145,10 @@ def _repeats_times(column: _Column, labels: Labels, fps: float | None) -> bool:
     except TimeError:
         return False
     if title.is_video_length and _is_function((label.video, value) for value, label in values):
-        # Beside points, a plain "duration" may as well be each event's.
-        is_event_length = labels.kind in ("points", "boundaries") and title.role == "duration"
-        if not is_event_length and all(v >= _times(label).get("start", 0) for v, label in values):
+        # Beside points, a plain "duration" may as well be each event's, unless it recurs.
+        recurs = len({label.video for _, label in values}) < len(values)
+        is_unclear = labels.kind in ("points", "boundaries") and title.role and not recurs
+        if not is_unclear and all(v >= _times(label).get("time", 0) for v, label in values):
             return True
     roles = [title.role] if title.role else ["start", "end", "duration", "time"]
     for role in roles:

@@ -56,6 +56,8 @@ def _may_hold_splits(table: Table, column: str, title: Title) -> bool:
     ]
     if column in ("group", "subject"):
         return len(words) == len(cells) and "train" in words and len({*words}) > 1
+    if title.names_one_split and not words:
+        return bool(cells) and all(as_flag(cell) is not None for cell in cells)
     if title.is_note or title.is_fact:
         is_measure = title.is_note or title.is_calendar
         return len({*words}) > 1 or (bool(cells) and title.mentions_split and not is_measure)

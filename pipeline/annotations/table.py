@@ -153,7 +153,7 @@ def _text_records(path: Path, header: _Header, encoding: str | None) -> tuple[Sh
         raise NoHeaderError(path, opening)
     skipped, separator = found // len(_SEPARATORS), _SEPARATORS[found % len(_SEPARATORS)]
     records = [(n, line.split(separator)) for n, line in enumerate(lines[:skipped], start=1)]
-    body = (line + "\n" for line in lines[skipped:])
+    body = ("\n" if line == "```" else line + "\n" for line in lines[skipped:])  # Markdown's fence
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         records += [(skipped + reader.line_num, cells) for cells in reader]

@@ -126,6 +126,12 @@ def _units(table: Table, columns: dict[str, str], titles: dict[str, Title]) -> d
         role: table.unit_by_column.get(column) or titles[column].unit
         for role, column in columns.items()
     }
+    for role, column in columns.items():
+        if titles[column].has_unknown_unit and column not in table.unit_by_column:
+            raise InputError(
+                f"{table.path}: the unit of column {titles[column].text!r} is not known; "
+                f"give it, as in --column '{role}={titles[column].text}:frames', or write seconds"
+            )
     hints = [unit for unit in stated.values() if unit] + _remarked_units(table)
     if other := next((unit for unit in hints if unit not in ("s", "clock")), None):
         for role, column in columns.items():

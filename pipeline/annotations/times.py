@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Literal
 
 from pipeline.annotations.workbook import HOURS_AND_MINUTES
@@ -49,6 +50,8 @@ def looks_like_time(cell: str) -> bool:
     parts = re.split(
         r" ?(?:-+>?|\u2013|to) ?", _without_marks(cell.removeprefix(HOURS_AND_MINUTES))
     )
+    if re.fullmatch(rf"[\[(]+{_NUMBER}, ?{_NUMBER}[\])].*", cell):
+        return True
     timed = rf"(\d+[:;]){{1,3}}\d\d([.,]\d+)?( ?[ap]m)?|({_AMOUNT})+"
     if len(parts) == 2:
         return all(re.fullmatch(f"{timed}|{_NUMBER}", part) for part in parts)
@@ -65,7 +68,12 @@ def parse_seconds(
     """
     if cell.startswith(HOURS_AND_MINUTES):
         raise TimeError("which Excel took for hours and minutes; write it like 0:01:30")
+    if unit == "s" and re.fullmatch(r"\d{1,8}(\.\d+)?", cell):  # Most cells are this plain.
+        return float(cell)
     text = _without_marks(cell)
+    # With a different mark before the decimals, the first one can only group thousands.
+    if match := re.fullmatch(r"([1-9]\d{0,2}([., ])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d+)", text):
+        text = match[1].replace(match[2], "") + match[3]
     _check_thousands(text, unit, decimal_comma)
     if match := re.fullmatch(r"(\d+)(:\d\d:.+?) ?am", text):  # as Excel shows a time cell
         text = f"{int(match[1]) % 12}{match[2]}"
@@ -90,8 +98,9 @@ def parse_seconds(
 
 def _without_marks(cell: str) -> str:
     """Rewrite 1'05", 1m05, ISO 8601's PT1M5S and pandas' 0 days 00:01:05 in the plain forms."""
-    text = re.sub(r"^(pt|0 days )(?=\d)", "", " ".join(cell.lower().split()))
-    text = re.sub(r"(?<=\d)(''|[\"\u2033\u201d])$", "s", text)
+    text = " ".join(unicodedata.normalize("NFKC", cell).lower().split())
+    text = re.sub(r"^(pt|0 days )(?=\d)", "", text)
+    text = re.sub(r"(?<=\d)(''|\u2032\u2032|[\"\u201d])$", "s", text)
     text = re.sub(r"(?<=\d)['\u2032\u2019](?= ?\d\d?(\D|$)|$)", "m", text)
     return re.sub(r"(\d ?(m|min) ?[0-5]\d([.,]\d+)?)$", r"\1s", text)
 

@@ -21,9 +21,10 @@ _WORDS_BY_ROLE: dict[Role, frozenset[str]] = {
 }
 # These may stand beside a role's word without changing it, as in "Event start time (in ms)".
 _FILLERS = _WORDS_BY_ROLE["time"] | _set(
-    "stamp code point at in of event action segment bout behavior behaviour "
-    "number num no nr index idx"
+    "stamp code point at in of event action segment bout behavior behaviour"
 )
+# These count something: frames in "frame index", but who knows what in "start index".
+_COUNTERS = _set("number num no nr index idx id sample samples tick ticks step steps row cs")
 _OTHER_TIME_WORDS = _set(
     "times timestamps onsets offsets durations frames seconds secs sec minutes ms msec "
     "milliseconds when moment click latency elapsed interval span segment period range "
@@ -36,9 +37,9 @@ _LABEL_WORDS = _set(
     "behaviour behaviours category categories activity activities annotation annotations "
     "sublabel subclass gesture verb"
 )
-_SPLIT_WORDS = _set(
-    "split splits set subset partition fold folds kfold cv train training test testing val "
-    "validation holdout heldout held eval evaluation"
+_PARTITION_WORDS = _set("split splits set subset partition fold folds kfold cv")
+_SPLIT_WORDS = _PARTITION_WORDS | _set(
+    "train training test testing val validation holdout heldout held eval evaluation"
 )
 _NOTE_WORDS = _set("note notes comment comments remark remarks description")
 _CALENDAR_WORDS = _set("date day year month created updated modified recorded uploaded")
@@ -77,12 +78,13 @@ class Title:
     @property
     def role(self) -> Role | None:
         """The time that the title names, if it says nothing else."""
+        fillers = _FILLERS | _COUNTERS if "frame" in self.words else _FILLERS
         for role, names in _WORDS_BY_ROLE.items():
             rest = [word for word in self.words if word not in names]
             # In "time in seconds", "in" is no start.
             others = re.sub(r" in (?=\w)", " ", " ".join(self.words)).split()
             if names.intersection(others) and all(
-                word in _FILLERS or word in UNIT_BY_WORD for word in rest
+                word in fillers or word in UNIT_BY_WORD for word in rest
             ):
                 return role
         return None
@@ -98,6 +100,12 @@ class Title:
         return "h" if units == ["h", "min"] else "clock"
 
     @property
+    def has_unknown_unit(self) -> bool:
+        """Whether it counts in something whose length is not known, as "start (samples)" does."""
+        is_count = bool(_COUNTERS.intersection(self.words)) and self.unit is None
+        return is_count or bool(re.search(r"1/\d", self.text))
+
+    @property
     def mentions_time(self) -> bool:
         words = {*self.words} - {"in", "out", "to", "from", "t"}
         return self.role is not None or bool(words & _TIME_WORDS)
@@ -109,6 +117,11 @@ class Title:
     @property
     def mentions_split(self) -> bool:
         return bool(_SPLIT_WORDS.intersection(self.words))
+
+    @property
+    def names_one_split(self) -> bool:
+        """Whether it mentions a split as "test" does, which may also be an experiment."""
+        return self.mentions_split and not _PARTITION_WORDS.intersection(self.words)
 
     @property
     def is_note(self) -> bool:

@@ -41,7 +41,10 @@ def times(labels):
         ("start,end", "1m05s,1 min 10 sec"),
         ("start,end", "1'05,PT1M10S"),
         ("start,end", "65000ms,1750f"),
+        ("start,end", "\uff16\uff15,1\u203210\u2033"),
+        ("start_ms,end_ms", '"65,000.0","70.000,0"'),
         ("start,end,duration", "65,70,600"),
+        ("start,end,test", "65,70,open field"),
         ("start,end,score,uncertainty", "65,70,0.9,0.1"),
         ("start,end,notes,date,group,subject,verdict", "65,70,at 1:05,2024-01-02,test,3,accepted"),
         ("start,end,class_id,video_length,x", "65,70,3,600,17"),
@@ -53,7 +56,7 @@ def test_ways_to_write_a_span(header, cells):
 
 @pytest.mark.parametrize(
     ("title", "cell"),
-    [("timestamp", "1:30"), ("frame", "2250"), ("Time (min)", "1.5"), ("time_ms", "90000")],
+    [("timestamp", "1:30"), ("frame_id", "2250"), ("Time (min)", "1.5"), ("time_ms", "90000")],
 )
 def test_ways_to_write_a_point(title, cell):
     assert times(read(f"video,label,{title}\na,pour,{cell}", 25)) == [(90, 90)]
@@ -79,6 +82,9 @@ def test_a_renamed_column_has_the_unit_of_its_title_or_the_given_one(columns):
         ("start,end,offset", "65,70,10 3,4,10", "offset"),
         ("start,end,timestamp", "65,70,10 3,4,10", "timestamp"),
         ("click", "1 2", "click"),
+        ("start_index,end_index", "1,2 3,4", "start_index,end_index"),
+        ("recorded_at_time", "65 3", "recorded_at_time"),
+        ("hits", "1:05;2:10 3;4", "hits"),
         ("behavior", "stir stir", "behavior"),
         ("also", "stir pour", "also"),
         ("present", "yes no", "present"),
@@ -114,6 +120,15 @@ def test_an_unclear_column_is_named_and_can_be_ignored(header, rows, ignored):
 def test_what_cannot_be_read_for_certain_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_renamed_column_in_an_unknown_unit_is_refused():
+    with pytest.raises(InputError, match=r"unit of column .* is not known"):
+        read("video,label,at (samples)\na,x,6500", time="at (samples)")
+
+
+def test_a_duration_that_recurs_beside_points_is_the_videos():
+    assert times(read("video,label,time,duration\na,x,1,600\na,x,9,600")) == [(1, 1), (9, 9)]
 
 
 def test_facts_about_a_video_are_harmless_beside_tags():

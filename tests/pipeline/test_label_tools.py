@@ -100,6 +100,12 @@ def test_deepethograms_frames(name, video):
     assert spans(labels) == [(video, "Dig", 0.5, 1.5), (video, "rear", 1, 1.5)]
 
 
+@pytest.mark.parametrize("separator", [";", "\t", ", "])
+def test_deepethograms_frames_saved_again(separator):
+    text = ",background,dig\n0,0,1".replace(",", separator)
+    assert spans(read("a_labels.csv", text, fps=2)) == [("a", "dig", 0, 0.5)]
+
+
 def test_deepethograms_unlabelled_frames_are_not_background():
     with pytest.raises(pipeline.InputError, match="line 3: this frame is unlabelled"):
         read("a_labels.csv", ",background,dig\n0,0,1\n1,-1,-1", fps=2)

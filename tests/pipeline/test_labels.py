@@ -34,6 +34,7 @@ def read(text, saved="utf-8", encoding=None):
         CLEAN.replace("1.5,62", "0:01.5,00:01:02"),
         CLEAN.replace("split", "split,notes").replace("train", 'train,"one, two\nthree"'),
         unicodedata.normalize("NFD", CLEAN),
+        f"```csv\n{CLEAN}```\n",
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text):

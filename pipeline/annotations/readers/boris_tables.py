@@ -42,7 +42,7 @@ def read_boris_table(table: Table, reading: Reading) -> Labels:
 
 def _first_player(row: Row, columns: Sequence[str]) -> list[str]:
     cell = next((row.text(name) for name in columns if row.text(name) not in ("", "NA")), "")
-    cell = re.sub(r"^player #\d+:", "", cell.split("|")[0], flags=re.IGNORECASE)
+    cell = re.sub(r"^player\s#\d+:", "", cell.split("|")[0], flags=re.IGNORECASE)
     return [part.strip() for part in cell.split(";") if part.strip()]
 
 

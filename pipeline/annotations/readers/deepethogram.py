@@ -17,8 +17,8 @@ _UNLABELLED = -1
 
 def is_frame_table(path: Path, reading: Reading) -> bool:
     """Tell a file by its header, which starts with `background` after an untitled index."""
-    header = r'("?(unnamed: 0)?"?[,;])?"?background"?[,;]'
-    return path.suffix.lower() == ".csv" and bool(
+    header = r'(sep=.)?[\s",;]*(unnamed: 0[ \t",;]+)?background[ "]*[,;\t]'
+    return path.suffix.lower() in (".csv", ".tsv") and bool(
         re.match(header, read_text(path, reading.encoding), re.IGNORECASE)
     )
 
@@ -28,7 +28,7 @@ def read_frame_tables(source: Path, path_by_name: Mapping[str, Path], reading: R
     fps = reading.rate(source, "at which it has one row for each frame")
     rows, unlabelled = [], []
     for name, path in path_by_name.items():
-        video = re.sub(r"(_labels|_predictions)?\.csv$", "", name, flags=re.IGNORECASE)
+        video = re.sub(r"(_labels|_predictions)?\.[ct]sv$", "", name, flags=re.IGNORECASE)
         table = load_table(path, [["background"]], reading.columns, reading.encoding)
         if all(row.number("background") == _UNLABELLED for row in table.rows):
             unlabelled.append(name)
