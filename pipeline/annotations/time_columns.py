@@ -102,19 +102,18 @@ def _drop_unfit(columns: dict[str, str], titles: dict[str, Title], has_labels: b
 
 
 def _check_roles(table: Table, columns: dict[str, str]) -> None:
-    if "start" in columns and not {"end", "duration"} & columns.keys():
-        title = table.title_by_column[columns["start"]]
-        raise InputError(
-            f"{table.path} needs both a start and an end column, and has only {title!r} among "
-            f"{', '.join(table.title_by_column.values())}; give --column end=NAME or "
-            f"--column duration=NAME, or --column 'time={title}' if the events are points"
+    if ("start" in columns) != bool({"end", "duration"} & columns.keys()) and (
+        column := columns.get("start") or columns.get("end")
+    ):
+        title = table.title_by_column[column]
+        remedy = (
+            f"end=NAME or --column duration=NAME, or --column 'time={title}' for points"
+            if "start" in columns
+            else f"start=NAME, or --column 'ignore={title}'"
         )
-    if "end" in columns and "start" not in columns:
-        title = table.title_by_column[columns["end"]]
         raise InputError(
             f"{table.path} needs both a start and an end column, and has only {title!r} among "
-            f"{', '.join(table.title_by_column.values())}; give --column start=NAME, "
-            f"or --column 'ignore={title}'"
+            f"{', '.join(table.title_by_column.values())}; give --column {remedy}"
         )
     if "click" in columns and "start" not in columns:
         raise unclear_column(table, "click", "has no span to belong to", "time")
