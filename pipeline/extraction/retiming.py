@@ -18,6 +18,12 @@ from pipeline.storage.workspace import Problem, Workspace
 _FPS_GUESSED_BY_VERSION_1 = 25
 
 
+def _differs_from_version_1(probe: Probe) -> bool:
+    if probe.source_fps is not None:
+        return probe.source_fps != _FPS_GUESSED_BY_VERSION_1
+    return probe.starts_before_first_frame or probe.last_frame_misstates_its_length
+
+
 class Retiming:
     """Keeps the timing records of one command's videos. `source_fps` is its option."""
 
@@ -41,14 +47,14 @@ class Retiming:
         """Tell whether any entries that a video has were made by another clock."""
         if timing := source.sha256 and self._timings.get(source.sha256):
             return timing.source_fps != probe.source_fps
-        if probe.source_fps is not None:
-            return probe.source_fps != _FPS_GUESSED_BY_VERSION_1
-        return probe.starts_before_first_frame or probe.last_frame_misstates_its_length
+        return _differs_from_version_1(probe)
 
     def settle(self, source: Source, probe: Probe) -> None:
         """Discard a video's entries if their times are wrong, and record its clock."""
         assert source.sha256 is not None
-        timing = Timing(source_fps=probe.source_fps)
+        timing = Timing(
+            source_fps=probe.source_fps, differs_from_version_1=_differs_from_version_1(probe)
+        )
         if self.has_wrong_times(source, probe):
             with self._workspace.claims.awaiting(source.sha256[:32], source.name):
                 # Another command may have got there first, and its new entries are right.

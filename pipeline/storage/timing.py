@@ -1,5 +1,6 @@
 """The clock that all of a video's cached entries were made by."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,6 +13,7 @@ class Timing(Record):
     """Says that a video's entries keep a player's times. Format version 1 had no such record."""
 
     source_fps: Fraction | None = None  # the rate given for a raw stream that states none
+    differs_from_version_1: bool = False  # whether that version timed the video otherwise
 
 
 class Timings:
@@ -29,6 +31,15 @@ class Timings:
     def source_fps(self, video_sha256: str | None) -> Fraction | None:
         """Look up the rate that was given for a video, if it needed one."""
         return Timing.load(self._path(video_sha256)).source_fps if video_sha256 else None
+
+    def departures(self, videos_sha256: Iterable[str]) -> dict[str, str]:
+        """Describe the clock of each of these videos that format version 1 timed otherwise."""
+        timings = {sha256: self.get(sha256) for sha256 in videos_sha256}
+        return {
+            sha256: str(timing.source_fps or "stated")
+            for sha256, timing in timings.items()
+            if timing and timing.differs_from_version_1
+        }
 
     def save(self, video_sha256: str, timing: Timing) -> None:
         timing.save(self._path(video_sha256))

@@ -22,6 +22,7 @@ from pipeline.console import counted, say
 from pipeline.errors import InputError
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.storage.timing import Timings
 from pipeline.training.checkpoints import load_tensors
 from pipeline.training.detector import Detector, ProjectedRows
 from pipeline.training.fine_tuning import as_tuned, tunable_recipe, tuning
@@ -62,10 +63,6 @@ def fit(
     if settings.learns_from not in ("tags", "nothing") and not timed:
         raise InputError("no training label lies within its video; write times in seconds")
     rate = float(lesson.recipes[0].grid.rows_per_second)
-    identity = hashlib.sha256(published.read_bytes() if published else b"")
-    identity.update(
-        json.dumps([[*map(astuple, e)] for e in (lesson.training, lesson.validation)]).encode()
-    )
     card = RunCard(
         method=method,
         settings=settings.scaled(
@@ -76,7 +73,7 @@ def fit(
         feature_set=lesson.feature_set,
         recipes=lesson.recipes,
         stream_widths=stored[0].stream_widths,
-        training_sha256=identity.hexdigest(),
+        training_sha256=_training_sha256(lesson, published),
         validation_settings={
             key: type(settings).model_fields[key].default for key in sorted(settings.after_training)
         },
@@ -104,6 +101,17 @@ def fit(
     detector.save(files.checkpoint)
     files.training_state.unlink(missing_ok=True)
     return detector, lesson
+
+
+def _training_sha256(lesson: Lesson, published: Path | None) -> str:
+    """Digest the videos that a model learns from, with their labels and their clocks."""
+    splits = lesson.training, lesson.validation
+    identity = hashlib.sha256(published.read_bytes() if published else b"")
+    identity.update(json.dumps([[*map(astuple, examples)] for examples in splits]).encode())
+    videos = (example.video_sha256 for examples in splits for example in examples)
+    if clocks := Timings(lesson.workspace.path).departures(videos):
+        identity.update(json.dumps(clocks).encode())
+    return identity.hexdigest()
 
 
 def _reuse(detector: Detector, earlier: RunFolder, files: RunFolder) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import pytest
 
 import pipeline
@@ -84,3 +85,33 @@ def test_a_rate_given_for_one_stream_is_not_assumed_for_the_next():
     extract_rgb(source_fps=10)
     write_raw_stream_without_rate(Path("clips/b.hevc"), panning(20, 64, 64, seed=1))
     assert list(extract_rgb().problems) == ["b.hevc"]
+
+
+def test_a_run_trains_again_once_a_training_video_has_another_clock(capsys):
+    clip("a.mp4")
+    write_raw_stream_without_rate(Path("clips/raw.hevc"), panning(20, 64, 64, seed=1))
+    Path("clips/labels.csv").write_text("video,label,split\na.mp4,,train\nraw.hevc,pan,train\n")
+    options = {"videos": "clips", "features": "tiny-rgb", "settings": {"iterations": 3}}
+    trained = []
+    for source_fps in (25, None, 10):
+        pipeline.run("wtalc", source_fps=source_fps, **options)
+        trained.append("Training wtalc" in capsys.readouterr().err)
+    assert trained == [True, False, True]
+
+
+def test_other_commands_take_or_remember_the_rate(command):
+    clip("a.mp4")
+    clip("b.mp4", seed=2)
+    Path("clips/labels.csv").write_text("video,label,split\na.mp4,,train\nb.mp4,pan,train\n")
+    settings = {"iterations": 3, "min_confidence": 0}
+    pipeline.run("wtalc", videos="clips", features="tiny-rgb", settings=settings)
+    write_raw_stream_without_rate(Path("new/raw.hevc"), panning(20, 64, 64, seed=1))
+    assert command("predict wtalc --videos new")[0] == 1
+    assert command("predict wtalc --videos new --source-fps 10 --out found.csv")[0] == 0
+    assert command("export summary found.csv")[0] == 0
+    assert ",2.0,complete" in Path("summary.csv").read_text()
+    assert command("export clips found.csv")[0] == 0
+    assert "without pictures" not in command("report wtalc --videos new")[2]
+    assert command("flow new/raw.hevc --source-fps 10 --out flow.h5")[0] == 0
+    with h5py.File("flow.h5") as h5:
+        assert h5["times"][-1].tolist() == [1.8, 1.9]
