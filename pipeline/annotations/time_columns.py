@@ -38,6 +38,7 @@ class TimeColumns:
                 columns.setdefault(role, column)
         _drop_unfit(columns, titles, has_labels)
         _check_roles(table, columns)
+        _check_points_among_commas(table, [*columns.values()])
         units = _units(table, columns, titles)
         rate_column = next((column for column in _RATE_COLUMNS if column in titles), None)
         return cls(columns, units, fps, rate_column)
@@ -117,6 +118,15 @@ def _check_roles(table: Table, columns: dict[str, str]) -> None:
         )
     if "click" in columns and "start" not in columns:
         raise unclear_column(table, "click", "has no span to belong to", "time")
+
+
+def _check_points_among_commas(table: Table, columns: list[str]) -> None:
+    """Refuse 1.300 where other times have a decimal comma, as the point may group thousands."""
+    cells = [(row, row.text(column)) for row in table.rows for column in columns]
+    if any("," in cell and re.fullmatch(r"[\d.]+,\d+", cell) for _, cell in cells):
+        for row, cell in cells:
+            if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
+                raise row.fault(f"{cell} may be thousands or a decimal; write it with no '.'")
 
 
 def _units(table: Table, columns: dict[str, str], titles: dict[str, Title]) -> dict[str, Unit]:

@@ -110,6 +110,7 @@ def test_an_unclear_column_is_named_and_can_be_ignored(header, rows, ignored):
         ("All times in ms\nvideo,label,start,end\na,x,1000,2000", "'start' states no unit"),
         ("video,label,time,unit\na,x,1000,frames", "'time' states no unit"),
         ("video,label,time (mm.ss)\na,x,1.30", "promises a clock time"),
+        ("video;label;time\na;x;1,5\na;x;1.300", "line 3: .* thousands or a decimal"),
         ("video;label;time_ms\na;x;65.000", "thousands or a decimal"),
         ("video,label,timestamp\na,x,1767261602", "looks like a date"),
         ("video,time,duration\na,65,5", "not the video's length"),
