@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pipeline.annotations.labels import Label
+from pipeline.annotations.labels import Label, is_ambiguous
 from pipeline.annotations.table import Row, tidy_label
 from pipeline.console import say
 from pipeline.errors import InputError
@@ -58,7 +58,7 @@ def written_classes(row: Row, columns: Sequence[str], one_each: bool) -> list[st
     if words and not present:
         raise row.fault(
             f"the label {words[0]!r} is unclear; leave it empty if nothing happens, "
-            "or write ? if the video was not watched"
+            f"write ? if the video was not watched, or yes in a column {VERBATIM} if it is a class"
         )
     return ["" if means_nothing(word) else word for word in present]
 
@@ -94,6 +94,27 @@ def split_at_commas(labels: Sequence[Label], whole_places: set[str]) -> list[Lab
     for row in unsplit[:1]:
         say(f"{row.place}: taking {row.label!r} for one class; set several labels apart with ;")
     return result
+
+
+def without_ambiguous_class(labels: Sequence[Label]) -> list[Label]:
+    """Turn the spans of Ambiguous into ambiguous intervals, and drop its tags and points.
+
+    An interval lists its video as watched, unless the file holds nothing else: such a file adds to
+    another one.
+    """
+    kept = [label for label in labels if not is_ambiguous(label.label)]
+    ambiguous = [label for label in labels if is_ambiguous(label.label)]
+    for label in [label for label in ambiguous if not label.span_seconds][:1]:
+        say(f"{label.place}: {label.label!r} is no class, and without a span it is passed over")
+    intervals = [
+        replace(label, label="", time_seconds=None, is_tag=False)
+        for label in ambiguous
+        if label.span_seconds
+    ]
+    listed = {label.video for label in kept}
+    unlisted = {label.video: label for label in intervals if kept and label.video not in listed}
+    watched = [Label(row.place, row.video, "", row.split) for row in unlisted.values()]
+    return [*kept, *watched, *intervals]
 
 
 def _is_plain(label: str) -> bool:

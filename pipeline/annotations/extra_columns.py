@@ -5,18 +5,27 @@ A column is judged by its title and by its cells. One that only repeats what is 
 
 import math
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pipeline.annotations.classes import as_flag, is_missing
 from pipeline.annotations.labels import Label, Labels
 from pipeline.annotations.split_columns import unclear_column
 from pipeline.annotations.table import Table, tidy_label
-from pipeline.annotations.times import TimeError, looks_like_time, parse_number, parse_seconds
+from pipeline.annotations.times import (
+    TimeError,
+    looks_like_date,
+    looks_like_time,
+    parse_number,
+    parse_seconds,
+)
 from pipeline.annotations.titles import Title
 from pipeline.errors import nearest
 
 _ROUNDING_SECONDS = 1.001  # Times are often rounded to whole seconds.
+_MAX_FPS = 300
 _REJECTIONS = {"rejected", "reject", "false positive"}
 _ACCEPTANCES = {"accepted", "accept"}
 _IDENTIFIERS = {"id", "uid", "index", "idx", "no", "nr", "number"}
@@ -33,8 +42,12 @@ class _Column:
     cells: Sequence[tuple[str, Label]]
     decimal_comma: bool
 
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(cell for cell, _ in self.cells)
+
     def share(self, test: Callable[[str], object]) -> float:
-        return sum(bool(test(cell)) for cell, _ in self.cells) / len(self.cells)
+        return sum(count for cell, count in self.counts.items() if test(cell)) / len(self.cells)
 
     @property
     def is_numeric(self) -> bool:
@@ -59,8 +72,8 @@ def check_extra_columns(
         if name in read or name in ("group", "subject", "annotator"):
             continue
         cells = [(cell, label) for row, label in rows if (cell := row.text(name))]
-        cells = [(cell, label) for cell, label in cells if not is_missing(cell)]
-        if not cells:
+        missing = {*filter(is_missing, {cell for cell, _ in cells})}
+        if not (cells := [(cell, label) for cell, label in cells if cell not in missing]):
             continue
         column = _Column(name, Title.of(text), cells, table.rows[0].separator == ";")
         _check_verdicts(table, column)
@@ -94,20 +107,27 @@ def _may_hold_labels(column: _Column, classes: set[str], has_labels: bool, label
         return False
     if title.is_note or column.name == "verdict":
         return False
-    if title.mentions_label or nearest(column.name, ["label"]):
+    is_about_labels = has_labels and title.ends_in_fact and not column.is_identifier
+    if (title.mentions_label or nearest(column.name, ["label"])) and not is_about_labels:
         if title.mentions_time or "count" in title.words:
             return False
         # Numbers may be those of the classes, or of the rows.
         numbers_classes = _is_function((label.label, cell) for cell, label in cells)
         numbers_rows = len({cell for cell, _ in cells}) == len(cells)
         return not (has_labels and column.is_identifier and (numbers_classes or numbers_rows))
-    if title.is_fact or title.role or column.is_identifier:
+    names_classes = column.share(lambda cell: cell.casefold() in classes) >= 0.5
+    if title.mentions_label or (title.mentions_rater and not column.is_numeric):
+        return names_classes  # Under "rater 2" stands either who that is, or what they saw.
+    if title.role or column.is_identifier:
+        return False
+    # Without a label column, a fact in words, such as the species, may be the class.
+    if title.is_fact and (has_labels or title.is_calendar or column.is_numeric):
         return False
     if column.share(lambda cell: as_flag(cell) is not None) == 1:
         # It may say whether the row's label, or the class in its title, is there at all.
         return column.share(as_flag) < 1 or len(cells) < len({row.place for row in labels.rows})
     if has_labels:
-        return column.share(lambda cell: cell.casefold() in classes) >= 0.5
+        return names_classes
     if labels.kind == "spans" and column.share(str.isdecimal) == 1 and not title.mentions_time:
         return True
     return column.share(lambda cell: re.search(r"[^\W\d]", cell) and not looks_like_time(cell)) > 0
@@ -115,8 +135,10 @@ def _may_hold_labels(column: _Column, classes: set[str], has_labels: bool, label
 
 def _may_hold_times(column: _Column, labels: Labels) -> bool:
     title = column.title
-    if _PICTURE_WORDS.intersection(title.words):
+    if _PICTURE_WORDS.intersection(title.words) or title.is_distance:
         return False
+    if labels.kind == "spans" and column.share(looks_like_date) == 1:
+        return False  # The spans are timed already, so this says when a row was made.
     if column.is_identifier:
         return bool({"time", "frame", "start", "end"}.intersection(title.words))
     if title.is_calendar:  # A date, or a time of day, says when the video was made.
@@ -131,7 +153,9 @@ def _may_hold_times(column: _Column, labels: Labels) -> bool:
     if not title.is_note and column.share(_LIST_OF_TIMES.fullmatch) >= 0.5:
         return True
     # Bare numbers under an unknown title may be the times that the table lacks.
-    return column.is_numeric and not title.is_note and labels.kind != "spans"
+    if title.is_note or labels.kind == "spans":
+        return False
+    return column.is_numeric and column.share(as_flag) < 1
 
 
 def _repeats_times(column: _Column, labels: Labels, fps: float | None) -> bool:
@@ -152,9 +176,13 @@ def _repeats_times(column: _Column, labels: Labels, fps: float | None) -> bool:
             return True
     roles = [title.role] if title.role else ["start", "end", "duration", "time"]
     for role in roles:
-        pairs = [(value, _times(label).get(role)) for value, label in values if label.label]
-        known = [(value, time) for value, time in pairs if time is not None]
-        if len(known) == len(pairs) and _agree(known, title.unit == "frames" and fps is None):
+        pairs_by_video = defaultdict(list)  # The frames of spans may be at each video's own rate.
+        for value, label in values:
+            if label.label:
+                video = label.video if title.role in ("start", "end", "duration") else None
+                pairs_by_video[video].append((value, _times(label).get(role, math.nan)))
+        at_any_rate = title.unit == "frames" and fps is None
+        if all(_agree(pairs, at_any_rate) for pairs in pairs_by_video.values()):
             return True
     return False
 
@@ -169,9 +197,11 @@ def _times(label: Label) -> dict[str, float]:
 
 def _agree(pairs: Sequence[tuple[float, float]], at_any_rate: bool) -> bool:
     """Tell whether values equal their times, or are those times in frames at one rate."""
-    value, time = max(pairs, key=lambda pair: pair[1], default=(0, 0))
+    value, time = max(pairs, key=lambda pair: pair[1])
     rate = value / time if at_any_rate and time else 1.0
-    return rate >= 1 and all(abs(value / rate - time) <= _ROUNDING_SECONDS for value, time in pairs)
+    return 1 <= rate <= _MAX_FPS and all(
+        abs(value / rate - time) <= _ROUNDING_SECONDS for value, time in pairs
+    )
 
 
 def _time_doubt(table: Table, column: _Column, labels: Labels) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.annotations.classes import without_ambiguous_class
 from pipeline.annotations.labels import Labels, check_spellings
 from pipeline.annotations.names import without_extension
 from pipeline.annotations.options import Reading
@@ -37,7 +38,9 @@ _TABLES: dict[tuple[str, ...], Callable[[Table, Reading], Labels]] = {
     ("time", "media file path", "status"): read_boris_table,
 }
 # Free text and names in those tables, which may happen to be words like "train".
-_TEXT_COLUMNS = {"label", "behavior", "class", "verb", "noun", "narration", "observation id"}
+_TEXT_COLUMNS = (
+    r"label|class|verb|noun|narration|objects|scene|observation id|behavior.*|modifier.*"
+)
 _READABLE = (
     "What can be read: a table of video,label with start,end or time; BORIS's projects and event "
     "exports; ELAN's .eaf; Label Studio's and ActivityNet's JSON; DeepEthogram's tables; a class "
@@ -48,8 +51,10 @@ _READABLE = (
 def read_any(path: Path, reading: Reading = _PLAIN) -> Labels:
     """Read a file or a folder of labels in any layout, or raise an InputError that says why not."""
     labels = _read_folder(path, reading) if path.is_dir() else _read_file(path, reading)
-    check_spellings(labels.rows)
-    return replace(labels, videos_folder=reading.videos_folder)
+    if not (rows := without_ambiguous_class(labels.rows)):
+        raise InputError(f"{path} has no labels yet; label some videos")
+    check_spellings(rows)
+    return replace(labels, rows=rows, videos_folder=reading.videos_folder)
 
 
 def _unknown_layout(path: Path, found: str) -> InputError:
@@ -145,7 +150,8 @@ def _read_table(path: Path, reading: Reading) -> Labels:
         ):
             if not table.rows:
                 raise InputError(f"{path} has a header but no labels; export it again")
-            return with_splits(reader(table, reading), read_splits(table, _TEXT_COLUMNS)[0])
+            texts = {column for column in table.columns if re.fullmatch(_TEXT_COLUMNS, column)}
+            return with_splits(reader(table, reading), read_splits(table, texts)[0])
     return read_spreadsheet(table, reading)
 
 

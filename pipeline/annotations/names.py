@@ -29,7 +29,7 @@ def _as_number(name: str) -> Decimal | None:
 
 def _may_have_lost_zeros(name: str) -> bool:
     """Tell whether a name is a number as Excel or pandas would write it back."""
-    return bool(re.fullmatch(r"(0|[1-9]\d*)([.,](0|\d*[1-9]))?", name))
+    return bool(re.fullmatch(r"(0|[1-9]\d*)([.,](0+|\d*[1-9]))?", name))
 
 
 def _ambiguous(written: str, fits: Iterable[str], place: str) -> InputError:

@@ -1,6 +1,8 @@
 """Finds the split in a table, and refuses any other column that may hold one."""
 
 import shlex
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeline.annotations.classes import as_flag
@@ -36,33 +38,38 @@ def _split_in(row: Row, column: str, flagged: str | None) -> str | None:
 
 
 def _split_column(table: Table) -> str | None:
-    """Choose `split`, or else a flag such as is_test. A bare "test" might number experiments."""
+    """Choose `split`, or else a flag such as is_test.
+
+    A bare "test" might number experiments, and is_valid might say which rows are sound.
+    """
     if "split" in table.columns:
         return "split"
     for column, text in table.title_by_column.items():
         title = Title.of(text)
-        is_flag = all(as_flag(row.text(column)) is not None for row in table.rows)
-        if _flagged_split(title) and len(title.words) > 1 and is_flag:
+        is_clear = _flagged_split(title) and len(title.words) > 1 and "valid" not in title.words
+        if is_clear and all(as_flag(row.text(column)) is not None for row in table.rows):
             return column
     return None
 
 
 def _may_hold_splits(table: Table, column: str, title: Title) -> bool:
-    cells = [cell for row in table.rows if (cell := row.text(column).lower())]
-    words = [
-        SPLIT_SPELLINGS.get(word, word)
-        for word in (cell.removesuffix("set").strip(" _-").replace("-", "") for cell in cells)
-        if word in SPLIT_SPELLINGS or word in _OTHER_SPLIT_WORDS
-    ]
+    cells = Counter(cell.lower() for row in table.rows if (cell := row.text(column)))
+    words = Counter[str]()
+    for cell, count in cells.items():
+        word = cell.removesuffix("set").strip(" _-").replace("-", "")
+        if word in SPLIT_SPELLINGS or word in _OTHER_SPLIT_WORDS:
+            words[SPLIT_SPELLINGS.get(word, word)] += count
     if column in ("group", "subject"):
-        return len(words) == len(cells) and "train" in words and len({*words}) > 1
+        return words.total() == cells.total() and "train" in words and len(words) > 1
+    if _flagged_split(title) and {*map(as_flag, cells)} == {True, False}:
+        return True
     if title.names_one_split and not words:
         return bool(cells) and all(as_flag(cell) is not None for cell in cells)
     if title.is_note or title.is_fact:
         is_measure = title.is_note or title.is_calendar
-        return len({*words}) > 1 or (bool(cells) and title.mentions_split and not is_measure)
+        return len(words) > 1 or (bool(cells) and title.mentions_split and not is_measure)
     return bool(cells) and (
-        title.mentions_split or len({*words}) > 1 or len(words) * 2 >= len(cells)
+        title.mentions_split or len(words) > 1 or words.total() * 2 >= cells.total()
     )
 
 
@@ -93,6 +100,16 @@ def read_splits(table: Table, known: set[str]) -> tuple[dict[str, str | None], s
             raise unclear_column(table, column, holds, "split")
         columns.add(column)
     return splits, columns
+
+
+def split_in_fields(place: str, fields: Mapping[str, object]) -> str | None:
+    """Return the split that a field named `split` gives, among a tool's facts about a video."""
+    for name, value in fields.items():
+        if name.lower() == "split" and value:
+            if str(value).lower() not in SPLIT_SPELLINGS:
+                raise InputError(f"{place}: split is {value!r}; write train, val or test")
+            return SPLIT_SPELLINGS[str(value).lower()]
+    return None
 
 
 def with_splits(labels: Labels, split_by_place: dict[str, str | None]) -> Labels:

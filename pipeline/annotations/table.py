@@ -7,12 +7,14 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from pipeline.annotations.options import COLUMNS, IGNORE, is_ignored
 from pipeline.annotations.text import check_file
 from pipeline.annotations.text import read_text as read_text
 from pipeline.annotations.times import UNIT_BY_WORD, TimeError, Unit, parse_number, parse_seconds
+from pipeline.annotations.titles import Title
 from pipeline.annotations.workbook import HOURS_AND_MINUTES, Sheet, read_sheets
 from pipeline.errors import InputError, nearest
 from pipeline.storage.files import write_text
@@ -202,6 +204,11 @@ def load_table(
     # In text, a cell beyond the header comes of a stray separator. In a workbook it is a column.
     width = _width(written) if separator else max(_width(cells) for _, cells in records[at:])
     written = [*written, *[""] * width][:width]
+    if not separator:  # Notes are often given room by merging their title across columns.
+        neighbours = pairwise(["", *written])
+        written = [
+            "" if cell == left and Title.of(cell).is_note else cell for left, cell in neighbours
+        ]
     titles = [_title(cell) or f"column {n}" for n, cell in enumerate(written, start=1)]
     header.check(titles, path)
     columns = header.names(written)

@@ -6,7 +6,7 @@ from typing import Self
 
 from pipeline.annotations.split_columns import unclear_column
 from pipeline.annotations.table import Row, Table
-from pipeline.annotations.times import UNIT_BY_WORD, Unit, parse_number
+from pipeline.annotations.times import UNIT_BY_WORD, Unit, looks_like_date, parse_number
 from pipeline.annotations.titles import Title
 from pipeline.errors import InputError
 
@@ -33,8 +33,7 @@ class TimeColumns:
         others = [c for c in titles if c not in (*_ROLES, "video", "label", "split", "annotator")]
         # Of "start (s)" and "start (frames)", the first is read, and the second has to agree.
         for column in sorted(others, key=lambda column: titles[column].unit not in (None, "s")):
-            cells = [cell for row in table.rows if (cell := row.text(column))]
-            if (role := titles[column].role) and (not cells or re.search(r"\d", "".join(cells))):
+            if (role := titles[column].role) and _may_be_timed(table, column):
                 columns.setdefault(role, column)
         _drop_unfit(columns, titles, has_labels)
         _check_roles(table, columns)
@@ -85,6 +84,12 @@ class TimeColumns:
                 f"empty one, or give --column 'ignore={column}'"
             )
         return time
+
+
+def _may_be_timed(table: Table, column: str) -> bool:
+    """Tell whether a column is empty, or holds digits that are not all dates."""
+    cells = [cell for row in table.rows if (cell := row.text(column))]
+    return not cells or any(re.search(r"\d", cell) and not looks_like_date(cell) for cell in cells)
 
 
 def _drop_unfit(columns: dict[str, str], titles: dict[str, Title], has_labels: bool) -> None:
@@ -139,7 +144,7 @@ def _units(table: Table, columns: dict[str, str], titles: dict[str, Title]) -> d
         if titles[column].has_unknown_unit and column not in table.unit_by_column:
             raise InputError(
                 f"{table.path}: the unit of column {titles[column].text!r} is not known; "
-                f"give it, as in --column '{role}={titles[column].text}:frames', or write seconds"
+                f"give it, as in --column '{role}={titles[column].text}:s', :min or :frames"
             )
     hints = [unit for unit in stated.values() if unit] + _remarked_units(table)
     if other := next((unit for unit in hints if unit not in ("s", "clock")), None):

@@ -45,6 +45,11 @@ def parse_number(text: str) -> float:
     return value if math.isfinite(value) else math.nan
 
 
+def looks_like_date(cell: str) -> bool:
+    """Tell whether a cell starts with a day of the calendar, such as 2024-01-31 or 31/1/2024."""
+    return bool(re.match(r"\d{4}([-/.])\d\d?\1\d|\d\d?([-/.])\d\d?\2\d{4}", cell))
+
+
 def looks_like_time(cell: str) -> bool:
     """Tell whether a cell is a time or a range by its form alone, as a bare number is not."""
     parts = re.split(
@@ -90,7 +95,10 @@ def parse_seconds(
     if number < 0:
         raise TimeError("which is before the video begins")
     if unit == "clock" and number:
-        raise TimeError("though its title promises a clock time; write it like 0:01:30")
+        raise TimeError(
+            "though its title promises a clock time; write it like 0:01:30, "
+            "or give its unit, as in --column time=TITLE:s"
+        )
     if (seconds := _in_seconds(number, unit, fps)) > _MAX_SECONDS:
         raise TimeError("which looks like a date; write the time since the video's start")
     return seconds

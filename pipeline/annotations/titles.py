@@ -35,7 +35,7 @@ _TIME_WORDS = _OTHER_TIME_WORDS.union(*_WORDS_BY_ROLE.values())
 _LABEL_WORDS = _set(
     "label labels class classes action actions tag tags event events behavior behaviors "
     "behaviour behaviours category categories activity activities annotation annotations "
-    "sublabel subclass gesture verb"
+    "sublabel subclass gesture verb verhalten klasse comportement classe comportamiento clase"
 )
 _PARTITION_WORDS = _set("split splits set subset partition fold folds kfold cv")
 _SPLIT_WORDS = _PARTITION_WORDS | _set(
@@ -43,15 +43,21 @@ _SPLIT_WORDS = _PARTITION_WORDS | _set(
 )
 _NOTE_WORDS = _set("note notes comment comments remark remarks description")
 _CALENDAR_WORDS = _set("date day year month created updated modified recorded uploaded")
+_RATER_WORDS = _set("annotator rater coder observer labeler labeller reviewer author by")
+_LENGTH_UNITS = _set("mm cm km px pixels")
 # Facts about the video, its subject or its labelling, which may be numbers or words.
-_FACT_WORDS = _set(
-    "id uid index row unnamed no nr number score confidence probability prob uncertainty rating "
-    "quality count group subject animal mouse rat participant patient person actor individual "
-    "annotator rater coder observer labeler labeller reviewer author checked reviewed verified "
-    "camera cam cage arena room site location session trial take week batch cohort condition "
-    "treatment dose genotype strain species sex gender age weight temperature "
-    "fps rate width height resolution size bytes url path folder source"
+_FACT_WORDS = (_RATER_WORDS | _CALENDAR_WORDS) | _set(
+    "id uid pid index row unnamed no nr number score scores confidence conf probability prob "
+    "uncertainty rating rank grade severity intensity quality count version "
+    "checked reviewed verified group subject subjects subj animal animals mouse mice rat litter "
+    "participant patient person people actor player individual "
+    "camera cam cage pen tank arena zone room site location scene lat lon latitude longitude "
+    "session visit trial rep replicate take week batch cohort condition treatment dose "
+    "genotype strain species sex gender age weight mass kg bmi temperature temp humidity lux "
+    "speed distance fps rate width height resolution size filesize bytes url path folder source"
 )
+# As a first word, these may as well be a male, a female or the unconditioned stimulus.
+_INITIALS = _set("m f h us ns fr hr")
 _VOCABULARY = _TIME_WORDS | _LABEL_WORDS | _SPLIT_WORDS | _FILLERS | {*UNIT_BY_WORD, "is", "video"}
 _JOINED_WORD = "|".join(
     sorted((word for word in _VOCABULARY if len(word) > 2 or word in ("ms", "is")), key=len)[::-1]
@@ -69,7 +75,8 @@ class Title:
     def of(cls, text: str) -> Self:
         """Split `startFrame`, `start_frame` and `STARTFRAME` into the same two words."""
         words = []
-        for word in re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower()):
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^n)(?=frames)", " ", text)
+        for word in re.findall(r"[^\W\d_]+|\d+", spaced.lower()):
             parts = re.findall(_JOINED_WORD, word)
             is_joined = word not in _VOCABULARY and "".join(parts) == word
             words += parts if is_joined else [word]
@@ -78,6 +85,8 @@ class Title:
     @property
     def role(self) -> Role | None:
         """The time that the title names, if it says nothing else."""
+        if self.text == "T" or self.words == ("time", "point"):
+            return None  # These may as well be a temperature, and the number of a visit.
         fillers = _FILLERS | _COUNTERS if "frame" in self.words else _FILLERS
         for role, names in _WORDS_BY_ROLE.items():
             rest = [word for word in self.words if word not in names]
@@ -103,16 +112,33 @@ class Title:
     def has_unknown_unit(self) -> bool:
         """Whether it counts in something whose length is not known, as "start (samples)" does."""
         is_count = bool(_COUNTERS.intersection(self.words)) and self.unit is None
-        return is_count or bool(re.search(r"1/\d", self.text))
+        is_initial = self.unit != "clock" and bool(_INITIALS.intersection(self.words[:1]))
+        is_bare_m = UNIT_BY_WORD.keys() & self.words == {"m"}
+        return is_count or is_initial or is_bare_m or bool(re.search(r"1/\d", self.text))
 
     @property
     def mentions_time(self) -> bool:
         words = {*self.words} - {"in", "out", "to", "from", "t"}
-        return self.role is not None or bool(words & _TIME_WORDS)
+        is_edit_point = self.words[-1:] in (("in",), ("out",))
+        return self.role is not None or is_edit_point or bool(words & _TIME_WORDS)
+
+    @property
+    def is_distance(self) -> bool:
+        """Whether it is a length in space, as "tail length (mm)" is."""
+        return "length" in self.words and self.words[-1] in _LENGTH_UNITS
 
     @property
     def mentions_label(self) -> bool:
         return bool(_LABEL_WORDS.intersection(self.words))
+
+    @property
+    def mentions_rater(self) -> bool:
+        return bool(_RATER_WORDS.intersection(self.words))
+
+    @property
+    def ends_in_fact(self) -> bool:
+        """Whether it is about what it names first, as "label source" is about the label."""
+        return bool(_FACT_WORDS.intersection(self.words[-1:]))
 
     @property
     def mentions_split(self) -> bool:
@@ -133,7 +159,7 @@ class Title:
 
     @property
     def is_fact(self) -> bool:
-        return self.text == "#" or self.is_calendar or bool(_FACT_WORDS.intersection(self.words))
+        return self.text == "#" or bool(_FACT_WORDS.intersection(self.words))
 
     @property
     def is_video_length(self) -> bool:

@@ -69,12 +69,12 @@ def _merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
 
 def _fill_merged(rows: list[list[str]], ranges: list[tuple[int, int, int, int]]) -> None:
     """Give every cell of a merged range its value, which is stored in the first alone."""
-    for left, top, right, bottom in ranges:
+    for left, top, right, bottom in sorted(ranges):
         if top > len(rows) or left > len(rows[top - 1]):
             continue
         value = rows[top - 1][left - 1]
-        # A range that runs across from the first column is a heading, not a value of each column.
-        right = 1 if left == 1 else min(right, _MAX_COLUMNS)
+        # A range that runs across from the start of its row is a heading, not each column's value.
+        right = min(right, _MAX_COLUMNS) if any(rows[top - 1][: left - 1]) else left
         for cells in filter(None, rows[top - 1 : bottom]):
             cells += [""] * (right - len(cells))
             cells[left - 1 : right] = [value] * (right - left + 1)

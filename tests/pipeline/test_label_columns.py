@@ -9,6 +9,7 @@ import pytest
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.labels import Label, Labels
 from pipeline.annotations.options import Reading
+from pipeline.annotations.readers.folders import read_subfolders
 from pipeline.annotations.times import parse_seconds
 from pipeline.annotations.writing import labels_csv
 from pipeline.errors import InputError
@@ -219,3 +220,124 @@ def test_a_workbook_reads_as_it_looks():
     book.save("a.xlsx")
     with pytest.raises(InputError, match="'column 5' may hold times"):
         read_any(Path("a.xlsx"))
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("label_confidence,label source,labelled by", "0.9,model,AB", "0.8,person,CD"),
+        ("annotation_date", "2024-01-02", "2024-01-03"),
+        ("visit,severity,BMI,tail length (mm),nframes", "1,3,22.5,80,900", "2,1,30,85,950"),
+        ("is_valid", "1", "1"),
+        ("start,end,Timestamp", "1,2,1/2/2024 10:11:12", "3,4,1/2/2024 10:15:00"),
+        ("start,end,start_frame", "100,101,2500", "200,201,6000"),
+    ],
+)
+def test_harmless_columns_change_nothing(header, first, second):
+    labels = read(f"video,label,{header}\na,pour,{first}\nb,stir,{second}")
+    assert [(row.label, row.split) for row in labels.rows] == [("pour", None), ("stir", None)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("video,label,is_valid\na,x,1\nb,x,0", "split=is_valid"),
+        ("video,label,US onset,US offset\na,x,5,6", "unit of column 'US onset'"),
+        ("video,label,onset_M,offset_M\na,x,5,6", "unit of column 'onset_M'"),
+        ("video,label,timepoint\na,x,1\nb,x,2", "ignore=timepoint"),
+        ("video,label,T\na,x,21\nb,x,22", "ignore=T"),
+        ("video,label,Source In\na,x,1625", "start=Source In"),
+        ("video,label,rater 2\na,x,y\nb,y,y", "'rater 2' may hold labels"),
+        ("video,label,label_reviewed\na,x,y\nb,y,z", "'label_reviewed' may hold labels"),
+        ("video,start,end,species\na,1,2,fox\na,3,4,deer", "label=species"),
+        ("video,label,start,end,apex_frame\na,x,10,12,900\nb,x,20,22,600", "apex_frame"),
+        ("video,label,start,duration\na,x,3,600\na,x,40,600", "may be each video's length"),
+        ("Timestamp,video,label\n1/2/2024 10:11:12,a,x", "ignore=Timestamp"),
+    ],
+)
+def test_a_column_with_two_meanings_is_not_guessed_at(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_duration_that_the_user_names_is_the_spans():
+    text = "video,label,start,duration\na,x,0,10\na,x,5,10"
+    assert times(read(text, duration="duration")) == [(0, 10), (5, 15)]
+
+
+def test_a_persons_score_does_not_join_labels():
+    labels = read("video,label,start,end,score\na,tremor;freeze,1,2,3")
+    assert labels.tags() == {"a": {"tremor", "freeze"}}
+
+
+def test_an_unwatched_video_needs_no_split():
+    assert read("video,label,split\na,x,train\nb,?,NA").splits == {"train"}
+
+
+def test_a_first_column_named_background_is_no_table_of_frames():
+    assert read("background,video,label\ngreen,a,x").tags() == {"a": {"x"}}
+
+
+def test_a_word_in_another_layouts_text_is_no_split():
+    assert read("id,objects,actions\na,train,c1 1 2").tags() == {"a": {"c1"}}
+
+
+def test_ambiguous_is_no_class_in_a_tools_export():
+    header = "Observation id,Media file,Behavior,Start (s),Stop (s)"
+    labels = read(f"{header}\no,a.mp4,pour,1,2\no,a.mp4,Ambiguous,5,6")
+    assert labels.tags() == {"a.mp4": {"pour"}}
+
+
+def test_merged_titles_and_headings_are_no_values():
+    book = openpyxl.Workbook()
+    for row in (None, "video", "label", "notes"), (None, "Day 1"), (None, "a", "pour", "dark"):
+        book.active.append(row)
+    for cells in ("D1:E1", "B2:E2"):
+        book.active.merge_cells(cells)
+    book.save("a.xlsx")
+    assert {row.label for row in read_any(Path("a.xlsx")).rows} == {"", "pour"}
+
+
+def test_a_time_under_a_merged_title_is_refused():
+    book = openpyxl.Workbook()
+    for row in ("video", "label", "start", None, "end"), ("a", "pour", 1, 5, 2, 10):
+        book.active.append(row)
+    for cells in ("C1:D1", "E1:F1"):
+        book.active.merge_cells(cells)
+    book.save("a.xlsx")
+    with pytest.raises(InputError, match="two columns named start"):
+        read_any(Path("a.xlsx"))
+
+
+def test_a_name_shown_with_decimals_fits_its_video():
+    assert read("video,label\n12.00,x").full_names(["12.mp4"]) == {"12.00": "12.mp4"}
+
+
+@pytest.mark.parametrize("text", ["1-30 SIL\n31-150 pour", "0 pour\n1 pour", "a.mp4\nb.mp4"])
+def test_other_lists_are_not_a_class_for_each_frame(text):
+    Path("a.txt").write_text(text, encoding="utf-8")
+    with pytest.raises(InputError, match="layout that is not read"):
+        read_any(Path("a.txt"), Reading(fps=25))
+
+
+def test_split_folders_may_lie_within_class_folders():
+    labels = read_subfolders(Path(), ["pour/train/a.mp4", "pour/test/b.mp4"])
+    assert [(row.label, row.split) for row in labels.rows] == [("pour", "train"), ("pour", "test")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": {"set": "test", "annotations": []}}',
+        '[{"data": {"video": "a", "split": "test"},'
+        ' "annotations": [{"result": [{"value": {"start": 1, "end": 2, "labels": ["x"]}}]}]}]',
+    ],
+)
+def test_a_split_in_json_holds(text):
+    Path("a.json").write_text(text, encoding="utf-8")
+    assert read_any(Path("a.json")).splits == {"test"}
+
+
+def test_a_folder_of_unlabelled_videos_is_no_class():
+    with pytest.raises(InputError, match="'unlabeled' is unclear"):
+        read_subfolders(Path(), ["pour/a.mp4", "unlabeled/b.mp4"])

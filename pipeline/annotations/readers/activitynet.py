@@ -16,7 +16,7 @@ class _Annotation(BaseModel):
 
 
 class _Video(BaseModel):
-    subset: str = Field("", validation_alias=AliasChoices("subset", "split"))
+    subset: str = Field("", validation_alias=AliasChoices("subset", "split", "set"))
     annotations: list[_Annotation] | None = None
     fps: FiniteFloat | None = None
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, JsonValue, ValidationError
 
-from pipeline.annotations.labels import SPLIT_SPELLINGS, Labels
+from pipeline.annotations.labels import Labels
 from pipeline.annotations.readers.boris import Event, Observation, Status, as_labels, paired
-from pipeline.annotations.split_columns import with_splits
+from pipeline.annotations.split_columns import split_in_fields, with_splits
 from pipeline.annotations.table import tidy_label
 from pipeline.console import counted, named, say
 from pipeline.errors import InputError, first_fault
@@ -75,18 +75,11 @@ def read_boris_project(path: Path, text: str) -> Labels:
     observations = [_observation(place, fields, is_state) for place, fields in by_place.items()]
     modifiers = {mark[3] for observation in coded.values() for mark in observation.events}
     labels = as_labels(path, observations, bool(modifiers - {"", "None"}))
-    splits = {place: _split(place, observation) for place, observation in by_place.items()}
+    splits = {
+        place: split_in_fields(place, observation.independent_variables)
+        for place, observation in by_place.items()
+    }
     return with_splits(labels, splits if any(splits.values()) else {})
-
-
-def _split(place: str, observation: _Observation) -> str | None:
-    """Return the split that an independent variable named `split` gives."""
-    for name, value in observation.independent_variables.items():
-        if name.lower() == "split" and value:
-            if str(value).lower() not in SPLIT_SPELLINGS:
-                raise InputError(f"{place}: split is {value!r}; write train, val or test")
-            return SPLIT_SPELLINGS[str(value).lower()]
-    return None
 
 
 def _observation(

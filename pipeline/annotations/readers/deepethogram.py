@@ -17,7 +17,7 @@ _UNLABELLED = -1
 
 def is_frame_table(path: Path, reading: Reading) -> bool:
     """Tell a file by its header, which starts with `background` after an untitled index."""
-    header = r'(sep=.)?[\s",;]*(unnamed: 0[ \t",;]+)?background[ "]*[,;\t]'
+    header = r'(sep=.)?[\s",;]*(unnamed: 0[ \t",;]+)?background(?!.*\bvideo\b)[ "]*[,;\t]'
     return path.suffix.lower() in (".csv", ".tsv") and bool(
         re.match(header, read_text(path, reading.encoding), re.IGNORECASE)
     )

@@ -22,11 +22,15 @@ def _class(name: str) -> str:
 
 def is_framewise(text: str) -> bool:
     """Tell a class on each line from lines that also hold times or the name of a video."""
-    for line in {*text.splitlines()}:
+    lines = text.strip().splitlines()
+    numbered = [line for line in lines if re.match(r"\d+(-\d+)?[ ,;|]", line)]
+    if len({*numbered}) == len(numbered) > max(1, len(lines) - 2):  # by frame, or by range
+        return False
+    for line in {*lines}:
         words = re.split(r"[\s,;|]+", line.strip())
         times = sum(bool(re.fullmatch(r"[\d.:-]*\d", word)) for word in words)
         has_time = times > 1 or re.search(r"\d[.:]\d", line) or "\t" in line.strip()
-        if len(words) > 1 and (has_time or without_extension(words[0]) != words[0]):
+        if (len(words) > 1 and has_time) or without_extension(words[0]) != words[0]:
             return False
     return True
 
@@ -55,13 +59,30 @@ def read_framewise(source: Path, path_by_name: Mapping[str, Path], reading: Read
 
 
 def read_subfolders(source: Path, names: Iterable[str]) -> Labels:
-    """CLASS/a.mp4, or SPLIT/CLASS/a.mp4. A video outside those is not labelled."""
+    """Read CLASS/a.mp4, SPLIT/CLASS/a.mp4 or CLASS/SPLIT/a.mp4. No other video is labelled."""
+    folders_by_name = {name: [*PurePosixPath(name).parts[:-1]] for name in names}
+    outer, inner = (
+        {
+            SPLIT_SPELLINGS.get(path[depth].lower())
+            for path in folders_by_name.values()
+            if path[depth:]
+        }
+        - {None}
+        for depth in (0, 1)
+    )
+    split_depth = int(len(inner) > max(len(outer), 1))  # On its own, "train" may be a vehicle.
     rows = []
-    for name in names:
-        folders = PurePosixPath(name).parts[:-1]
-        split = SPLIT_SPELLINGS.get(folders[0].lower()) if folders else None
-        if len(folders) > bool(split):
-            rows.append(Label(str(source / name), name, _class(folders[bool(split)]), split))
+    for name, folders in folders_by_name.items():
+        split = SPLIT_SPELLINGS.get(folders[split_depth].lower()) if folders[split_depth:] else None
+        if split:
+            del folders[split_depth]
+        if folders and is_missing(folders[0]):
+            raise InputError(
+                f"{source / name}: the class {folders[0]!r} is unclear; name its folder background "
+                f"if nothing happens, or move its videos to {source} if they were not watched"
+            )
+        if folders:
+            rows.append(Label(str(source / name), name, _class(folders[0]), split))
     if not rows:
         raise InputError(f"{source} has no labels: no annotation files, and no class subfolders")
     if len({row.split is None for row in rows}) > 1:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, FiniteFloat, JsonValue, TypeAdapter, Vali
 
 from pipeline.annotations.labels import Label, Labels
 from pipeline.annotations.options import Reading, is_ignored
+from pipeline.annotations.split_columns import split_in_fields, with_splits
 from pipeline.annotations.table import tidy_label
 from pipeline.console import counted, say
 from pipeline.errors import InputError, first_fault
@@ -69,7 +70,7 @@ def read_label_studio(path: Path, text: str, reading: Reading) -> Labels:
         raise InputError(
             f"{path} is not from Label Studio ({first_fault(error)}); export JSON, not JSON-MIN"
         ) from error
-    rows, contested = [], 0
+    rows, splits, contested = [], {}, 0
     for number, task in enumerate(tasks, start=1):
         place = f"{path}, task {number}"
         addresses = [own for key, own in task.data.items() if "video" in key] or [
@@ -81,6 +82,8 @@ def read_label_studio(path: Path, text: str, reading: Reading) -> Labels:
             continue
         video, contested = _video(addresses[0]), contested + (len(done) > 1)
         rows.append(Label(place, video, ""))
+        if not is_ignored("split", reading.columns):
+            splits[place] = split_in_fields(place, task.data)
         chosen = max(reversed(done), key=lambda own: (own.ground_truth, own.updated_at or ""))
         for region in chosen.result:
             if not is_ignored(region.from_name, reading.columns):
@@ -89,7 +92,7 @@ def read_label_studio(path: Path, text: str, reading: Reading) -> Labels:
         raise InputError(f"{path} has no submitted labels of time; label some, and export again")
     if contested:
         say(f"{counted(contested, 'task')} with several annotations: taking the truth, or the last")
-    return Labels(path, "spans", rows)
+    return with_splits(Labels(path, "spans", rows), splits if any(splits.values()) else {})
 
 
 def _spans(path: Path, video: Label, region: _Region, reading: Reading) -> list[Label]:

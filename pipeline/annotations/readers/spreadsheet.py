@@ -1,6 +1,7 @@
 """Our own layout, as people fill it in. Its columns tell its kind."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,12 +14,12 @@ from pipeline.annotations.labels import (
     Kind,
     Label,
     Labels,
-    is_ambiguous,
 )
 from pipeline.annotations.options import Reading
 from pipeline.annotations.split_columns import read_splits, unclear_column, with_splits
 from pipeline.annotations.table import Row, Table
 from pipeline.annotations.time_columns import TimeColumns
+from pipeline.annotations.times import parse_number
 from pipeline.console import say
 from pipeline.errors import InputError
 
@@ -31,25 +32,37 @@ def read_spreadsheet(table: Table, reading: Reading) -> Labels:
     label_columns = [name for name in table.columns if re.fullmatch(_LABEL_COLUMN, name)]
     times = TimeColumns.of(table, reading.fps, bool(label_columns))
     read = {"video", VERBATIM, *label_columns, *times.column_by_role.values()}
-    split_by_place, split_columns = read_splits(table, read)
     _check_times_of_day(table.rows, times)
     kind: Kind = "spans" if "start" in times else "points" if "time" in times else "tags"
     if kind == "points" and not label_columns:
         kind = "boundaries"
     labels = Labels(table.path, kind, _labels(table, kind, label_columns, times))
+    places = {label.place for label in labels.rows}
+    watched = replace(table, rows=[row for row in table.rows if row.place in places])
+    split_by_place, split_columns = read_splits(watched, read)
     check_extra_columns(table, labels, read | split_columns, bool(label_columns), reading.fps)
     if kind == "tags" and not label_columns:
         raise InputError(f"{table.path} has no label column; give --column label=NAME")
     if not labels.rows:
         raise InputError(f"{table.path} has no labels yet; write one in each row, for any ?")
     _check_video_durations(table, labels)
+    if kind == "spans" and "duration" in times and "duration" not in reading.columns:
+        _check_span_durations(table, labels, times.column_by_role["duration"])
     return with_splits(labels, split_by_place)
+
+
+def _is_predictions(table: Table) -> bool:
+    """Tell predictions from labels that a person scored, say for their severity."""
+    columns = {*table.columns} - {"duration", "uncertainty", VERBATIM}
+    return columns == {"video", "label", "start", "end", "score"} and all(
+        0 <= parse_number(row.text("score") or "0") <= 1 for row in table.rows
+    )
 
 
 def _labels(
     table: Table, kind: Kind, label_columns: Sequence[str], times: TimeColumns
 ) -> list[Label]:
-    is_predictions = kind == "spans" and "score" in table.columns
+    is_predictions = _is_predictions(table)
     labels, nothing_places = [], []
     for row in table.rows:
         written = written_classes(row, label_columns, one_each=is_predictions)
@@ -65,8 +78,12 @@ def _labels(
             labels += [_label(row, name, kind, times) for name in classes or [""]]
     for place in nothing_places[:1]:
         say(f"{place}: a label such as none or background is no class, and says nothing happens")
+    for label in [label for label in labels if is_predictions and re.search("[;|]", label.label)][
+        :1
+    ]:
+        say(f"{label.place}: taking {label.label!r} for one class, as a prediction has only one")
     whole_places = {row.place for row in table.rows if is_predictions or is_verbatim(row)}
-    return _without_ambiguous_class(split_at_commas(labels, whole_places))
+    return split_at_commas(labels, whole_places)
 
 
 def _label(row: Row, name: str, kind: Kind, times: TimeColumns) -> Label:
@@ -85,23 +102,6 @@ def _label(row: Row, name: str, kind: Kind, times: TimeColumns) -> Label:
     return replace(label, span_seconds=span, time_seconds=times.click(row, span))
 
 
-def _without_ambiguous_class(labels: Sequence[Label]) -> list[Label]:
-    """Turn the spans of Ambiguous into ambiguous intervals, and drop its tags and points.
-
-    An interval lists its video as watched, unless the file holds nothing else: such a file adds to
-    another one.
-    """
-    kept = [label for label in labels if not is_ambiguous(label.label)]
-    intervals = [
-        replace(label, label="", time_seconds=None, is_tag=False)
-        for label in labels
-        if is_ambiguous(label.label) and label.span_seconds
-    ]
-    listed = {label.video for label in kept}
-    unlisted = {label.video: label for label in intervals if kept and label.video not in listed}
-    return [*kept, *(Label(row.place, row.video, "") for row in unlisted.values()), *intervals]
-
-
 def _check_video_durations(table: Table, labels: Labels) -> None:
     """Refuse a `duration` of boundaries that must be the length of each event, not of the video."""
     durations = labels.durations()
@@ -113,6 +113,20 @@ def _check_video_durations(table: Table, labels: Labels) -> None:
         ):
             holds = f"is not the video's length ({row.place}; for spans, give --column start=time)"
             raise unclear_column(table, "duration", holds)
+
+
+def _check_span_durations(table: Table, labels: Labels, column: str) -> None:
+    """Refuse a duration of spans that is the same throughout each video, and beyond every start."""
+    starts, durations = defaultdict(set), defaultdict(set)
+    for span in labels.instances():
+        starts[span.video].add(span.start_seconds)
+        durations[span.video].add(round(span.end_seconds - span.start_seconds, 3))
+    if any(len(seconds) > 1 for seconds in starts.values()) and all(
+        len(seconds) == 1 and max(starts[video]) < max(seconds)
+        for video, seconds in durations.items()
+    ):
+        holds = "may be each video's length (then the starts are points: give --column time=NAME)"
+        raise unclear_column(table, column, holds, "duration")
 
 
 def _check_times_of_day(rows: Sequence[Row], times: TimeColumns) -> None:
