@@ -45,8 +45,10 @@ def _mirrored(interval: Interval) -> Interval:
     return 1 - interval[1], 1 - interval[0]
 
 
-def _offset_and_length_px(interval: Interval, side_px: int) -> tuple[int, int]:
+def _offset_and_length_px(interval: Interval, side_px: int, colour_samples: int) -> tuple[int, int]:
+    """Start at the edge of a colour sample: FFmpeg would cut a two-byte sample in half."""
     start_px = min(round(interval[0] * side_px), side_px - 1)
+    start_px -= start_px % round(side_px / colour_samples)
     return start_px, max(round(interval[1] * side_px) - start_px, 1)
 
 
@@ -66,8 +68,9 @@ class Cutter:
         return graph.vpull()
 
     def _graph_for(self, frame: VideoFrame) -> Graph:
-        top_px, height_px = _offset_and_length_px(self._window.down, frame.height)
-        left_px, width_px = _offset_and_length_px(self._window.across, frame.width)
+        rows, columns = frame.format.chroma_height(), frame.format.chroma_width()
+        top_px, height_px = _offset_and_length_px(self._window.down, frame.height, rows)
+        left_px, width_px = _offset_and_length_px(self._window.across, frame.width, columns)
         graph = Graph()
         graph.threads = 1
         source = graph.add(

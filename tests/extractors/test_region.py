@@ -54,14 +54,14 @@ def test_fine_detail_in_a_small_region_of_a_large_frame_survives():
     stored = np.zeros((1080, 1920, 3), np.uint8)
     stored[:, ::2] = 255
     path = write_video(Path("a.mp4"), [stored], options={"crf": "0"})
-    assert region_picture(path, Region(1501, 801, 64, 64), 64)[0, :4, 0].tolist() == [0, 255] * 2
+    assert region_picture(path, Region(1500, 800, 64, 64), 64)[0, :4, 0].tolist() == [255, 0] * 2
 
 
 def test_a_large_region_at_the_corner_is_scaled_like_any_picture():
     grey = texture(720, 1280)
     path = write_video(Path("a.mp4"), [np.dstack([grey] * 3)], options={"crf": "0"})
-    expected = cv2.resize(grey[220:, 681:], (224, 224), interpolation=cv2.INTER_AREA)
-    region = region_picture(path, Region(681, 220, 599, 500), 224)
+    expected = cv2.resize(grey[220:, 682:], (224, 224), interpolation=cv2.INTER_AREA)
+    region = region_picture(path, Region(682, 220, 598, 500), 224)
     assert np.abs(region[..., 1].astype(int) - expected).mean() < 5
 
 
@@ -89,3 +89,12 @@ def test_a_region_stays_on_its_part_of_the_scene_when_the_size_changes_midway():
 def test_a_region_that_sticks_out_is_refused():
     with pytest.raises(RegionError, match="outside its 64x48 picture"):
         region_picture(write_video(Path("a.mp4"), flat(0)), Region(40, 0, 32, 32), 16)
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p10le", "yuv422p10le", "nv12"])
+def test_a_region_at_an_odd_place_keeps_its_colours(pix_fmt):
+    """These store a colour in two bytes, which a cut at half a colour sample would tear apart."""
+    name, codec = ("a.avi", "rawvideo") if pix_fmt == "nv12" else ("a.mkv", "ffv1")
+    path = write_video(Path(name), flat((200, 50, 90)), codec=codec, pix_fmt=pix_fmt)
+    region = region_picture(path, Region(9, 7, 33, 35), 16)
+    assert region[8, 8].tolist() == pytest.approx((200, 50, 90), abs=4)
