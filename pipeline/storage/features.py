@@ -18,7 +18,7 @@ from pipeline.console import say
 from pipeline.errors import InputError
 from pipeline.grid import Seconds
 from pipeline.storage.files import FORMAT_VERSION, check_version, remove_parts, replacing
-from pipeline.storage.hdf5 import READ_ERRORS, is_damaged, reading_h5, writing_h5
+from pipeline.storage.hdf5 import CHECKSUMMED, READ_ERRORS, is_damaged, reading_h5, writing_h5
 from pipeline.storage.recipes import Recipe, StreamRecipe
 
 _ROWS_PER_H5_CHUNK = 16
@@ -87,10 +87,14 @@ class FeatureFile:
         values = h5["values"]
         for start in range(0, len(values), _VERIFIED_ROWS):
             values[start : start + _VERIFIED_ROWS]
-        recipe = type(self._recipe).model_validate_json(h5.attrs["recipe"])
-        return len(h5["times"][:]) == len(values) and (
-            (recipe, h5.attrs["video_sha256"]) == (self._recipe, self._video_sha256)
-        )
+        return len(h5["times"][:]) == len(values) and self._is_this_entry(h5)
+
+    def _is_this_entry(self, h5: h5py.File) -> bool:
+        """Text attributes have no checksum, and HDF5 can hang on a damaged one. Bytes have one."""
+        if "entry" in h5.attrs:
+            return bytes(h5.attrs["entry"]) == self.path.stem.encode()
+        recipe = type(self._recipe).model_validate_json(h5.attrs["recipe"])  # format version 1
+        return (recipe, h5.attrs["video_sha256"]) == (self._recipe, self._video_sha256)
 
     def discard(self) -> None:
         """Take a damaged file out of the cache. Imported rows may exist nowhere else, and stay."""
@@ -101,8 +105,9 @@ class FeatureFile:
                 self.path.replace(self.path.with_suffix(".damaged"))
 
     def write(self, pieces: Iterable[NDArray[np.float32]], times: Seconds, width: int) -> None:
-        recipe = self._recipe.model_dump_json()
-        with writing_h5(self.path, recipe=recipe, video_sha256=self._video_sha256) as h5:
+        recipe, sha256 = self._recipe.model_dump_json(), self._video_sha256
+        with writing_h5(self.path, CHECKSUMMED, recipe=recipe, video_sha256=sha256) as h5:
+            h5.attrs["entry"] = np.bytes_(self.path.stem)
             h5.create_dataset("times", data=times, fletcher32=True)
             shape, h5_chunk = (len(times), width), (min(len(times), _ROWS_PER_H5_CHUNK), width)
             values = h5.create_dataset("values", shape, "f4", chunks=h5_chunk, fletcher32=True)

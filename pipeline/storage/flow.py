@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from pipeline.grid import Grid
 from pipeline.storage.files import abandoned
-from pipeline.storage.hdf5 import READ_ERRORS, is_damaged, pack, read_packed, reading_h5, writing_h5
+from pipeline.storage.hdf5 import (
+    CHECKSUMMED,
+    READ_ERRORS,
+    is_damaged,
+    pack,
+    read_packed,
+    reading_h5,
+    writing_h5,
+)
 from pipeline.storage.recipes import FlowRecipe
 
 Field = NDArray[np.uint8]  # (2, H, W)
@@ -143,7 +151,7 @@ class FlowEntry:
     def _writing(self, path: Path, pairs: Pairs, shape: tuple[int, ...]) -> Iterator[h5py.Dataset]:
         recipe = self._recipe
         with writing_h5(
-            path, recipe=recipe.model_dump_json(), video_sha256=self._video_sha256
+            path, CHECKSUMMED, recipe=recipe.model_dump_json(), video_sha256=self._video_sha256
         ) as h5:
             h5.create_dataset("pairs", data=pairs, fletcher32=True)
             h5["times"] = Grid(recipe.fps, 1, 1).seconds(np.stack([pairs, pairs + 1], axis=1))

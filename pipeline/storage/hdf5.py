@@ -28,6 +28,7 @@ READ_ERRORS = (
     TypeError,
     zlib.error,
 )
+CHECKSUMMED = ("v110", "v110")  # the oldest layout with checksums on all headers and chunk indexes
 _GZIP_LEVEL = 1
 _GZIP_THREADS = 8  # keep up with some thousands of fields a second
 
@@ -85,11 +86,14 @@ def _holding_ctrl_c() -> Iterator[None]:
 
 # HDF5 gets Python file objects, and so never asks for the locks that network file systems refuse.
 @contextmanager
-def writing_h5(path: Path, **attributes: object) -> Iterator[h5py.File]:
+def writing_h5(
+    path: Path, layout: tuple[str, str] | None = None, /, **attributes: object
+) -> Iterator[h5py.File]:
+    """Write a file whole or not at all; by default, in the layout that the most programs read."""
     with _holding_ctrl_c(), replacing(path) as file:
         unfailing = _Unfailing(file)
         try:
-            with h5py.File(unfailing, "w") as h5:
+            with h5py.File(unfailing, "w", libver=layout) as h5:
                 h5.attrs.update(format_version=FORMAT_VERSION, **attributes)
                 yield h5
         finally:

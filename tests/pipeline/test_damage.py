@@ -176,3 +176,15 @@ def test_merging_digests_spares_other_files():
     digests.sha256(Path("digests/0.json"))
     digests.save()
     assert len(list(Path("digests").iterdir())) == 21
+
+
+def test_no_flipped_bit_gives_wrong_rows(entry):
+    """HDF5's own structures need checksums too, or a lost chunk reads as zeros."""
+    content, rng = entry.path.read_bytes(), np.random.default_rng(0)
+    # The types and the index of chunks, and not the zeros that pad them
+    for place in rng.choice(np.flatnonzero(np.frombuffer(content, "u1")), 300):
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << rng.integers(8)
+        entry.path.write_bytes(flipped)
+        if entry.is_sound():
+            np.testing.assert_array_equal(StoredFeatures([entry]).read().values, VALUES)
