@@ -115,12 +115,12 @@ def watch(path, fps=25, short_side_px=96):
         return [picture.rgb for picture in video.pictures(Fraction(fps), short_side_px)], video
 
 
-def with_sound(source, path, picture_starts_seconds, sound_seconds):
+def with_sound(source, path, picture_starts_seconds, sound_seconds, codec="aac"):
     """Copy a video's picture to a later start, beside silence that starts at 0."""
     av = pytest.importorskip("av")
     with av.open(str(source)) as old, av.open(str(path), "w") as new:
         picture = new.add_stream_from_template(old.streams.video[0])
-        sound = new.add_stream("aac", 48_000, layout="mono")
+        sound = new.add_stream(codec, 48_000, layout="mono")
         silence = np.zeros((1, round(48_000 * sound_seconds)), np.float32)
         frame = av.AudioFrame.from_ndarray(silence, "fltp", "mono")
         frame.sample_rate, frame.pts = 48_000, 0

@@ -66,6 +66,9 @@ class Clock:
         length_seconds = end_seconds - start_seconds
         if length_seconds <= 0:
             length_seconds = min(stated_seconds, self.period_seconds)
+        elif len(self._stream.index_entries) > self._stream.frames:
+            # The file is fragmented, and the stated end may be that of fragments that are lost.
+            length_seconds = min(length_seconds, stated_seconds)
         differs = abs(length_seconds - stated_seconds) >= NEGLIGIBLE_SECONDS
         return length_seconds if differs else stated_seconds
 

@@ -102,16 +102,13 @@ class Video:
         self._container.close()
 
     @property
-    def is_broadcast(self) -> bool:
-        """Whether it is an MPEG transport or program stream."""
-        return self._format in BROADCAST
-
-    @property
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be missing or wrong."""
         if self._format == "avi":  # FFmpeg shortens a cut AVI's duration, but not its frame count
             frames = self._stream.frames % _AVI_UNKNOWN_FRAMES
             return float(frames * (self._stream.time_base or 0)) or None
+        if self._format == "asf":  # FFmpeg adds a stream's late start to what is already its end
+            return float((self._stream.duration or 0) * (self._stream.time_base or 0)) or None
         return self._container.duration / av.time_base if self._container.duration else None
 
     def pictures(self, fps: Fraction, size: Size) -> Iterator[Picture]:
@@ -275,7 +272,7 @@ class Video:
 
     def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
         """The video's packets, then None to drain the decoder."""
-        losses = Losses(self._format, self._stream)
+        losses = Losses(self._path, self._format, self._stream)
         try:
             for packet in self._container.demux():
                 self._check()

@@ -1,16 +1,21 @@
 """Notices packets that a file has lost, which FFmpeg passes over in silence."""
 
 import bisect
+from collections import deque
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import av
+
+from extractors.video.transport_stream import has_break
 
 BROADCAST = ("mpeg", "mpegts")
 
 _GAP_SECONDS = Fraction(1, 2)
 _REORDERED_FRAMES = 4
-_FLAGGED_PACKETS = 3  # FFmpeg's flag for a break lands on a packet about so near to it
+_NEARBY_PACKETS = 8
+_SOUND_LAG_SECONDS = Fraction(3, 2)  # a broadcast stores its sound up to so far behind the picture
 _HEADER_BYTES = 256  # no container puts more between two packets
 
 
@@ -21,39 +26,94 @@ def end_seconds(packet: "av.Packet[Any]") -> Fraction | None:
     return (stamp + (packet.duration or 0)) * packet.time_base
 
 
-class Losses:
-    """Follows every packet of one pass through a file."""
+class _Sound:
+    """Follows a broadcast's first sound track, which goes on while the picture only pauses."""
 
-    def __init__(self, container_format: str, video: av.VideoStream) -> None:
-        self._format, self._video = container_format, video
-        self._read_to_bytes: int | None = None
-        self._skipped_bytes = 0  # since the video's last packet
+    def __init__(self) -> None:
+        self._stream_index: int | None = None
+        self._read_to_seconds: Fraction | None = None
+        self._resumed_seconds: Fraction | None = None  # after its latest gap
+
+    def follow(self, packet: "av.Packet[Any]") -> None:
+        end = end_seconds(packet)
+        if end is None or self._stream_index not in (None, packet.stream.index):
+            return
+        if self._read_to_seconds is not None and end > self._read_to_seconds + _GAP_SECONDS:
+            self._resumed_seconds = end
+        self._stream_index, self._read_to_seconds = packet.stream.index, end
+
+    def lapses(self, from_seconds: Fraction, to_seconds: Fraction) -> bool:
+        """Tell whether it was playing when a gap in the picture began, and has a gap there too."""
+        if self._resumed_seconds is not None and self._resumed_seconds > from_seconds:
+            return True
+        if self._read_to_seconds is None:
+            return False
+        return from_seconds <= self._read_to_seconds + _SOUND_LAG_SECONDS < to_seconds
+
+
+class Losses:
+    """Follows every packet of one pass through a file.
+
+    A still picture or a lower rate leaves a gap in time too, so a gap counts as a loss only with
+    some other sign of one.
+    """
+
+    def __init__(self, path: Path, container_format: str, video: av.VideoStream) -> None:
+        self._path, self._format, self._video = path, container_format, video
+        self._block_position: int | None = None  # of the latest packet, which others may share
+        self._read_to_bytes = 0
+        self._has_skipped_bytes = False  # since the video's last packet
         self._due_seconds: Fraction | None = None
         self._lost_frames = 0
-        self._packets_since_break = _FLAGGED_PACKETS  # in a transport stream's continuity counters
+        self._video_positions: deque[int] = deque(maxlen=_NEARBY_PACKETS)
+        self._sound = _Sound()
 
     def precede(self, packet: "av.Packet[Any]") -> bool:
         """Whether frames were lost just before it. An AVI's packet is given its right time."""
-        if packet.pos is not None:
-            self._skipped_bytes += max(packet.pos - (self._read_to_bytes or packet.pos), 0)
-            self._read_to_bytes = packet.pos + packet.size
-        if packet.is_corrupt:
-            self._packets_since_break = 0
+        self._follow_bytes(packet)
+        if packet.stream.type == "audio" and self._format in BROADCAST:
+            self._sound.follow(packet)
         if packet.stream.index != self._video.index or not packet.size:
             return False
-        broken = self._packets_since_break < _FLAGGED_PACKETS
-        self._packets_since_break += 1
-        skipped, self._skipped_bytes = self._skipped_bytes > _HEADER_BYTES, 0
+        skipped, self._has_skipped_bytes = self._has_skipped_bytes, False
         if self._format == "avi":
             return self._recount(packet, skipped)
-        due, end = self._due_seconds, end_seconds(packet)
-        if end is None or packet.time_base is None:
+        if packet.pos is not None:
+            self._video_positions.append(packet.pos)
+        if (gap := self._gap_before(packet)) is None:
             return False
-        self._due_seconds = max(due or end, end)
-        slack = _GAP_SECONDS + _REORDERED_FRAMES * (packet.duration or 0) * packet.time_base
-        # A still picture or a lower rate leaves a gap in time too, but none in the bytes.
-        suspect = broken if self._format in BROADCAST else self._format == "matroska" and skipped
-        return suspect and due is not None and end > due + slack
+        if self._format in BROADCAST:
+            return self._sound.lapses(*gap) or self._counters_break()
+        return self._format == "matroska" and skipped
+
+    def _gap_before(self, packet: "av.Packet[Any]") -> tuple[Fraction, Fraction] | None:
+        """Find the seconds without video that end at a packet, if they are too many for jitter."""
+        # A broadcast is stored by its decoding times, beside the sound of those times.
+        is_in_order = self._format in BROADCAST
+        stamp = packet.dts if is_in_order or packet.pts is None else packet.pts
+        if stamp is None or not packet.time_base:
+            return None
+        length = (packet.duration or 0) * packet.time_base
+        due, end = self._due_seconds, stamp * packet.time_base + length
+        self._due_seconds = end if is_in_order else max(due or end, end)
+        if due is None or end <= due + _GAP_SECONDS + _REORDERED_FRAMES * length:
+            return None
+        return due, end
+
+    def _follow_bytes(self, packet: "av.Packet[Any]") -> None:
+        if packet.pos is not None and packet.pos != self._block_position:
+            if self._block_position is not None:
+                self._has_skipped_bytes |= packet.pos - self._read_to_bytes > _HEADER_BYTES
+            self._block_position = self._read_to_bytes = packet.pos
+        self._read_to_bytes += packet.size
+
+    def _counters_break(self) -> bool:
+        """Look at a transport stream from a few frames before the latest, to about as far after."""
+        positions = self._video_positions
+        if self._format != "mpegts" or len(positions) < 2:
+            return False
+        reach_bytes = max(positions[-2] - positions[0], _HEADER_BYTES)
+        return has_break(self._path, positions[0], positions[-1] + reach_bytes)
 
     def _recount(self, packet: "av.Packet[Any]", skipped: bool) -> bool:
         """FFmpeg times an AVI by counting the frames that it finds. The index knows better."""

@@ -34,7 +34,6 @@ class Probe:
     source_fps: Fraction | None = None  # the rate given, if the video needed it
     starts_before_first_frame: bool = False
     last_frame_misstates_its_length: bool = False
-    is_broadcast: bool = False
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,6 @@ def _probe(video: Video, request: Request) -> Probe:
         source_fps=request.source_fps if video.clock.lacks_rate else None,
         starts_before_first_frame=video.lead_seconds > 0,
         last_frame_misstates_its_length=video.clock.last_frame_misstates_its_length(),
-        is_broadcast=video.is_broadcast,
     )
 
 

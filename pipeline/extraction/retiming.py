@@ -63,7 +63,7 @@ class Retiming:
                     say(f"{source.name}: its features had other times, and are computed again")
                 self._timings.save(source.sha256, timing)
         elif not self._timings.has(source.sha256):
-            if probe.is_broadcast and self._workspace.problem(source.sha256, "partial"):
+            if self._workspace.problem(source.sha256, "partial"):
                 self._look_for_damage_again(source)
             if probe.source_fps is not None:
                 self._timings.save(source.sha256, timing)
@@ -72,11 +72,11 @@ class Retiming:
                     self._timings.save(source.sha256, timing)
 
     def _look_for_damage_again(self, source: Source) -> None:
-        """Format version 1 took every pause in a transport stream for damage."""
+        """Format version 1 took pauses in transport streams and Matroska files for damage."""
         from pipeline.decoding.client import find_damage
 
         assert source.sha256 is not None
-        with suppress(VideoError):
+        with suppress(VideoError, OSError):  # the workspace may be read-only
             if damage := find_damage(source.path):
                 self._workspace.set_problem(source.sha256, Problem(state="partial", reason=damage))
             else:

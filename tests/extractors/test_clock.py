@@ -102,23 +102,14 @@ def test_a_file_that_is_cut_short_is_not_held_to_its_stated_end():
     assert watch(path)[1].duration_seconds < 5
 
 
-@pytest.mark.parametrize(("name", "codec"), [("a.ts", "libx264"), ("a.mpg", "mpeg2video")])
-def test_a_recording_that_slows_down_is_not_damaged(name, codec):
-    ticks = [*range(50), *range(50, 200, 25)]
-    path = write_video(Path(name), panning(len(ticks)), codec=codec, ticks=ticks)
-    assert watch(path)[1].damage is None
-
-
-def test_whole_groups_of_frames_missing_from_a_transport_stream_are_damage():
-    """No decoder complains of that, but the stream's continuity counters skip."""
-    import av
-
-    options = {"g": "25", "bf": "0", "sc_threshold": "0"}
-    path = write_video(Path("a.ts"), panning(150), options=options)
-    with av.open(str(path)) as container:
-        key_positions = [packet.pos for packet in container.demux() if packet.is_keyframe]
+def test_a_fragmented_file_that_lacks_its_last_fragments_is_cut_short():
+    flags = {"movflags": "frag_keyframe+empty_moov+dash+global_sidx"}
+    path = write_video(Path("a.mp4"), panning(150), container_options=flags)
     content = path.read_bytes()
-    path.write_bytes(content[: key_positions[2]] + content[key_positions[4] :])
-    video = watch(path)[1]
-    assert video.damage.startswith("damaged from about 2.0")
-    assert video.duration_seconds == pytest.approx(6)
+    path.write_bytes(content[: content.rindex(b"moof") - 4])
+    assert watch(path)[1].damage.startswith("cut short at 4.0 s of 6.")
+
+
+def test_a_wmv_whose_sound_comes_first_is_not_cut_short():
+    picture = write_video(Path("picture.wmv"), panning(50), codec="wmv2")
+    assert watch(with_sound(picture, Path("a.wmv"), 2, 4, codec="mp2"))[1].damage is None

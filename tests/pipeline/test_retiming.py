@@ -6,6 +6,7 @@ import h5py
 import pytest
 
 import pipeline
+from pipeline.storage.workspace import Problem
 from tests.clips import clip, extract, rows
 from tests.releases.projects import unpack_release
 from tests.videos import panning, write_raw_stream_without_rate, write_with_pause_before_the_end
@@ -115,3 +116,12 @@ def test_other_commands_take_or_remember_the_rate(command):
     assert command("flow new/raw.hevc --source-fps 10 --out flow.h5")[0] == 0
     with h5py.File("flow.h5") as h5:
         assert h5["times"][-1].tolist() == [1.8, 1.9]
+
+
+def test_any_unchecked_video_that_was_taken_for_partial_is_looked_at_again():
+    clip("a.mkv")
+    sha256 = extract_rgb().sha256_by_name["a.mkv"]
+    pipeline.Workspace().set_problem(sha256, Problem(state="partial", reason="a pause"))
+    for record in Path("workspace/timing").iterdir():
+        record.unlink()
+    assert extract_rgb().problems == {}

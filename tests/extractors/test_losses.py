@@ -1,0 +1,71 @@
+"""A gap in time is damage where packets were lost, and not where a recording pauses."""
+
+from pathlib import Path
+
+import av
+import pytest
+
+from tests.videos import panning, watch, with_sound, write_video
+
+GROUPS_OF_A_SECOND = {"g": "25", "bf": "0", "sc_threshold": "1000000000"}
+TS_PACKET_BYTES = 188
+
+
+def write_groups(name, codec="mpeg2video"):
+    return write_video(Path(name), panning(200), codec=codec, options=GROUPS_OF_A_SECOND)
+
+
+def positions_of_key_frames(path):
+    with av.open(str(path)) as container:
+        return [packet.pos for packet in container.demux(video=0) if packet.is_keyframe]
+
+
+@pytest.mark.parametrize("has_sound", [False, True])
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("ts", "libx264"), ("m2ts", "libx264"), ("mpg", "mpeg2video"), ("mkv", "libx264")],
+)
+def test_a_recording_that_slows_down_is_not_damaged(container, codec, has_sound):
+    ticks = [*range(50), *range(50, 450, 100)]
+    path = write_video(Path(f"a.{container}"), panning(len(ticks)), codec=codec, ticks=ticks)
+    if has_sound:
+        source = write_video(Path("source.mp4"), panning(len(ticks)), codec=codec, ticks=ticks)
+        path = with_sound(source, path, 0, 15, codec="mp2")
+    assert watch(path)[1].damage is None
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+def test_whole_groups_of_frames_missing_from_a_transport_stream_are_damage(name):
+    """No decoder complains of that, but the stream's continuity counters skip."""
+    path = write_groups(name)
+    keys, content = positions_of_key_frames(path), path.read_bytes()
+    path.write_bytes(content[: keys[2]] + content[keys[4] :])
+    video = watch(path)[1]
+    assert video.damage.startswith("damaged from about ")
+    assert video.duration_seconds == pytest.approx(8)
+
+
+def test_a_loss_is_noticed_where_the_pictures_counter_happens_to_fit():
+    """It counts to 16, so one loss in 16 leaves it in step."""
+    path = write_groups("a.ts")
+    keys, content = positions_of_key_frames(path), path.read_bytes()
+    rest = bytearray(content[keys[4] :])
+    skipped = content[keys[4] + 3] - content[keys[2] + 3]
+    for start in range(0, len(rest), TS_PACKET_BYTES):
+        if rest[start + 1] & 0x1F == 1:  # the picture's packets
+            rest[start + 3] = rest[start + 3] & 0xF0 | (rest[start + 3] - skipped) & 0x0F
+    path.write_bytes(content[: keys[2]] + rest)
+    assert watch(path)[1].damage
+
+
+@pytest.mark.parametrize("name", ["a.mpg", "a.ts"])
+def test_a_gap_in_both_picture_and_sound_is_damage(name):
+    """A program stream has no counters, and a transport stream that is copied gets new ones."""
+    whole = with_sound(write_groups("source.mp4"), Path("whole.mkv"), 0, 8, codec="mp2")
+    with av.open(str(whole)) as old, av.open(name, "w") as new:
+        streams = [new.add_stream_from_template(stream) for stream in old.streams]
+        for packet in old.demux():
+            if packet.size and not 2 <= packet.pts * packet.time_base < 5:
+                packet.stream = streams[packet.stream.index]
+                new.mux(packet)
+    assert watch(Path(name))[1].damage
