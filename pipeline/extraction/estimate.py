@@ -25,7 +25,7 @@ _PER_ROW = {1: 0.08, 5: 0.08, 8: 0.4, 16: 0.4}  # by the frames that the network
 _ASSUMED_STORED_FPS = 30
 _GPU_TIMES_REAL_TIME = 50  # a target: no GPU has been measured
 _FLOW_BYTES_PER_PX = 0.5  # of a compressed field
-_FILE_BYTES = 12_000  # HDF5's own
+_FILE_BYTES = 6_000  # HDF5's own
 _GUESSED_SECONDS = 60.0
 _MEASURABLE_SECONDS = 20
 
