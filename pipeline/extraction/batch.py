@@ -172,6 +172,7 @@ class Batch:
             }
         finally:
             workspace.digests.save()
+        self._retiming.remark_on_unchecked(s for s in self.sources if s.name in ready)
         computed = sum(source.name in ready for source in pending)
         partial = sum(problem.state == "partial" for problem in self._problems.values())
         say(

@@ -5,11 +5,12 @@ unlike a player: it started at the first frame, guessed a missing rate, and beli
 that the last frame states.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
 
 from extractors.video.errors import VideoError
-from pipeline.console import say
+from pipeline.console import named, say
 from pipeline.decoding.messages import Probe
 from pipeline.extraction.sources import Source
 from pipeline.storage.timing import Timing, Timings
@@ -70,6 +71,19 @@ class Retiming:
             else:
                 with suppress(OSError):  # in a read-only workspace, the check is only repeated
                     self._timings.save(source.sha256, timing)
+
+    def remark_on_unchecked(self, sources: Iterable[Source]) -> None:
+        """Name those of these videos whose features serve, though their clock is unknown."""
+        unchecked = [
+            source.name
+            for source in sources
+            if source.sha256 and not self._timings.has(source.sha256) and not source.path.exists()
+        ]
+        if unchecked:
+            say(
+                "The times of features from version 0.1.0 are not checked while these videos are "
+                f"away: {named(unchecked)}"
+            )
 
     def _look_for_damage_again(self, source: Source) -> None:
         """Format version 1 took pauses in transport streams and Matroska files for damage."""

@@ -1,5 +1,6 @@
 """Features that were made by another clock are computed again, and no others."""
 
+import shutil
 from pathlib import Path
 
 import h5py
@@ -125,3 +126,14 @@ def test_any_unchecked_video_that_was_taken_for_partial_is_looked_at_again():
     for record in Path("workspace/timing").iterdir():
         record.unlink()
     assert extract_rgb().problems == {}
+
+
+def test_times_that_cannot_be_checked_are_not_served_in_silence(capsys):
+    clip("a.mp4")
+    extract_rgb()
+    shutil.rmtree("clips")
+    pipeline.extract()
+    assert "not checked" not in capsys.readouterr().err
+    shutil.rmtree("workspace/timing")
+    pipeline.extract()
+    assert "are not checked while these videos are away: a.mp4" in capsys.readouterr().err
