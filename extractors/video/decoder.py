@@ -274,7 +274,7 @@ class Video:
         """The video's packets, then None to drain the decoder."""
         losses = Losses(self._path, self._format, self._stream)
         try:
-            for packet in self._container.demux():
+            for packet in losses.read_ahead(self._container.demux()):
                 self._check()
                 if losses.precede(packet) or (packet.is_corrupt and self._format not in BROADCAST):
                     self._note_damage()
@@ -287,7 +287,7 @@ class Video:
                     self._positions[packet.pts] = packet.pos
                     if len(self._positions) > _REMEMBERED_PACKETS:
                         del self._positions[next(iter(self._positions))]
-                    yield packet  # type: ignore[misc]
+                    yield packet
         except av.FFmpegError as error:
             if isinstance(error, OSError):  # the disk failed, not the video: keep no verdict
                 raise VideoError(f"reading failed ({error.strerror}); try again") from error

@@ -2,6 +2,7 @@
 
 import bisect
 from collections import deque
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ BROADCAST = ("mpeg", "mpegts")
 _GAP_SECONDS = Fraction(1, 2)
 _REORDERED_FRAMES = 4
 _NEARBY_PACKETS = 8
-_SOUND_LAG_SECONDS = Fraction(3, 2)  # a broadcast stores its sound up to so far behind the picture
+_READ_AHEAD_PACKETS = 128  # a broadcast stores its sound up to a second behind its picture
 _HEADER_BYTES = 256  # no container puts more between two packets
 
 
@@ -27,28 +28,24 @@ def end_seconds(packet: "av.Packet[Any]") -> Fraction | None:
 
 
 class _Sound:
-    """Follows a broadcast's first sound track, which goes on while the picture only pauses."""
+    """Notes the gaps in a broadcast's first sound track, which goes on while the picture pauses."""
 
     def __init__(self) -> None:
         self._stream_index: int | None = None
-        self._read_to_seconds: Fraction | None = None
-        self._resumed_seconds: Fraction | None = None  # after its latest gap
+        self._due_seconds: Fraction | None = None
+        self._gaps_seconds: deque[tuple[Fraction, Fraction]] = deque(maxlen=_READ_AHEAD_PACKETS)
 
     def follow(self, packet: "av.Packet[Any]") -> None:
-        end = end_seconds(packet)
-        if end is None or self._stream_index not in (None, packet.stream.index):
+        if packet.stream.type != "audio" or self._stream_index not in (None, packet.stream.index):
             return
-        if self._read_to_seconds is not None and end > self._read_to_seconds + _GAP_SECONDS:
-            self._resumed_seconds = end
-        self._stream_index, self._read_to_seconds = packet.stream.index, end
+        if (end := end_seconds(packet)) is None:
+            return
+        if self._due_seconds is not None and end > self._due_seconds + _GAP_SECONDS:
+            self._gaps_seconds.append((self._due_seconds, end))
+        self._stream_index, self._due_seconds = packet.stream.index, end
 
-    def lapses(self, from_seconds: Fraction, to_seconds: Fraction) -> bool:
-        """Tell whether it was playing when a gap in the picture began, and has a gap there too."""
-        if self._resumed_seconds is not None and self._resumed_seconds > from_seconds:
-            return True
-        if self._read_to_seconds is None:
-            return False
-        return from_seconds <= self._read_to_seconds + _SOUND_LAG_SECONDS < to_seconds
+    def has_gap(self, from_seconds: Fraction, to_seconds: Fraction) -> bool:
+        return any(start < to_seconds and from_seconds < end for start, end in self._gaps_seconds)
 
 
 class Losses:
@@ -68,11 +65,26 @@ class Losses:
         self._video_positions: deque[int] = deque(maxlen=_NEARBY_PACKETS)
         self._sound = _Sound()
 
+    def read_ahead(self, packets: Iterable["av.Packet[Any]"]) -> Iterator["av.Packet[Any]"]:
+        """Pass the packets on, a broadcast's only once the sound that goes with them is known."""
+        if self._format not in BROADCAST:
+            yield from packets
+            return
+        waiting: deque[av.Packet[Any]] = deque()
+        try:
+            for packet in packets:
+                self._sound.follow(packet)
+                waiting.append(packet)
+                if len(waiting) > _READ_AHEAD_PACKETS:
+                    yield waiting.popleft()
+        except av.FFmpegError:
+            yield from waiting
+            raise
+        yield from waiting
+
     def precede(self, packet: "av.Packet[Any]") -> bool:
         """Whether frames were lost just before it. An AVI's packet is given its right time."""
         self._follow_bytes(packet)
-        if packet.stream.type == "audio" and self._format in BROADCAST:
-            self._sound.follow(packet)
         if packet.stream.index != self._video.index or not packet.size:
             return False
         skipped, self._has_skipped_bytes = self._has_skipped_bytes, False
@@ -83,7 +95,7 @@ class Losses:
         if (gap := self._gap_before(packet)) is None:
             return False
         if self._format in BROADCAST:
-            return self._sound.lapses(*gap) or self._counters_break()
+            return self._sound.has_gap(*gap) or self._counters_break()
         return self._format == "matroska" and skipped
 
     def _gap_before(self, packet: "av.Packet[Any]") -> tuple[Fraction, Fraction] | None:

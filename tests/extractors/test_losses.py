@@ -27,10 +27,11 @@ def positions_of_key_frames(path):
 )
 def test_a_recording_that_slows_down_is_not_damaged(container, codec, has_sound):
     ticks = [*range(50), *range(50, 450, 100)]
-    path = write_video(Path(f"a.{container}"), panning(len(ticks)), codec=codec, ticks=ticks)
+    path = Path(f"a.{container}")
+    silent = Path("source.mkv") if has_sound else path
+    write_video(silent, panning(len(ticks)), codec=codec, ticks=ticks, options={"bf": "0"})
     if has_sound:
-        source = write_video(Path("source.mp4"), panning(len(ticks)), codec=codec, ticks=ticks)
-        path = with_sound(source, path, 0, 15, codec="mp2")
+        with_sound(silent, path, 0, 15, codec="mp2")
     assert watch(path)[1].damage is None
 
 
