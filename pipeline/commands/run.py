@@ -105,7 +105,7 @@ def run(
         )
 
     if chosen.learns_from != "nothing":
-        listed = {*tagged.tags(), *(true.tags() if true else ())}
+        listed = (true.tags() if true else {}) | tagged.tags()
         identities = identify_recordings(space, own.ready, own.recipes[0], own.sources, listed)
         own = replace(own, identities=identities)
         if not tagged.splits:

@@ -16,6 +16,7 @@ from pipeline.storage.workspace import Workspace
 from pipeline.training.likeness import same_recordings
 
 _OPENING_PICTURES = 50
+_MOST_ENCODINGS = 8  # of one recording
 
 
 class _PacketDigests(Record):
@@ -33,17 +34,25 @@ def identify_recordings(
     sha256_by_name: Mapping[str, str],
     recipe: Recipe,
     sources: Sequence[Source],
-    compared: Collection[str],
+    tags_by_name: Mapping[str, Collection[str]],
 ) -> dict[str, str]:
     """Give each video an identity that its copies share, and that is the same for any features.
 
-    Any video may be a byte copy. Those named in `compared` are also searched for remuxed copies,
+    Any video may be a byte copy. Those in `tags_by_name` are also searched for remuxed copies,
     by their packets, and for re-encoded ones, by the features of `recipe`.
     """
-    videos = sorted({sha256 for name, sha256 in sha256_by_name.items() if name in compared})
+    tags: dict[str, frozenset[str]] = {}
+    for name in tags_by_name.keys() & sha256_by_name.keys():
+        sha256 = sha256_by_name[name]
+        tags[sha256] = tags.get(sha256, frozenset()).union(tags_by_name[name])
+    videos = sorted(tags)
     stored = [workspace.open(sha256, [recipe]) for sha256 in videos]
-    alike = [(videos[first], videos[second]) for first, second in same_recordings(stored)]
-    originals = _least_of_each_group([*_remuxed(workspace, videos, sources), *alike])
+    pairs = defaultdict(list)
+    for first, second, evidence in same_recordings(stored):
+        pairs[evidence].append((videos[first], videos[second]))
+    encodings = [group for group in _groups(pairs["same events"]) if not _are_trials(group, tags)]
+    groups = _groups([*_remuxed(workspace, videos, sources), *pairs["same pictures"], *encodings])
+    originals = {video: group[0] for group in groups for video in group}
     identities = {name: originals.get(sha256, sha256) for name, sha256 in sha256_by_name.items()}
     if not isinstance(recipe, ImportedRecipe):
         return identities
@@ -82,10 +91,23 @@ def _remuxed(
         digests.save(path)
 
 
-def _least_of_each_group(links: Iterable[Sequence[str]]) -> dict[str, str]:
-    """Map each video to the least of those that it is linked with, directly or through others."""
+def _are_trials(group: Sequence[str], tags: Mapping[str, frozenset[str]]) -> bool:
+    """Tell whether videos with the same events are rather trials that show one stimulus.
+
+    Trials are many, or have different labels. Two alone may be a copy that was labelled anew.
+    """
+    labels_differ = len({tags[video] for video in group}) > 1
+    return len(group) > _MOST_ENCODINGS or (len(group) > 2 and labels_differ)
+
+
+def _groups(links: Iterable[Sequence[str]]) -> list[list[str]]:
+    """Return each group of videos that are linked, directly or through others, in sorted order."""
     group_by_video: dict[str, set[str]] = {}
     for linked in links:
-        group = set(linked).union(*(group_by_video.get(video, ()) for video in linked))
-        group_by_video |= dict.fromkeys(group, group)
-    return {video: min(group) for video, group in group_by_video.items()}
+        groups = [group_by_video.setdefault(video, {video}) for video in linked]
+        largest = max(groups, key=len)
+        for group in groups:
+            if group is not largest:
+                largest |= group
+                group_by_video |= dict.fromkeys(group, largest)
+    return [sorted(group) for group in {id(g): g for g in group_by_video.values()}.values()]

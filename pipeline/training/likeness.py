@@ -8,6 +8,7 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from pipeline.console import Progress
 from pipeline.storage.features import StoredFeatures
 
 Rows = NDArray[np.float32]  # (T, D)
+Evidence = Literal["same pictures", "same events"]
 
 _SLACK_ROWS = 2  # a copy may have so many rows more or fewer, at either end
 _LEAST_ROWS = 5
@@ -36,8 +38,8 @@ _LEAST_STATES = 5
 _LEAST_MOVING_ROWS = 3
 
 
-def same_recordings(videos: Sequence[StoredFeatures]) -> Iterator[tuple[int, int]]:
-    """Yield the indices of each pair of videos that are the same recording.
+def same_recordings(videos: Sequence[StoredFeatures]) -> Iterator[tuple[int, int, Evidence]]:
+    """Yield the indices of each pair of videos that seem the same recording, and why they do.
 
     A video is read only if another is about as long, and a few kilobytes of each are kept.
     """
@@ -58,8 +60,8 @@ def same_recordings(videos: Sequence[StoredFeatures]) -> Iterator[tuple[int, int
             bar.advance(1)
     row_counts = np.array([len(videos[index]) for index in indices])
     for first, second, skipped_rows in _candidates(np.array(signatures), row_counts):
-        if _is_same_recording(sketch(indices[first])[skipped_rows:], sketch(indices[second])):
-            yield indices[first], indices[second]
+        if evidence := _evidence(sketch(indices[first])[skipped_rows:], sketch(indices[second])):
+            yield indices[first], indices[second], evidence
 
 
 @functools.cache
@@ -111,17 +113,18 @@ def _candidates(signatures: Rows, row_counts: NDArray[np.int64]) -> Iterator[tup
                 yield video, low + peer, int(by_skip[:, peer].argmax())
 
 
-def _is_same_recording(first: Rows, second: Rows) -> bool:
+def _evidence(first: Rows, second: Rows) -> Evidence | None:
+    """Say what shows two videos to be the same recording, if anything does."""
     count = min(len(first), len(second))
     if count < _LEAST_ROWS - 1:
-        return False
+        return None
     shared, difference = (first[:count] + second[:count]) / 2, first[:count] - second[:count]
     size, steps = float(_lengths(shared).mean()), _lengths(np.diff(shared, axis=0))
 
     # The same pictures: even the jitter from row to row agrees, as it does in no two recordings.
     jitter = float(np.median(steps))
     if jitter > max(_LEAST_JITTER * size, _SAME_ROWS_MARGIN * float(_lengths(difference).max())):
-        return True
+        return "same pictures"
 
     # The same events, under another codec. That shifts all rows alike, and adds noise of its own.
     # A light that is switched at the same moment in both is no evidence, so something must move.
@@ -129,7 +132,9 @@ def _is_same_recording(first: Rows, second: Rows) -> bool:
     least_step = max(noise, _LEAST_EVENT * size)
     moving_rows = sum(min(pair) > least_step for pair in itertools.pairwise(steps.tolist()))
     least_distance = max(_SAME_EVENTS_MARGIN * noise, _LEAST_EVENT * size)
-    return moving_rows >= _LEAST_MOVING_ROWS and _has_distinct_states(shared, least_distance)
+    if moving_rows >= _LEAST_MOVING_ROWS and _has_distinct_states(shared, least_distance):
+        return "same events"
+    return None
 
 
 def _has_distinct_states(rows: Rows, least_distance: float) -> bool:

@@ -103,6 +103,25 @@ def import_copies(original_by_copy):
     pipeline.import_("rows", "mine", 4)
 
 
+@pytest.mark.parametrize(
+    ("labels", "scored_count"), [("abab", 2), ("a" * 12, 10)], ids=["few", "many"]
+)
+def test_trials_that_show_one_stimulus_are_not_copies(labels, scored_count):
+    rng = np.random.default_rng(0)
+    stimulus = empty_room(rng, 60) + 0.4 * rng.normal(size=(60, WIDTH))
+    Path("rows").mkdir()
+    lines = ["video,label,split", "copy,a,test"]
+    for index, label in enumerate(labels):
+        trial = stimulus + 0.02 * rng.normal(size=stimulus.shape)
+        trial[3 * index : 3 * index + 8, :8] += 0.5  # the subject is small in the picture
+        np.save(f"rows/v{index}.npy", trial)
+        lines.append(f"v{index},{label},{'train' if index < 2 else 'test'}")
+    Path("tags.csv").write_text("\n".join(lines))
+    import_copies({"copy": "v0"})
+    tags = quick_run(labels="tags.csv").scores.tags
+    assert (tags and tags.videos) == scored_count
+
+
 def test_a_copy_of_a_training_video_chooses_no_checkpoint():
     import_collection(["train"] * 4 + ["val"] * 2 + ["test"] * 2)
     import_copies({"v4": "v0"})
