@@ -98,8 +98,7 @@ def _read_with_all_videos(path: Path, encoding: str | None) -> dict[str, Found]:
     if (stored := find_provenance(path, found)) is None:
         return found
     videos = stored.record.videos
-    full_names = VideoNames(videos).find_all(dict.fromkeys(found, str(path)))
-    written = {name: video for video, name in full_names.items()}
+    written = {name: video for video, name in stored.record.full_names(found, path).items()}
     for name, video in videos.items():
         if video.status != "failed":
             key = written.get(name, name)

@@ -21,6 +21,7 @@ from pipeline.extraction.collection import Folder
 from pipeline.extraction.locating import workspace_videos
 from pipeline.extraction.sources import require_videos
 from pipeline.grid import rate_option
+from pipeline.storage.locations import real_path
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Problem, Workspace
 
@@ -87,12 +88,13 @@ def export(
         check_table(path, tables.HEADER_STARTS[format], overwrite)
 
     results = load_results(source, reading, min_score, space)
+    is_certain = given or _is_default_labels(source, space)
     results = with_files_by_name(
-        results, at_hand, str(source or "the run"), None if given else space
+        results, at_hand, str(source or "the run"), None if is_certain else space
     )
     _name_incomplete_videos(results)
     if format == "csv":
-        write_table(path, tables.segments_csv(results))
+        write_table(path, tables.segments_csv(results), results.provenance)
     elif format == "summary":
         write_table(path, tables.summary_csv(_with_durations(results, space)))
     else:
@@ -104,6 +106,12 @@ def export(
                 return Export(path, export_clips(results, outputs, space, raw_fps))
             _write_folder(format, results, reading.fps, outputs)
     return Export(path)
+
+
+def _is_default_labels(source: Path | str | None, space: Workspace) -> bool:
+    """Say whether a source is the label file that lies among the workspace's videos."""
+    path, folder = Path(source or "").absolute(), space.choices.videos_folder
+    return bool(folder and path.stem == "labels" and real_path(path.parent) == real_path(folder))
 
 
 def _shown_videos(layout: str, results: Results) -> list[str]:

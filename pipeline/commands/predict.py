@@ -20,6 +20,8 @@ from pipeline.scoring.prediction_files import remember_predictions, save_predict
 from pipeline.scoring.provenance import Provenance
 from pipeline.scoring.results import Found, predictions_csv, read_results
 from pipeline.storage.features import again_if_damaged
+from pipeline.storage.locations import real_path
+from pipeline.storage.other_videos import remember_other_videos
 from pipeline.storage.recipes import Recipe, StreamRecipe
 from pipeline.storage.runs import RunCard, find_run
 from pipeline.storage.workspace import ImportedSet, Problem, Workspace
@@ -186,7 +188,10 @@ def _extract(
     batch = Batch(space, folder.sources(), plan.recipes, means)
     batch.prepare()
     space.save_choices()
-    return batch.run()
+    done, followed = batch.run(), space.choices.videos_folder
+    if followed is None or real_path(folder.path) != real_path(followed):
+        remember_other_videos(space.path, done.sha256_by_name)
+    return done
 
 
 def _imported_like(card: RunCard, space: Workspace, features: str | None) -> ImportedSet:

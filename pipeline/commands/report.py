@@ -92,6 +92,8 @@ def report(
 
 
 def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return _MARK in file.read(100)
 

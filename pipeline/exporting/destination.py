@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.errors import InputError
+from pipeline.scoring.prediction_files import save_with_record
+from pipeline.scoring.provenance import Provenance
 from pipeline.storage.files import abandoned
 from pipeline.storage.outputs import RECORD_NAME, Outputs
 
@@ -25,9 +27,9 @@ def check_table(path: Path, header_start: str, overwrite: bool) -> None:
         raise InputError(f"{path} holds something other than this export; choose another --out")
 
 
-def write_table(path: Path, text: str) -> None:
+def write_table(path: Path, text: str, provenance: Provenance | None = None) -> None:
     """Write CSV for a spreadsheet: without a byte-order mark, Excel takes UTF-8 for Latin."""
-    Outputs(path.parent).write_text(path, "\ufeff" * (not text.isascii()) + text)
+    save_with_record(path, "\ufeff" * (not text.isascii()) + text, provenance)
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pipeline.annotations.names import without_extension
 from pipeline.errors import InputError
-from pipeline.extraction.locating import KnownVideo
+from pipeline.extraction.locating import KnownVideo, absolute_text, size_of
 from pipeline.scoring.detection import Segment
-from pipeline.scoring.provenance import PredictedVideo
+from pipeline.scoring.provenance import PredictedVideo, Provenance
 
 _MOST_NAME_BYTES = 150
 
@@ -30,6 +30,16 @@ class Results:
     def classes(self) -> list[str]:
         found = {segment.label for own in self.segments.values() for segment in own}
         return sorted({*found, *self.sought})
+
+    @property
+    def provenance(self) -> Provenance | None:
+        """A new record of the predicted videos, for a file that holds these segments."""
+        videos = dict(self.predicted)
+        for name, known in self.known.items():
+            moved = known.moved_path
+            path = moved if moved and size_of(moved) else known.original_path
+            videos[name] = videos[name].model_copy(update={"path": absolute_text(path)})
+        return Provenance(classes=self.classes, videos=videos) if videos else None
 
     def path(self, video: str) -> Path:
         if video not in self.paths:

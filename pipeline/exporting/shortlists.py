@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pipeline.annotations.names import VideoNames
 from pipeline.console import counted, named, say
 from pipeline.errors import InputError
 from pipeline.exporting.results import Results
@@ -48,7 +47,7 @@ def _described(
     segments: Mapping[str, Sequence[Segment]], stored: StoredProvenance, path: Path
 ) -> Results:
     videos = stored.record.videos
-    full_names = VideoNames(videos).find_all(dict.fromkeys(segments, str(path)))
+    full_names = stored.record.full_names(segments, path)
     by_video: dict[str, list[Segment]] = {
         name: [] for name, video in videos.items() if video.status != "failed"
     }

@@ -10,6 +10,7 @@ from pipeline.errors import InputError
 from pipeline.exporting.results import Results
 from pipeline.extraction.locating import locate
 from pipeline.scoring.detection import Segment
+from pipeline.storage.other_videos import other_videos
 from pipeline.storage.workspace import Workspace
 
 
@@ -18,11 +19,17 @@ def with_files_by_name(
 ) -> Results:
     """Give the videos whose content is not on record the names and paths of the files they fit.
 
-    `workspace` is given if the files at hand are merely its own, and not ones that the user named.
+    `workspace` is given if the files at hand are merely its own, so the source may mean others.
     A source may have written one name in several forms. Segments come back in order of time.
     """
     unknown = [video for video in results.segments if video not in results.known]
     fits = VideoNames(at_hand).find_all(dict.fromkeys(unknown, place))
+    unrecorded = {name: fit for name, fit in fits.items() if fit and name not in results.predicted}
+    if unrecorded and workspace and _may_mean_others(unrecorded, results.scored, workspace):
+        say(f"{place} may be about other videos than the workspace's; --videos says which")
+        # A whole name of another video is not to be completed with a folder of the workspace's.
+        fits |= dict.fromkeys(unrecorded.keys() & other_videos(workspace.path).keys())
+        at_hand = {name: at_hand[name] for name in at_hand.keys() - unrecorded.values()}
     full_names = {written: fits.get(written) or written for written in results.segments}
     segments: dict[str, list[Segment]] = {}
     for written, listed in results.segments.items():
@@ -38,10 +45,6 @@ def with_files_by_name(
         for video in segments
         if video in at_hand and video not in results.known
     }
-    unrecorded = paths.keys() - predicted.keys()
-    if results.scored and unrecorded and workspace and _has_seen_other_videos(workspace):
-        say(f"{place} may be about other videos than the workspace's; --videos says which")
-        paths = {video: path for video, path in paths.items() if video not in unrecorded}
     return replace(
         results, segments=segments, durations=durations, predicted=predicted, paths=paths
     )
@@ -72,6 +75,23 @@ def with_predicted_files(
     if given and (absent := sorted({*videos} - results.paths.keys())):
         say(f"--videos lacks {counted(len(absent), 'video')}: {named(absent)}")
     return results
+
+
+def _may_mean_others(fit_by_name: Mapping[str, str], scored: bool, workspace: Workspace) -> bool:
+    """Say whether names that fit the workspace's videos could all be those of other videos.
+
+    Version 0.1.0 did not record what it predicted, so for predictions any other video counts.
+    """
+    others, followed = other_videos(workspace.path), workspace.sha256_by_name
+    namesakes = [
+        ({*others.get(name, ()), *others.get(fit, ())}, followed.get(fit))
+        for name, fit in fit_by_name.items()
+    ]
+    if all(digests for digests, _ in namesakes) and any(
+        digests != {sha256} for digests, sha256 in namesakes
+    ):
+        return True
+    return scored and _has_seen_other_videos(workspace)
 
 
 def _has_seen_other_videos(workspace: Workspace) -> bool:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from pipeline.annotations.classes import VERBATIM, with_verbatim
 from pipeline.reporting.content import Content
-from pipeline.storage.files import write_text
+from pipeline.storage.outputs import Outputs
 
 if TYPE_CHECKING:
     from pipeline.reporting.media import Media
@@ -35,8 +35,11 @@ def _address(video: Path, page: Path) -> str:
 
 
 def write_page(content: Content, path: Path, media: Mapping[str, "Media"]) -> None:
-    """Write a run's own page, which is replaced whenever the run is."""
-    write_text(path, page_html(content, path, media))
+    """Write a run's own page. One that was edited is kept beside it."""
+    outputs, html = Outputs(path.parent), page_html(content, path, media)
+    if outputs.state(path) == "unknown":  # format version 1 kept no record of its pages
+        path.unlink()
+    outputs.write_text(path, html)
 
 
 def page_html(content: Content, path: Path, media: Mapping[str, "Media"]) -> str:

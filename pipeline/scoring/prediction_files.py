@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.annotations.names import VideoNames
 from pipeline.console import say
 from pipeline.scoring.provenance import Provenance
 from pipeline.scoring.results import Found, is_shortlist, predictions_csv, results_json
@@ -49,6 +48,12 @@ def save_predictions(path: Path, found: Mapping[str, Found], provenance: Provena
     A different file there that we did not write, or that was edited since, is kept beside it.
     """
     text = predictions_csv(found) if is_shortlist(path) else results_json(found)
+    save_with_record(path, text, provenance)
+    return text
+
+
+def save_with_record(path: Path, text: str, provenance: Provenance | None) -> None:
+    """Write a file with its record, if it has one. An earlier file's record goes with that file."""
     outputs, record_path = Outputs(path.parent), _record_path(path)
     if outputs.would_lose(path, hashlib.sha256(text.encode()).hexdigest()):
         kept = outputs.set_aside(path)
@@ -57,9 +62,9 @@ def save_predictions(path: Path, found: Mapping[str, Found], provenance: Provena
     with outputs.writing(path) as file:
         file.write(text.encode())
         outputs.remove(record_path)  # so that a crash cannot pair it with the new predictions
-    record = provenance.for_folder(path.parent, _text_sha256(text.encode()))
-    outputs.write_text(record_path, record.model_dump_json(indent=1) + "\n")
-    return text
+    if provenance:
+        record = provenance.for_folder(path.parent, _text_sha256(text.encode()))
+        outputs.write_text(record_path, record.model_dump_json(indent=1) + "\n")
 
 
 def remember_predictions(text: str, provenance: Provenance, workspace: Workspace) -> None:
@@ -88,8 +93,7 @@ def find_provenance(
         return remembered
     if beside is None:
         return None
-    full_names = VideoNames(beside.record.videos).find_all(dict.fromkeys(found, str(path)))
-    if found and not any(full_names.values()):
+    if found and not any(beside.record.full_names(found, path).values()):
         return None
     say(f"{path} has been edited; its rows count as they are, and a video without any has none")
     return beside

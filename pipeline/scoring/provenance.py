@@ -1,14 +1,18 @@
 """What predictions are about: their classes, and every video that was looked at."""
 
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel
 
+from pipeline.annotations.names import VideoNames
+from pipeline.errors import InputError
 from pipeline.extraction.locating import KnownVideo, absolute_text, relative_text, size_of
 from pipeline.extraction.sources import Source
-from pipeline.scoring.results import Found
+from pipeline.scoring.results import Found, is_shortlist
 from pipeline.storage.files import Record
 from pipeline.storage.workspace import Problem
 
@@ -72,6 +76,26 @@ class Provenance(Record):
         }
         place = {"saved_in": absolute_text(folder), "predictions_sha256": predictions_sha256}
         return self.model_copy(update={"videos": videos, **place})
+
+    def full_names(self, written: Iterable[str], path: Path) -> dict[str, str | None]:
+        """Find the video that each name in a file of predictions means.
+
+        A user may have shortened a name. Raises InputError for one that a CSV leaves ambiguous,
+        as its cells are read in one Unicode form, and without the spaces around them.
+        """
+        names_by_spelling = defaultdict(list)
+        for name in self.videos:
+            spelling = unicodedata.normalize("NFC", name).strip() if is_shortlist(path) else name
+            names_by_spelling[spelling].append(name)
+        fits = VideoNames(self.videos).find_all(dict.fromkeys(written, str(path)))
+        for spelling in fits.keys() & names_by_spelling.keys():
+            fits[spelling], *twins = names_by_spelling[spelling]
+            if twins:
+                raise InputError(
+                    f"{path} cannot tell {fits[spelling]!a} from {twins[0]!a}; "
+                    "rename one and predict again, or use the results in JSON"
+                )
+        return fits
 
     def known_videos(self, folder: Path) -> dict[str, KnownVideo]:
         """Return what is needed to find the videos' files, for a record that lies in `folder`."""

@@ -156,6 +156,62 @@ class TestWithAProject:
         with pytest.raises(pipeline.InputError, match="--videos"):
             pipeline.export("clips", "alone.csv")
 
+    def test_a_review_of_other_videos_is_not_cut_from_the_workspaces(self):
+        Path("later").mkdir()
+        shutil.copy("new/a.mp4", "later/b.mp4")
+        pipeline.report(videos="later")
+        Path("reviewed.csv").write_text("video,label,start,end\nb.mp4,red,1,2\n")
+        with pytest.raises(pipeline.InputError, match="--videos"):
+            pipeline.export("clips", "reviewed.csv")
+        assert clip_widths("reviewed.csv", videos="later") == {NEW_WIDTH_PX}
+
+    @pytest.mark.parametrize(
+        ("labels", "videos"), [("clips/labels.csv", "a"), ("spans.csv", "ab"), ("spans.csv", "c")]
+    )
+    def test_labels_of_the_workspaces_videos_need_no_folder(self, labels, videos):
+        Path("later").mkdir()
+        shutil.copy("clips/c.mp4", "later/c.mp4")
+        pipeline.predict("wtalc", "later")
+        rows = "".join(f"{video}.mp4,red,1,2\n" for video in videos)
+        Path(labels).write_text(f"video,label,start,end\n{rows}")
+        assert clip_widths(labels) == {64}
+
+    def test_an_exported_csv_knows_its_videos_too(self):
+        path = pipeline.export("csv", "found.json", out="tables/segments.csv").path
+        assert states(path) == STATES
+        assert clip_widths(path) == {NEW_WIDTH_PX}
+
+    def test_an_export_over_predictions_does_not_inherit_their_record(self):
+        pipeline.export("csv", "truth.csv", out="found.csv", overwrite=True)
+        assert not Path("found.csv.about").exists()
+
+    def test_a_name_that_starts_with_a_space_keeps_its_count(self):
+        Path("new/a.mp4").rename("new/ a.mp4")
+        pipeline.predict("wtalc", "new", out="found.csv")
+        assert states("found.csv")[" a.mp4"] == ("1", "complete")
+
+    def test_names_that_look_alike_are_never_counted_as_one(self):
+        twins = ("e\u0301.mp4", "\u00e9.mp4")
+        for name in twins:
+            shutil.copy("new/a.mp4", Path("new", name))
+        if len(list(Path("new").glob("*.mp4"))) < 5:
+            pytest.skip("this file system takes the two names for one")
+        for out in ("found.csv", "found.json"):
+            pipeline.predict("wtalc", "new", out=out)
+        assert states("found.json") == STATES | dict.fromkeys(twins, ("1", "complete"))
+        with pytest.raises(pipeline.InputError, match="cannot tell"):
+            states("found.csv")
+
+    def test_a_runs_edited_page_is_kept(self):
+        page = pipeline.report()
+        page.write_text(edited := page.read_text() + "<p>My notes</p>")
+        pipeline.report()
+        assert page.with_name("report.kept-1.html").read_text() == edited
+
+    def test_a_folder_is_no_place_for_a_page(self):
+        with pytest.raises(pipeline.InputError, match="other than a report"):
+            pipeline.report(out="new")
+
     def test_evaluate_knows_the_videos_with_nothing_found(self):
         Path("missed.csv").write_text("video,label,start,end\nempty,red,0,1\n")
         assert pipeline.evaluate("missed.csv", "found.csv").shortlist.recall == 0
