@@ -5,6 +5,7 @@ unlike a player: it started at the first frame, guessed a missing rate, and beli
 that the last frame states.
 """
 
+import errno
 from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
@@ -17,6 +18,7 @@ from pipeline.storage.timing import Timing, Timings
 from pipeline.storage.workspace import Problem, Workspace
 
 _FPS_GUESSED_BY_VERSION_1 = 25
+_READ_ONLY_ERRORS = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def _differs_from_version_1(probe: Probe) -> bool:
@@ -64,13 +66,14 @@ class Retiming:
                     say(f"{source.name}: its features had other times, and are computed again")
                 self._timings.save(source.sha256, timing)
         elif not self._timings.has(source.sha256):
-            if self._workspace.problem(source.sha256, "partial"):
-                self._look_for_damage_again(source)
-            if probe.source_fps is not None:
+            try:
+                if self._workspace.problem(source.sha256, "partial"):
+                    self._look_for_damage_again(source)
                 self._timings.save(source.sha256, timing)
-            else:
-                with suppress(OSError):  # in a read-only workspace, the check is only repeated
-                    self._timings.save(source.sha256, timing)
+            except OSError as error:
+                # In a read-only workspace the check is only repeated, but a rate has to be kept.
+                if error.errno not in _READ_ONLY_ERRORS or probe.source_fps is not None:
+                    raise
 
     def remark_on_unchecked(self, sources: Iterable[Source]) -> None:
         """Name those of these videos whose features serve, though their clock is unknown."""
@@ -90,7 +93,7 @@ class Retiming:
         from pipeline.decoding.client import find_damage
 
         assert source.sha256 is not None
-        with suppress(VideoError, OSError):  # the workspace may be read-only
+        with suppress(VideoError):
             if damage := find_damage(source.path):
                 self._workspace.set_problem(source.sha256, Problem(state="partial", reason=damage))
             else:

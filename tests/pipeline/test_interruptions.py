@@ -46,7 +46,7 @@ def test_an_interrupted_run_goes_on_where_it_stopped(name, codec, stop_at, monke
     assert not list(Path("workspace").rglob("*.parts"))
 
 
-@pytest.mark.parametrize("full_at", range(1, 10))
+@pytest.mark.parametrize("full_at", range(1, 11))
 def test_a_full_disk_leaves_nothing_half_done(full_at, monkeypatch, command):
     clip("a.mp4", 20)
     extract(workspace="straight")
@@ -60,7 +60,7 @@ def test_a_full_disk_leaves_nothing_half_done(full_at, monkeypatch, command):
     status, _, messages = command("extract --videos clips --features tiny")
     # It can do without merged flow.
     assert (status, "free some space" in messages) in [(2, True), (0, False)]
-    assert status == 2 or not list(Path("workspace/flow").iterdir())
+    assert status == 2 or not list(Path("workspace/flow").glob("*.h5"))
     assert not list(Path("workspace").rglob("*.tmp"))
     extract()
     np.testing.assert_array_equal(rows().values, rows(workspace="straight").values)
