@@ -53,7 +53,7 @@ def exporting_to(folder: Path, description: object, overwrite: bool) -> Iterator
 
 
 def check_unedited(outputs: Outputs, paths: Iterable[Path]) -> None:
-    """Refuse before anything is written, so that a folder never mixes two exports."""
+    """Refuse before anything is written, so that an export is not left half done."""
     if edited := next((path for path in paths if outputs.state(path) == "edited"), None):
         raise InputError(
             f"{edited} has been edited since it was exported; move it, or give another --out"

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from pipeline.console import printable
+from pipeline.console import counted, named, printable, say
 from pipeline.errors import InputError
 from pipeline.exporting.destination import check_unedited, write_texts
 from pipeline.exporting.results import Results, stems
@@ -28,7 +28,7 @@ def write_webvtt(results: Results, outputs: Outputs) -> None:
         f"{stem}.vtt": _webvtt(results.segments[video], results.scored)
         for video, stem in stems(results.segments).items()
     }
-    write_texts(outputs, texts)
+    _write_one_for_each_video(outputs, texts)
 
 
 def write_elan(results: Results, outputs: Outputs) -> None:
@@ -36,7 +36,7 @@ def write_elan(results: Results, outputs: Outputs) -> None:
         f"{stem}.eaf": _elan(video, _media_path(results, video), results.segments[video])
         for video, stem in stems(results.segments).items()
     }
-    write_texts(outputs, texts)
+    _write_one_for_each_video(outputs, texts)
 
 
 def write_label_studio(results: Results, fps: float | None, outputs: Outputs) -> None:
@@ -58,6 +58,17 @@ def write_fiftyone(results: Results, outputs: Outputs) -> None:
         outputs.write_link(link, target.absolute(), _LINK)
     for link in set(outputs.recorded(_LINK)) - target_by_link.keys():
         outputs.remove(link)
+
+
+def _write_one_for_each_video(outputs: Outputs, text_by_name: dict[str, str]) -> None:
+    """Write the files, and name those of other videos, which a reader of the folder would count."""
+    write_texts(outputs, text_by_name)
+    suffixes = {Path(name).suffix for name in text_by_name}
+    there = (path for path in outputs.recorded() if path.suffix in suffixes and path.exists())
+    names = {path.relative_to(outputs.folder).as_posix() for path in there}
+    if earlier := sorted(names - text_by_name.keys()):
+        count = counted(len(earlier), "file")
+        say(f"{outputs.folder} still holds {count} of an earlier export: {named(earlier)}")
 
 
 def _media_path(results: Results, video: str) -> Path | None:

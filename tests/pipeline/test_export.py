@@ -242,3 +242,11 @@ def test_actionformer_is_given_no_training_video_without_a_span():
 def test_classes_that_look_like_several_or_none_read_back():
     Path("found.csv").write_text('video,label,start,end,score\nv,"a; b",0,1,1\nv,NA,0,1,1\n')
     assert read_any(pipeline.export("csv", "found.csv").path).tags() == {"v": {"a; b", "NA"}}
+
+
+@pytest.mark.parametrize("layout", ["vtt", "elan"])
+def test_files_of_an_earlier_export_that_stay_are_named(layout, capsys):
+    for video in ("first", "second"):
+        Path("spans.csv").write_text(f"video,label,start,end\n{video},a,1,2\n")
+        pipeline.export(layout, "spans.csv", overwrite=True)
+    assert "holds 1 file of an earlier export: first." in capsys.readouterr().err
