@@ -227,7 +227,9 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream):
     assert {name.split(".")[0] for name in moved if "_bn." in name} == {"conv1_7x7_s2_bn"}
     assert "inception_5b_1x1.weight" in moved
     Path("w.pt").unlink()
-    smoother = pipeline.run("timestamp", name="b", settings=settings | {"smoothing_seconds": 2})
+    smoother = pipeline.run(
+        "timestamp", name="b", features=stream, settings=settings | {"smoothing_seconds": 2}
+    )
     assert (smoother.path / "backbone.safetensors").read_bytes() == (
         run.path / "backbone.safetensors"
     ).read_bytes()  # without w.pt, it cannot have trained again

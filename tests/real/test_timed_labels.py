@@ -78,7 +78,7 @@ def test_a_timm_model_by_name(data):
 
     Path("clips").mkdir()
     path = shutil.copyfile(data / "odd-videos/v_Basketball_g01_c01.avi", "clips/a.avi")
-    pipeline.extract("clips", features="timm/resnet18.a1_in1k", fps="30000/1001")
+    pipeline.extract("clips", features="timm/resnet18.a1_in1k", fps="30000/1001", crop="centre")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     with av.open(path) as file, torch.no_grad():
