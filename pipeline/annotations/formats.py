@@ -20,7 +20,8 @@ from pipeline.annotations.readers.folders import is_framewise, read_framewise, r
 from pipeline.annotations.readers.label_studio import read_label_studio
 from pipeline.annotations.readers.spreadsheet import read_spreadsheet
 from pipeline.annotations.split_columns import read_splits, with_splits
-from pipeline.annotations.table import NoHeaderError, Table, load_table, read_text
+from pipeline.annotations.table import NoHeaderError, Table, load_table
+from pipeline.annotations.text import read_text
 from pipeline.errors import InputError
 from pipeline.extraction.sources import find_files, find_videos
 

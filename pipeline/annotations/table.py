@@ -11,8 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from pipeline.annotations.options import COLUMNS, IGNORE, is_ignored
-from pipeline.annotations.text import check_file
-from pipeline.annotations.text import read_text as read_text
+from pipeline.annotations.text import check_file, read_text
 from pipeline.annotations.times import UNIT_BY_WORD, TimeError, Unit, parse_number, parse_seconds
 from pipeline.annotations.titles import Title
 from pipeline.annotations.workbook import HOURS_AND_MINUTES, Sheet, read_sheets

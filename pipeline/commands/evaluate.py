@@ -11,7 +11,7 @@ from pipeline.annotations.labels import BOUNDARY, UNNAMED, Labels
 from pipeline.annotations.names import VideoNames
 from pipeline.annotations.options import Reading
 from pipeline.annotations.readers.thumos import read_intervals
-from pipeline.annotations.table import read_text
+from pipeline.annotations.text import read_text
 from pipeline.console import counted, named, say
 from pipeline.errors import InputError
 from pipeline.scoring.boundaries import score_boundaries

@@ -17,6 +17,7 @@ from pipeline.devices import Device, resolve_device
 from pipeline.errors import InputError
 from pipeline.extraction.batch import Means
 from pipeline.extraction.collection import choose_source
+from pipeline.extraction.framing import Crop
 from pipeline.extraction.planning import choose_plan_for, suits
 from pipeline.extraction.weights import WeightsOption
 from pipeline.scoring.protocols import choose_rules
@@ -41,7 +42,7 @@ def run(
     labels: Path | str | None = None,
     truth: Path | str | None = None,
     features: str | None = None,
-    crop: str | None = None,
+    crop: Crop | None = None,
     source_fps: float | str | Fraction | None = None,
     name: str | None = None,
     seed: int = 0,

@@ -5,7 +5,8 @@ from pathlib import Path
 from pipeline.annotations.formats import read_any
 from pipeline.annotations.labels import Labels
 from pipeline.annotations.options import Reading
-from pipeline.annotations.table import read_table, read_text
+from pipeline.annotations.table import read_table
+from pipeline.annotations.text import read_text
 from pipeline.console import say
 from pipeline.errors import InputError
 from pipeline.exporting.results import Results

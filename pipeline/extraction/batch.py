@@ -129,8 +129,8 @@ class Batch:
     def prepare(self) -> None:
         """The last of what bad input can go wrong in."""
         misfits = [name for name, probe in self._probes.items() if isinstance(probe, RegionError)]
-        has_some = any(self._workspace.has(source.sha256, self._recipes) for source in self.sources)
-        if misfits and not (self._pending or has_some):
+        have_features = (self._workspace.has(s.sha256, self._recipes) for s in self.sources)
+        if misfits and not self._pending and not any(have_features):
             raise InputError(f"{misfits[0]}: {self._probes[misfits[0]]}")
         if self._pending:
             for line in str(self.estimate).splitlines():

@@ -159,7 +159,7 @@ class Engine:
         # The entries appear last: whatever else a finished video needs is there before them.
         if video.damage:
             self.workspace.set_problem(source.sha256, Problem(state="partial", reason=video.damage))
-        self.workspace.clear_failure(source.sha256)
+        self.workspace.clear_problem(source.sha256, "failed")
         if work.cache:
             work.cache.finish()
         times = recipe.grid.row_times(chunks.row_count, video.duration_seconds)

@@ -97,4 +97,4 @@ class Retiming:
             if damage := find_damage(source.path):
                 self._workspace.set_problem(source.sha256, Problem(state="partial", reason=damage))
             else:
-                self._timings.discard_damage_record(source.sha256)
+                self._workspace.clear_problem(source.sha256, "partial")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from pipeline.annotations.table import read_text
+from pipeline.annotations.text import read_text
 from pipeline.console import Progress, say
 from pipeline.errors import InputError
 from pipeline.extraction.scan import Scan, scan, why_unreachable

@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from pipeline.annotations.names import VideoNames
-from pipeline.annotations.table import read_table, read_text, tidy_label
+from pipeline.annotations.table import read_table, tidy_label
+from pipeline.annotations.text import read_text
 from pipeline.errors import InputError, first_fault
 from pipeline.scoring.detection import Segment
 from pipeline.scoring.results import Found, VideoEntry

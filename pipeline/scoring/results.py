@@ -14,7 +14,8 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from pipeline.annotations.formats import PICKLES
 from pipeline.annotations.labels import BOUNDARY, UNNAMED
 from pipeline.annotations.readers.gebd import read_predictions
-from pipeline.annotations.table import as_csv, read_table, read_text, tidy_label
+from pipeline.annotations.table import as_csv, read_table, tidy_label
+from pipeline.annotations.text import read_text
 from pipeline.errors import InputError, first_fault
 from pipeline.scoring.detection import Segment
 from pipeline.storage.files import FORMAT_VERSION

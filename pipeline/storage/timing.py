@@ -59,10 +59,5 @@ class Timings:
                 path.unlink(missing_ok=True)
         return any(path.suffix in (".h5", ".parts") for path in paths)
 
-    def discard_damage_record(self, video_sha256: str) -> None:
-        """Forget that a video was taken for partial."""
-        record = self._workspace_folder / "problems" / f"{video_sha256[:32]}-partial.json"
-        record.unlink(missing_ok=True)
-
     def _path(self, video_sha256: str) -> Path:
         return self._workspace_folder / "timing" / f"{video_sha256[:32]}.json"

@@ -124,8 +124,8 @@ class Workspace:
     def set_problem(self, video_sha256: str, problem: Problem) -> None:
         problem.save(self._problem_path(video_sha256, problem.state))
 
-    def clear_failure(self, video_sha256: str) -> None:
-        self._problem_path(video_sha256, "failed").unlink(missing_ok=True)
+    def clear_problem(self, video_sha256: str, state: State) -> None:
+        self._problem_path(video_sha256, state).unlink(missing_ok=True)
 
     def save_choices(self) -> None:
         """Only what this command changed, over whatever others have saved meanwhile."""

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from models.contract import Settings
 from models.methods import METHODS
-from pipeline.annotations.table import read_text
+from pipeline.annotations.text import read_text
 from pipeline.errors import InputError, look_up
 
 _WORDING = r"^(Input should|Value error, must) be |, unable .*"  # around what pydantic asks for

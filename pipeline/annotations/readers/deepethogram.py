@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pipeline.annotations.labels import Label, Labels
 from pipeline.annotations.options import Reading
-from pipeline.annotations.table import Table, load_table, read_text
+from pipeline.annotations.table import Table, load_table
+from pipeline.annotations.text import read_text
 from pipeline.console import counted, named, say
 from pipeline.errors import InputError
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.annotations.labels import AMBIGUOUS, SPLIT_SPELLINGS, Label, Labels, is_ambiguous
-from pipeline.annotations.table import read_text, tidy_label
+from pipeline.annotations.table import tidy_label
+from pipeline.annotations.text import read_text
 from pipeline.errors import InputError
 from pipeline.storage.npy import read_npy
 
