@@ -37,6 +37,8 @@ class Settings(BaseModel):
 
     # The settings that training never reads, so that one trained model serves all their values.
     after_training: ClassVar[frozenset[str]] = frozenset({"min_confidence"})
+    # For each setting that earlier releases lacked, the value with which their runs behave as then.
+    former_values: ClassVar[Mapping[str, Any]] = {}
     # The projection does not amplify features that vary by less than this share of their size.
     least_spread: ClassVar[float] = 0.0
 

@@ -34,9 +34,9 @@ class RunCard(Record):
     # None in format version 1, which judged with the values in `settings`.
     validation_settings: dict[str, JsonValue] | None = None
 
-    def matches(self, other: "RunCard | None", ignoring: Collection[str] = ()) -> bool:
+    def matches(self, other: "RunCard", ignoring: Collection[str] = ()) -> bool:
         """Tell whether two cards ask for the same run, but for the settings in `ignoring`."""
-        return other is not None and self._request(ignoring) == other._request(ignoring)
+        return self._request(ignoring) == other._request(ignoring)
 
     def _request(self, ignoring: Collection[str]) -> dict[str, object]:
         return self.model_dump(exclude={"validation_settings": True, "settings": {*ignoring}})

@@ -6,7 +6,7 @@ until the run that replaces it is trained, scored and reported.
 
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from models.methods import METHODS
-from pipeline.core.errors import InputError
+from pipeline.core.errors import InputError, look_up
 from pipeline.storage.files import replacing
 from pipeline.storage.runs import RunCard, RunFolder
 
@@ -38,20 +38,34 @@ def load_tensors(path: Path) -> tuple[RunCard, dict[str, Tensor]]:
     try:
         with safe_open(path, framework="pt") as file:
             card = RunCard.parse((file.metadata() or {}).get("card", ""), path)
-            return card, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return with_every_setting(card), tensors
     except SafetensorError as error:
         raise InputError(f"{path} is damaged; copy it again, or delete it and train") from error
 
 
-def trains_alike(card: RunCard, other: RunCard | None) -> bool:
+def with_every_setting(card: RunCard) -> RunCard:
+    """Give a stored card the settings that its release lacked, at the values that it implied."""
+    former_values = look_up(card.method, METHODS, "method").settings_type.former_values
+    return card.model_copy(update={"settings": {**former_values, **card.settings}})
+
+
+def is_same_run(card: RunCard, stored: RunCard | None, ignoring: Collection[str] = ()) -> bool:
+    """Tell whether a stored card asks for this very run, but for the settings in `ignoring`."""
+    if stored is None or stored.method != card.method:
+        return False
+    return card.matches(with_every_setting(stored), ignoring)
+
+
+def trains_alike(card: RunCard, stored: RunCard | None) -> bool:
     """Tell whether two runs differ in nothing but settings that follow training."""
-    return card.matches(other, ignoring=METHODS[card.method].settings_type.after_training)
+    return is_same_run(card, stored, METHODS[card.method].settings_type.after_training)
 
 
 def working_folder(named: RunFolder, card: RunCard) -> RunFolder:
     """Choose where a run is made: in the folder of its name, unless another run is in use there."""
     if named.is_trained:
-        return named if card.matches(named.card()) else named.successor
+        return named if is_same_run(card, named.card()) else named.successor
     return named.successor if trains_alike(card, named.successor.card()) else named
 
 
@@ -62,8 +76,8 @@ def make_room(folder: RunFolder, card: RunCard) -> None:
         folder.remove_results()  # Any that are there belong to a checkpoint that was deleted.
         folder.remove_training_files()
         return
-    is_same_run = card.matches(earlier) if folder.is_trained else trains_alike(card, earlier)
-    if not is_same_run:
+    serves = is_same_run(card, earlier) if folder.is_trained else trains_alike(card, earlier)
+    if not serves:
         kept = folder.set_aside()
         logger.warning(f"An unfinished run had other labels, features or settings; kept as {kept}")
 
@@ -84,7 +98,7 @@ def reusable_run(named: RunFolder, card: RunCard, tunes_backbone: bool) -> RunFo
         with suppress(InputError):  # A damaged run of another name is no obstacle.
             earlier = folder.card() if folder.is_trained else None
             has_backbone = folder.backbone.exists() or not tunes_backbone
-            if trains_alike(card, earlier) and not card.matches(earlier) and has_backbone:
+            if trains_alike(card, earlier) and not is_same_run(card, earlier) and has_backbone:
                 return folder
     return None
 

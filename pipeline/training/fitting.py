@@ -23,6 +23,7 @@ from pipeline.training.checkpoints import (
     load_tensors,
     make_room,
     reusable_run,
+    with_every_setting,
     working_folder,
 )
 from pipeline.training.data import Excerpt, TrainingData
@@ -154,7 +155,7 @@ def _train(
         subject += f" and {counted(len(card.classes), 'class')} ({classes})"
     logger.info(f"Training {card.method} on {subject}, on {detector.device}")
     if interrupted := folder.card():
-        card.validation_settings = validation_settings(interrupted)
+        card.validation_settings = validation_settings(with_every_setting(interrupted))
     with ExitStack() as stack:
         if settings.tunes_backbone:
             videos = stack.enter_context(tuning(method, data, folder, detector.device))
