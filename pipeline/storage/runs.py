@@ -60,6 +60,7 @@ class RunFolder:
         self.backbone = path / "backbone.safetensors"  # only if the run has fine-tuned it
         self.losses = path / "losses.csv"  # at each iteration
         self.tensorboard = path / "tensorboard"
+        self.threshold_models = path / "threshold-models"  # each trained without one fold
         # These two exist only while training is unfinished.
         self.training_state = path / "training.safetensors"  # from which it resumes
         self.frames = path / "frames"  # decoded for fine-tuning on RGB
@@ -134,7 +135,8 @@ class RunFolder:
         """Remove what a training leaves before it has saved a checkpoint or its state."""
         for path in (self.losses, self.backbone, *self.tensorboard.glob("events.out.tfevents.*")):
             path.unlink(missing_ok=True)
-        shutil.rmtree(self.frames, ignore_errors=True)
+        for folder in (self.frames, self.threshold_models):
+            shutil.rmtree(folder, ignore_errors=True)
         for folder in (self.tensorboard, self.path):
             with suppress(OSError):  # it is not there, or holds something else
                 folder.rmdir()

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -138,6 +139,7 @@ class TrainingData:
         training_rejections: Rejections that the training examples leave out. They only help to
             set the threshold of their class.
         validation_rejections: The same, in the validation videos.
+        group_by_video: The group of each training video that the labels give one.
     """
 
     features: FeatureCollection
@@ -146,6 +148,7 @@ class TrainingData:
     validation: Sequence[Example] = ()
     training_rejections: Sequence[Example] = ()
     validation_rejections: Sequence[Example] = ()
+    group_by_video: Mapping[str, str] = field(default_factory=dict)
 
     def open(self, example: Example) -> Excerpt:
         """Open an example's features. This is how training reads them, so it sees no other rows."""
@@ -170,7 +173,17 @@ class TrainingData:
         videos = (example.video_sha256 for split in splits for example in split)
         if clocks := self.features.workspace.timings.departures(videos):
             digest.update(json.dumps(clocks).encode())
+        if groups := self._shared_groups():  # They decide the folds, and so the thresholds.
+            digest.update(json.dumps(groups).encode())
         return digest.hexdigest()
+
+    def _shared_groups(self) -> list[list[str]]:
+        """Return the digests of the training videos in each group that has several."""
+        members = defaultdict(set)
+        for example in (*self.training, *self.training_rejections):
+            if group := self.group_by_video.get(example.video):
+                members[group].add(example.video_sha256)
+        return sorted(sorted(videos) for videos in members.values() if len(videos) > 1)
 
 
 def _digested(example: Example) -> list[object]:

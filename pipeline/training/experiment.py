@@ -108,6 +108,7 @@ class Experiment:
             validation=self._examples(validating, selector.validation_examples),
             training_rejections=rejections,
             validation_rejections=self._examples(validating, selector.rejections),
+            group_by_video={each.video: each.group for each in annotations if each.group},
         )
 
     @cached_property
