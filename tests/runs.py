@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 import pipeline
 from pipeline.training.extents import Extents
 
+_SET_AFTER_TRAINING = {"thresholds", "calibration"}
 SMALL_SETTINGS = {
     "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8}
     | {"batch_windows": 2, "duration_steps": 8, "scales": 1},
@@ -57,4 +58,4 @@ def read_rows(path):
 def trained_weights(run):
     """Return the bytes of all that training gave: the checkpoint without its thresholds."""
     tensors = load_file(run.path / "checkpoint.safetensors")
-    return {name: values.tobytes() for name, values in tensors.items() if name != "thresholds"}
+    return {name: tensors[name].tobytes() for name in tensors.keys() - _SET_AFTER_TRAINING}

@@ -29,7 +29,6 @@ from pipeline.training.experiment import Experiment
 from pipeline.training.extents import Extents
 from pipeline.training.fitting import fit
 from pipeline.training.settings import ModelChoice, choose_settings
-from pipeline.training.validation import set_thresholds
 from tools.bench_accuracy import model_changes
 from tools.timing import row, table
 
@@ -46,24 +45,11 @@ def _run_fold(experiment: Experiment, held_out: set[str], seed: int) -> _Fold:
     torch.set_num_threads(1)
     model, labels = experiment.model, experiment.labels
     data = replace(experiment, labels=labels.of_videos(labels.keys() - held_out)).training_data
-    # One trained model serves every value of the settings that follow training.
-    later = set(model.settings.after_training)
-    defaults = choose_settings(model.method, None, {}).model_dump(include=later)
-    trained = model.settings.model_copy(update=defaults | {"min_confidence": 0.0})
-    key = (
-        model.method,
-        data.features.recipes,
-        trained.model_dump(exclude=later),
-        data.sha256(),
-        seed,
-    )
+    key = (model.method, data.features.recipes, model.settings.model_dump(), data.sha256(), seed)
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+    # As among a workspace's runs, one training serves every value of the settings that follow it.
     folder = RunFolder(data.features.workspace.path / "ablations" / name)
-    detector, data = fit(replace(model, settings=trained), data, seed, folder, "cpu")
-
-    method = detector.method
-    method.settings = method.settings.model_copy(update=model.settings.model_dump(include=later))
-    set_thresholds(detector, data)
+    detector, data = fit(model, data, seed, folder, "cpu")
     extents = Extents.of(detector, data)
     ious = extents.mean_ious(experiment.truth) if extents and experiment.truth else None
     results = detector.detect_all(data.features, sorted(held_out))

@@ -105,7 +105,9 @@ def reusable_run(named: RunFolder, card: RunCard, tunes_backbone: bool) -> RunFo
 
 def copy_training_files(source: RunFolder, target: RunFolder) -> None:
     """Copy all that training left beside the checkpoint."""
-    for path in (source.backbone, source.losses, *source.tensorboard.glob("events.out.tfevents.*")):
+    logs = source.tensorboard.glob("events.out.tfevents.*")
+    threshold_models = source.threshold_models.glob(f"*/{source.checkpoint.name}")
+    for path in (source.backbone, source.losses, *logs, *threshold_models):
         if path.is_file():
             copy_path = target.path / path.relative_to(source.path)
             with path.open("rb") as original, replacing(copy_path) as copy:

@@ -23,6 +23,7 @@ from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.training.calibration import Calibration
 from pipeline.training.checkpoints import load_tensors, save_tensors
 from pipeline.training.data import Excerpt
 from pipeline.training.settings import choose_settings
@@ -68,6 +69,7 @@ class Detector(nn.Module):
         self.device = device
         self.register_buffer("thresholds", torch.zeros(len(card.classes)))
         self.register_buffer("iteration", torch.tensor(0))
+        self.calibration: Calibration | None = None  # With none, scores are the method's own.
         settings = choose_settings(card.method, None, card.settings)
         self.projection = Projection(
             card.stream_widths, settings.projection_width, settings.projection_rms
@@ -89,6 +91,8 @@ class Detector(nn.Module):
         card, tensors = load_tensors(run.checkpoint)
         detector = cls(card, device)
         try:
+            if (terms := tensors.pop("calibration", None)) is not None:
+                detector.calibration = Calibration(terms.reshape(len(card.classes), 2).numpy())
             detector.load_state_dict(tensors)
         except RuntimeError as error:
             raise InputError(
@@ -98,7 +102,10 @@ class Detector(nn.Module):
 
     def save(self, run: RunFolder) -> None:
         """Write the run's checkpoint, which marks it as trained."""
-        save_tensors(run.checkpoint, self.card, self.state_dict())
+        tensors = self.state_dict()
+        if self.calibration is not None:
+            tensors["calibration"] = torch.from_numpy(self.calibration.terms)
+        save_tensors(run.checkpoint, self.card, tensors)
 
     @property
     def task(self) -> Task:
@@ -154,7 +161,8 @@ class Detector(nn.Module):
                 for each, (start, end) in zip(detections, seconds, strict=True)
             ]
 
-        candidates = segments(prediction.merged)
+        merged = prediction.merged
+        candidates = segments(self.calibration.apply(merged) if self.calibration else merged)
         thresholds = self.threshold_by_class
         proposals = None
         if prediction.proposals is not None:

@@ -2,10 +2,13 @@
 
 import logging
 import math
+import shutil
 import textwrap
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,6 +16,7 @@ from torch import Tensor
 
 from extractors.backbones.tensors import read_tensors
 from extractors.backbones.weights import WeightsError
+from models.contract import Settings
 from models.data import DatasetStats, Rows, TimedLabels, TrainingSet
 from models.windows import row_chunks
 from pipeline.core.errors import InputError
@@ -20,18 +24,20 @@ from pipeline.core.wording import counted
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training.checkpoints import (
     copy_training_files,
-    load_tensors,
     make_room,
     reusable_run,
+    trains_alike,
     with_every_setting,
     working_folder,
 )
-from pipeline.training.data import Excerpt, TrainingData
+from pipeline.training.data import Example, Excerpt, TrainingData
 from pipeline.training.detector import Detector, ProjectedRows
 from pipeline.training.fine_tuning import tunable_recipe, tuning, with_tuned_features
 from pipeline.training.settings import ModelChoice
+from pipeline.training.threshold_folds import Fold, fold_iterations, threshold_folds, video_count
+from pipeline.training.thresholds import set_thresholds
 from pipeline.training.trainer import Trainer
-from pipeline.training.validation import checkpoint_scorer, set_thresholds, validation_settings
+from pipeline.training.validation import checkpoint_scorer, validation_settings
 
 logger = logging.getLogger(__name__)
 
@@ -61,21 +67,17 @@ def fit(
     settings = model.settings
     if settings.tunes_backbone:
         tunable_recipe(data.features, settings)
-    excerpts = [data.open(example) for example in data.training]
-    timed_labels = [
-        example.timed_labels(data.classes, excerpt)
-        for example, excerpt in zip(data.training, excerpts, strict=True)
-    ]
-    if settings.learns_from not in ("tags", "nothing") and not any(map(_has_times, timed_labels)):
+    opened = _OpenedExamples.of(data, data.training)
+    if not opened.can_teach(settings):
         raise InputError("no training label lies within its video; write times in seconds")
-    card = _make_card(model, data, seed, excerpts, timed_labels)
+    card = _make_card(model, data, seed, opened)
     detector = Detector(card, device)
     if model.published_weights:
         _load_published(detector, model.published_weights)
 
     folder = working_folder(named, card)
     make_room(folder, card)
-    was_trained = folder.is_trained
+    was_trained, earlier = folder.is_trained, None
     if was_trained:
         logger.info(f"{folder.path} is already trained on these videos, labels and settings")
         detector = Detector.load(folder, device)
@@ -83,14 +85,36 @@ def fit(
         if earlier := reusable_run(named, card, settings.tunes_backbone):
             _reuse(detector, earlier, folder)
         else:
-            _train(detector, data, excerpts, timed_labels, folder)
+            _train(detector, data, opened, folder)
     if settings.tunes_backbone:
         data = with_tuned_features(data, settings, folder, device)
     if not was_trained:
-        set_thresholds(detector, data)
+        fold_models = []
+        if detector.task.has_classes and not (model.published_weights or settings.tunes_backbone):
+            fold_models = _threshold_models(detector, data, folder, may_train=earlier is None)
+        set_thresholds(detector, data, fold_models)
         detector.save(folder)
     folder.training_state.unlink(missing_ok=True)
     return detector, data
+
+
+@dataclass(frozen=True)
+class _OpenedExamples:
+    """The features of each training example, and its timed labels in rows."""
+
+    excerpts: Sequence[Excerpt]
+    timed_labels: Sequence[TimedLabels]
+
+    @classmethod
+    def of(cls, data: TrainingData, examples: Sequence[Example]) -> Self:
+        excerpts = [data.open(example) for example in examples]
+        pairs = zip(examples, excerpts, strict=True)
+        return cls(excerpts, [example.timed_labels(data.classes, rows) for example, rows in pairs])
+
+    def can_teach(self, settings: Settings) -> bool:
+        """Tell whether a method that needs times has any that lie within their videos."""
+        needs_times = settings.learns_from not in ("tags", "nothing")
+        return not needs_times or any(map(_has_times, self.timed_labels))
 
 
 def _has_times(labels: TimedLabels) -> bool:
@@ -98,16 +122,12 @@ def _has_times(labels: TimedLabels) -> bool:
 
 
 def _make_card(
-    model: ModelChoice,
-    data: TrainingData,
-    seed: int,
-    excerpts: Sequence[Excerpt],
-    timed_labels: Sequence[TimedLabels],
+    model: ModelChoice, data: TrainingData, seed: int, opened: _OpenedExamples
 ) -> RunCard:
     """Describe the run, with values that suit the training set in place of `auto`."""
     features, settings = data.features, model.settings
-    video_rows = [len(excerpt) for excerpt in excerpts]
-    stats = DatasetStats(video_rows, float(features.grid.rows_per_second), timed_labels)
+    video_rows = [len(excerpt) for excerpt in opened.excerpts]
+    stats = DatasetStats(video_rows, float(features.grid.rows_per_second), opened.timed_labels)
     fields = type(settings).model_fields
     return RunCard(
         method=model.method,
@@ -116,7 +136,7 @@ def _make_card(
         classes=data.classes,
         feature_set=features.feature_set,
         recipes=features.recipes,
-        stream_widths=excerpts[0].stream_widths,
+        stream_widths=opened.excerpts[0].stream_widths,
         training_sha256=data.sha256(model.published_weights),
         validation_settings={key: fields[key].default for key in sorted(settings.after_training)},
     )
@@ -128,9 +148,9 @@ def _reuse(detector: Detector, earlier: RunFolder, folder: RunFolder) -> None:
         f"Only settings that follow training differ from those of {earlier.path}, "
         "so its weights serve again"
     )
-    earlier_card, tensors = load_tensors(earlier.checkpoint)
-    detector.load_state_dict(tensors)
-    detector.card.validation_settings = validation_settings(earlier_card)
+    trained = Detector.load(earlier)
+    detector.load_state_dict(trained.state_dict())
+    detector.card.validation_settings = validation_settings(trained.card)
     folder.remove_training_files()
     copy_training_files(earlier, folder)
 
@@ -138,33 +158,81 @@ def _reuse(detector: Detector, earlier: RunFolder, folder: RunFolder) -> None:
 def _train(
     detector: Detector,
     data: TrainingData,
-    excerpts: Sequence[Excerpt],
-    timed_labels: Sequence[TimedLabels],
+    opened: _OpenedExamples,
     folder: RunFolder,
+    side_stage: str | None = None,
 ) -> None:
-    """Fit the projection, and then train the method if it has any weights."""
+    """Fit the projection, and then train the method if it has any weights.
+
+    `side_stage` names the progress of a threshold model, as `Trainer` describes.
+    """
     card, method, settings = detector.card, detector.method, detector.method.settings
     if settings.projection_width != "none":
-        detector.projection.fit(_sample_rows(excerpts, card.seed), settings.least_spread)
+        detector.projection.fit(_sample_rows(opened.excerpts, card.seed), settings.least_spread)
     if not list(method.parameters()):
         return
 
-    subject = counted(len({example.video for example in data.training}), "video")
-    if detector.task.has_classes:
-        classes = textwrap.shorten(", ".join(card.classes), 200)
-        subject += f" and {counted(len(card.classes), 'class')} ({classes})"
-    logger.info(f"Training {card.method} on {subject}, on {detector.device}")
+    if not side_stage:
+        logger.info(f"Training {card.method} on {_subject(detector, data)}, on {detector.device}")
     if interrupted := folder.card():
         card.validation_settings = validation_settings(with_every_setting(interrupted))
     with ExitStack() as stack:
         if settings.tunes_backbone:
             videos = stack.enter_context(tuning(method, data, folder, detector.device))
         else:
-            videos = _projected(detector, excerpts)
+            videos = _projected(detector, opened.excerpts)
         blank = _blank_videos(videos) if settings.learns_from == "tags" else frozenset()
-        training_set = TrainingSet(videos, _tag_matrix(data), timed_labels, blank, card.seed)
-        trainer = Trainer(method, card, folder, detector.device)
-        detector.iteration.fill_(trainer.train(training_set, checkpoint_scorer(detector, data)))
+        training_set = TrainingSet(videos, _tag_matrix(data), opened.timed_labels, blank, card.seed)
+        trainer = Trainer(method, card, folder, detector.device, side_stage)
+        scorer = checkpoint_scorer(detector, data) if data.validation else None
+        detector.iteration.fill_(trainer.train(training_set, scorer))
+
+
+def _subject(detector: Detector, data: TrainingData) -> str:
+    """Say what a model learns from, as in "21 videos and 2 classes (hug, kick)"."""
+    subject = counted(video_count(data.training), "video")
+    if detector.task.has_classes:
+        classes = textwrap.shorten(", ".join(data.classes), 200)
+        subject += f" and {counted(len(data.classes), 'class')} ({classes})"
+    return subject
+
+
+def _threshold_models(
+    detector: Detector, data: TrainingData, folder: RunFolder, may_train: bool
+) -> list[tuple[Fold, Detector]]:
+    """Pair each fold with a model that is like the run's, but has not learnt from that fold.
+
+    The models stay in the run's folder. So an interrupted run goes on where it was, and a run
+    that takes over these weights, and may not train, takes over the threshold models too.
+    """
+    card, settings = detector.card, detector.method.settings
+    shortened = settings.model_copy(update={"iterations": fold_iterations(settings.iterations)})
+    folds = threshold_folds(data, card.seed)
+    if folds and may_train:
+        logger.info(
+            f"Training {counted(len(folds), 'shorter model')} on parts of those videos, "
+            "to set the thresholds on videos that a model has not learnt from"
+        )
+    models = []
+    for number, fold in enumerate(folds, start=1):
+        opened = _OpenedExamples.of(data, fold.rest.training)
+        if not opened.can_teach(settings):
+            continue
+        fold_card = _make_card(ModelChoice(card.method, shortened), fold.rest, card.seed, opened)
+        model = Detector(fold_card, detector.device)
+        place = RunFolder(folder.threshold_models / str(number))
+        if not trains_alike(fold_card, place.card()):
+            shutil.rmtree(place.path, ignore_errors=True)
+        if place.is_trained:
+            model.load_state_dict(Detector.load(place).state_dict())
+        elif may_train:
+            _train(model, fold.rest, opened, place, f"Threshold model {number} of {len(folds)}")
+            model.save(place)
+            place.training_state.unlink(missing_ok=True)
+        else:
+            continue
+        models.append((fold, model))
+    return models
 
 
 def _sample_rows(excerpts: Sequence[Excerpt], seed: int) -> Tensor:

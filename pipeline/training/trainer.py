@@ -52,11 +52,19 @@ class Trainer:
         card: Gives the seed, and is saved with the state.
         folder: Gets the saved state, the losses and the TensorBoard log.
         device: A PyTorch device, such as "cpu" or "cuda".
+        side_stage: For a model that only serves the run's own, the name of its progress. Such a
+            training prints no summary, and writes nothing but the state from which it resumes.
     """
 
     def __init__(
-        self, method: Method[Any, Any], card: RunCard, folder: RunFolder, device: str
+        self,
+        method: Method[Any, Any],
+        card: RunCard,
+        folder: RunFolder,
+        device: str,
+        side_stage: str | None = None,
     ) -> None:
+        self._side_stage = side_stage
         self._method = method.to(device).train()
         self._card = card
         self._folder = folder
@@ -94,9 +102,10 @@ class Trainer:
         next_save = time.monotonic() + SAVE_INTERVAL_SECONDS
         # By default `fork_rng` would wake every GPU, even to train on the CPU.
         gpus = [torch.cuda.current_device()] if self._device == "cuda" else []
+        tensorboard = None if self._side_stage else self._folder.tensorboard
         with (
-            Progress("Training", self._iterations, self._describe) as progress,
-            _tensorboard_log(self._folder.tensorboard, self._iterations_done) as log,
+            Progress(self._side_stage or "Training", self._iterations, self._describe) as progress,
+            _tensorboard_log(tensorboard, self._iterations_done) as log,
             torch.random.fork_rng(gpus),
         ):
             progress.advance(skipped=self._iterations_done)
@@ -115,10 +124,11 @@ class Trainer:
                         SAVE_INTERVAL_SECONDS, _TRAINING_PER_SAVING * saving_seconds
                     )
         self._method.load_state_dict(self._best_weights or self._candidate.state_dict())
-        write_text(self._folder.losses, _curves_csv(self._curves))
-        logger.info(f"Trained in {clock(progress.elapsed_seconds)}")
-        for line in _summary(self._curves):
-            logger.info(line)
+        if not self._side_stage:
+            write_text(self._folder.losses, _curves_csv(self._curves))
+            logger.info(f"Trained in {clock(progress.elapsed_seconds)}")
+            for line in _summary(self._curves):
+                logger.info(line)
         return self._best_iteration
 
     def _is_due(self, times: int) -> bool:
@@ -271,12 +281,15 @@ def _curves_csv(curves: LossCurves) -> str:
 
 
 @contextmanager
-def _tensorboard_log(folder: Path, resumed_at: int) -> Iterator[Callable[[str, float, int], None]]:
+def _tensorboard_log(
+    folder: Path | None, resumed_at: int
+) -> Iterator[Callable[[str, float, int], None]]:
     """Yield a function that logs a name, a value and its iteration, if TensorBoard is installed.
 
-    What an interrupted training logged after the iteration `resumed_at` is dropped.
+    What an interrupted training logged after the iteration `resumed_at` is dropped. Without a
+    folder, nothing is logged.
     """
-    if find_spec("tensorboard") is None:
+    if folder is None or find_spec("tensorboard") is None:
         yield lambda name, value, iteration: None
         return
     from torch.utils.tensorboard import SummaryWriter

@@ -15,10 +15,10 @@ from models import windows
 from models.methods import METHODS
 from models.segments import crossings, runs
 from pipeline.annotations.reading import read_for_run
-from pipeline.training import fitting, validation
+from pipeline.training import fitting, tag_thresholds
 from pipeline.training.detector import ProjectedRows
 from pipeline.training.settings import choose_settings
-from pipeline.training.validation import class_threshold
+from pipeline.training.tag_thresholds import class_threshold
 from tests.runs import checkpoint_bytes, quick_run, read_rows, skip_plots
 from tools.seeded import seeded_tensors
 
@@ -296,7 +296,7 @@ def test_the_best_checkpoint_is_kept_and_val_videos_set_the_thresholds(monkeypat
         verdict_counts.append(len(scores))
         return class_threshold(scores, is_right)
 
-    monkeypatch.setattr(validation, "class_threshold", counting)
+    monkeypatch.setattr(tag_thresholds, "class_threshold", counting)
     run = pipeline.run("wtalc", labels="val.csv", settings={"iterations": 50})
     assert verdict_counts == [15, 15]
     assert run.checkpoint.iteration > 5  # the first is the worst

@@ -15,7 +15,7 @@ from pipeline.annotations.reading import read_annotations
 from pipeline.core.segments import WHOLE_VIDEO, union
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.runs import RunFolder
-from pipeline.training import fine_tuning, validation
+from pipeline.training import fine_tuning, tag_thresholds, thresholds
 from pipeline.training.data import TrainingData
 from pipeline.training.extents import Extent, Extents
 from pipeline.training.settings import choose_settings
@@ -130,21 +130,20 @@ def test_a_rejection_among_several_classes_sets_only_its_threshold(method, capsy
     import_collection()
     write_labels(*spans_of([0, 1], "train"), path="spans.csv")
     write_labels(*spans_of([0, 1], "train"), "v2,a,1,8,,rejected,train")
-    verdict_counts = []
-    real_threshold = validation.class_threshold
-
-    def counting(scores, is_right):
-        verdict_counts.append(int((~is_right).sum()))
-        return real_threshold(scores, is_right)
-
+    judged, real_judge = [], thresholds.judge_examples
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(validation, "class_threshold", counting)
+        patch.setattr(
+            thresholds,
+            "judge_examples",
+            lambda *given: judged.append(real_judge(*given)) or judged[-1],
+        )
         without = quick_run(method, {"iterations": 10}, name="without")
         rejecting = quick_run(method, {"iterations": 10}, labels="mixed.csv")
-    false_a, false_b, false_a_with_rejection, false_b_with_rejection = verdict_counts
     assert trained_weights(rejecting) == trained_weights(without)
-    assert false_a_with_rejection > false_a
-    assert false_b_with_rejection == false_b
+    (added,) = [example for example in judged[1] if example not in judged[0]]
+    assert [rejection.label for rejection in added.truth.rejections] == ["a"]
+    assert added.truth.known_time("b") == ()
+    assert "a" in added.classes
     assert "leaves 1 rejection out of training" in capsys.readouterr().err
 
 
@@ -290,7 +289,7 @@ def test_a_rejection_in_a_val_video_helps_to_set_its_threshold(monkeypatch):
     write_labels(*spans_of(range(4), "train"), *spans_of(range(4, 14), "val"), rejection)
     judged = set()
     monkeypatch.setattr(
-        validation,
+        tag_thresholds,
         "verdicts_by_tag",
         lambda truth, label, _: judged.add((truth.video, label)) or [],
     )

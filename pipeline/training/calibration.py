@@ -1,0 +1,102 @@
+"""Turns a method's scores into probabilities that its segments are right (Platt, 1999)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from models.data import Detection
+from models.segments import Scores
+
+_SMALLEST_SCORE = 1e-6  # keeps the log-odds of a score of 0 or 1 finite
+_LEAST_SLOPE = 0.05  # keeps the ranking, even where the verdicts speak against it
+# The standard deviations of the Gaussian priors on a slope and an intercept. The shared pair
+# centres on the method's own scores, and each class's departure from it centres on none.
+_SHARED_DEVIATIONS = (3.0, 5.0)
+_CLASS_DEVIATIONS = (0.3, 1.0)
+
+
+@dataclass(frozen=True)
+class ClassVerdicts:
+    """What the labels say of one class's N segments.
+
+    Attributes:
+        scores: (N,), the method's scores, from 0 to 1.
+        is_right: (N,), which segments match a true event.
+        true_events: How many events there are, including those that no segment matches.
+    """
+
+    scores: Scores
+    is_right: NDArray[np.bool_]
+    true_events: int
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A calibration is a rising line for each class, from a score's log-odds to the true ones.
+
+    Attributes:
+        terms: (K, 2), each class's slope and intercept.
+    """
+
+    terms: NDArray[np.float64]
+
+    @classmethod
+    def fit(cls, verdicts: Sequence[ClassVerdicts]) -> Self:
+        """Fit one logistic regression to all K classes, so that rare ones follow the others."""
+        labels = np.repeat(np.arange(len(verdicts)), [len(each.scores) for each in verdicts])
+        log_odds = torch.from_numpy(_log_odds(np.concatenate([each.scores for each in verdicts])))
+        targets = torch.from_numpy(np.concatenate([each.is_right for each in verdicts])).double()
+        # Row 0 is shared and the others are the classes', all in standard deviations of the prior.
+        departures = torch.zeros(1 + len(verdicts), 2, dtype=torch.double, requires_grad=True)
+        deviations = torch.tensor([_SHARED_DEVIATIONS] + [_CLASS_DEVIATIONS] * len(verdicts))
+
+        def terms() -> torch.Tensor:
+            scaled = departures * deviations
+            return torch.tensor([1, 0]) + scaled[0] + scaled[1:]
+
+        def loss() -> torch.Tensor:
+            optimizer.zero_grad()
+            slopes, intercepts = terms()[labels].T
+            total = departures.square().sum() / 2 + functional.binary_cross_entropy_with_logits(
+                slopes * log_odds + intercepts, targets, reduction="sum"
+            )
+            total.backward()
+            return total
+
+        optimizer = torch.optim.LBFGS([departures], max_iter=200, line_search_fn="strong_wolfe")
+        optimizer.step(loss)
+        return cls(terms().detach().numpy().clip(min=(_LEAST_SLOPE, -np.inf)))
+
+    def probabilities(self, labels: int | NDArray[np.int64], scores: Scores) -> Scores:
+        """Return the (N,) probabilities of (N,) scores, given their class or their (N,) classes."""
+        slopes, intercepts = self.terms[labels].T
+        return np.asarray(np.exp(-np.logaddexp(0, -slopes * _log_odds(scores) - intercepts)))
+
+    def apply(self, detections: Sequence[Detection]) -> list[Detection]:
+        """Return the detections with probabilities in place of their scores."""
+        labels = np.array([detection.label for detection in detections], np.int64)
+        scores = self.probabilities(labels, np.array([each.score for each in detections]))
+        pairs = zip(detections, scores.tolist(), strict=True)
+        return [replace(detection, score=score) for detection, score in pairs]
+
+
+def best_threshold(calibration: Calibration, verdicts: Sequence[ClassVerdicts]) -> float:
+    """Return the probability from which listing a segment raises the short list's expected F1.
+
+    That is half of the best F1 that can be had (Lipton et al., 2014).
+    """
+    by_class = [calibration.probabilities(k, each.scores) for k, each in enumerate(verdicts)]
+    expected_right = np.sort(np.concatenate(by_class))[::-1].cumsum()
+    listed = np.arange(len(expected_right)) + 1
+    true_events = sum(each.true_events for each in verdicts)
+    return float(np.max(expected_right / (listed + true_events), initial=0)) or 0.5
+
+
+def _log_odds(scores: Scores) -> Scores:
+    bounded = scores.astype(np.float64).clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
+    return np.log(bounded / (1 - bounded))

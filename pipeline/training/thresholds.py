@@ -1,0 +1,49 @@
+"""Gives a trained detector its thresholds and, where the labels have times, its calibration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from pipeline.evaluation.matching import verdicts_by_time
+from pipeline.training.calibration import Calibration, ClassVerdicts, best_threshold
+from pipeline.training.data import TrainingData
+from pipeline.training.detector import Detector
+from pipeline.training.judging import JudgedExample, judge_examples
+from pipeline.training.tag_thresholds import tag_thresholds
+from pipeline.training.threshold_folds import Fold
+
+
+def set_thresholds(
+    detector: Detector, data: TrainingData, fold_models: Sequence[tuple[Fold, Detector]]
+) -> None:
+    """Set the score from which each class's segments are on the short list, and what it means.
+
+    Args:
+        detector: The trained model, as yet without a calibration.
+        data: What it learnt from.
+        fold_models: The folds, each with the model that was trained without it.
+    """
+    settings = detector.method.settings
+    if settings.learns_from in ("points", "spans"):
+        examples = judge_examples(detector, data, fold_models)
+        verdicts = [_class_verdicts(label, examples) for label in data.classes]
+        detector.calibration = Calibration.fit(verdicts)
+        detector.thresholds.fill_(best_threshold(detector.calibration, verdicts))
+    elif settings.min_confidence == "auto":
+        examples = judge_examples(detector, data, fold_models)
+        detector.thresholds.copy_(torch.tensor(tag_thresholds(data.classes, examples)))
+    if settings.min_confidence != "auto":
+        detector.thresholds.fill_(settings.min_confidence)
+
+
+def _class_verdicts(label: str, examples: Sequence[JudgedExample]) -> ClassVerdicts:
+    """Judge a class's segments against the spans and clicks of the examples that speak for it."""
+    verdicts, true_events = [], 0
+    for example in examples:
+        if label in example.classes:
+            truth = example.truth
+            verdicts += verdicts_by_time(truth, label, example.candidates)
+            true_events += sum(event.label == label for event in (*truth.spans, *truth.points))
+    scores, is_right = np.array(verdicts).reshape(-1, 2).T
+    return ClassVerdicts(scores, is_right > 0, true_events)
