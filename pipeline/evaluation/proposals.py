@@ -126,11 +126,11 @@ def _score_as_thumos14(truth: Truth, ranked: RankedProposals, rules: Rules) -> P
     shares = np.arange(1, _THUMOS_CURVE_POINTS + 1) / _THUMOS_CURVE_POINTS
     budgets = shares * _count(kept) / len(kept)
     recalls = _average_recalls(instances, kept, shares, _THUMOS_IOUS)
-    # The curve is interpolated linearly, and extrapolated beyond either end.
+    # The curve is interpolated linearly, and extrapolated beyond either end as far as 0 or 100.
     below = (np.searchsorted(budgets, _THUMOS_BUDGETS) - 1).clip(0, len(budgets) - 2)
     slopes = np.diff(recalls)[below] / np.diff(budgets)[below]
     interpolated = recalls[below] + slopes * (_THUMOS_BUDGETS - budgets[below])
-    recall_by_budget = dict(zip(_THUMOS_BUDGETS, interpolated.tolist(), strict=True))
+    recall_by_budget = dict(zip(_THUMOS_BUDGETS, interpolated.clip(0, 100).tolist(), strict=True))
     return ProposalScores(rules.protocol.name, len(kept), recall_by_budget, None)
 
 

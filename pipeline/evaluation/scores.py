@@ -1,15 +1,18 @@
 """The measures that no protocol changes (tags, the short list, clicks), and all scores together."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline.annotations.annotation import VideoAnnotation, true_instances
 from pipeline.core.segments import Segment
-from pipeline.core.wording import counted
+from pipeline.core.wording import counted, printable
 from pipeline.evaluation.boundaries import BoundaryScores
 from pipeline.evaluation.detection import ByIou, DetectionScores, average_precision
+from pipeline.evaluation.events.figures import EventScores, score_events
+from pipeline.evaluation.events.notes import explain_gaps
+from pipeline.evaluation.events.tables import events_text
 from pipeline.evaluation.matching import (
     SHORTLIST_IOU,
     Truth,
@@ -113,7 +116,11 @@ class ClickScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """All the scores of a set of results. One that the task or the labels do not allow is None."""
+    """All the scores of a set of results. One that the task or the labels do not allow is None.
+
+    `events` holds the short list's counts and times by class. Each of the `notes` says which of
+    those the labels cannot support, and what to label.
+    """
 
     detection: DetectionScores | None = None
     tags: TagScores | None = None
@@ -121,6 +128,8 @@ class Scores:
     proposals: ProposalScores | None = None
     boundaries: BoundaryScores | None = None
     clicks: ClickScores | None = None
+    events: EventScores | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def map_by_iou(self) -> ByIou:
@@ -131,6 +140,14 @@ class Scores:
     def average_map(self) -> float:
         """Detection mAP in percent, averaged over the IoU thresholds; NaN if it was not scored."""
         return self.detection.average_map if self.detection else np.nan
+
+    def with_events(
+        self, truth: Truth, results: Mapping[str, VideoResult], *, suggests_folds: bool = False
+    ) -> "Scores":
+        """Add the scores of the short list's events, and the notes on what those lack."""
+        events = score_events(truth, results)
+        notes = explain_gaps(events, truth, results, suggests_folds=suggests_folds)
+        return replace(self, events=events, notes=notes)
 
     def as_json(self) -> dict[str, object]:
         """Return every score. `protocols` names, for each key, the protocol that produced it."""
@@ -147,16 +164,24 @@ class Scores:
             **(self.clicks.figures() if self.clicks else {}),
             "tags": self.tags and self.tags.as_json(),
             "shortlist": self.shortlist and self.shortlist.as_json(),
+            "events": self.events and self.events.as_json(),
+            "notes": list(self.notes),
         }
 
     def figures(self) -> dict[str, float]:
-        """Return the main figures by name, as they are compared between seeds."""
+        """Return the main figures by name, as they are compared between seeds.
+
+        `precision` and `recall` are the short list's at IoU 0.5 or, without spans, by tags. Those
+        of events name their rule, as in `event_F1@0.3`.
+        """
         figures: dict[str, float] = {}
         for part in (self.boundaries, self.proposals, self.clicks, self.detection):
             if part:
                 figures |= part.figures()
         if self.shortlist and self.shortlist.precision is not None:
             figures |= {"precision": self.shortlist.precision, "recall": self.shortlist.recall}
+        if self.events:
+            figures |= self.events.figures()
         if self.tags:
             figures["classification_mAP"] = self.tags.map
         return figures
@@ -167,7 +192,13 @@ class Scores:
         return {name: part.protocol for part in parts for name in part.figures()}
 
     def table(self, per_class: bool = False) -> str:
-        """Lay all the scores out as text, with each class's AP if that is asked for."""
+        """Lay all the scores out as text, with every class's AP and events if that is asked for."""
+        events = self.events and events_text(self.events, every_class=per_class)
+        parts = (self.benchmark_table(per_class), events, "\n".join(map(printable, self.notes)))
+        return "\n\n".join(part for part in parts if part)
+
+    def benchmark_table(self, per_class: bool = False) -> str:
+        """Lay out as text all but the events and the notes, which a report shows in its own way."""
         detection = self.detection and self.detection.table(per_class)
         parts = (self.boundaries, self.proposals, self.clicks, detection, self.shortlist, self.tags)
         return "\n".join(str(part) for part in parts if part and str(part))

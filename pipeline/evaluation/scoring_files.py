@@ -16,7 +16,7 @@ from pipeline.core.wording import counted, named
 from pipeline.evaluation.matching import unwatched_videos, without_unwatched
 from pipeline.evaluation.protocols import Rules
 from pipeline.evaluation.provenance import find_provenance
-from pipeline.evaluation.results import VideoResult, is_shortlist, read_results
+from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.evaluation.scores import Scores
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.storage.text import read_text
@@ -80,7 +80,7 @@ class Evaluation:
         return look_up(name, TASKS, "metric")
 
     def score(self, task: Task, rules: Rules) -> Scores:
-        """Score the results. The short list is scored only if it is what the file holds.
+        """Score the results. The short list is scored only if the file has one.
 
         Raises:
             InputError: The labels cannot score this task, or are not about these results.
@@ -101,8 +101,7 @@ class Evaluation:
                 f"{self._truth_path} holds {truth.contents}, so localization cannot be scored; "
                 "that takes spans"
             )
-        scores = task.score(truth, self._results, rules)
-        return scores if is_shortlist(self._results_path) else replace(scores, shortlist=None)
+        return task.score(truth, self._results, rules)
 
     def _check_videos(self) -> None:
         """Say which labelled videos have no results, and refuse results that have none of them."""

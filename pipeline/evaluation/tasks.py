@@ -97,7 +97,13 @@ class Task(ABC):
 
     @abstractmethod
     def score_run(
-        self, labels: Truth, truth: Truth | None, results: Results, rules: Rules
+        self,
+        labels: Truth,
+        truth: Truth | None,
+        results: Results,
+        rules: Rules,
+        *,
+        is_cross_validated: bool = False,
     ) -> Scores:
         """Score a run by every measure that its labels allow, and log what they do not.
 
@@ -106,6 +112,8 @@ class Task(ABC):
             truth: Richer labels of those videos, if there are any.
             results: The results on those videos, and perhaps on others, which do not count.
             rules: As `choose_rules` gives them for a run.
+            is_cross_validated: Whether the results are pooled over folds, so that no advice to
+                use folds is needed.
         """
 
     @abstractmethod
@@ -154,22 +162,33 @@ class Detection(Task):
     run_protocols = _DETECTION_PROTOCOLS
 
     def score_run(
-        self, labels: Truth, truth: Truth | None, results: Results, rules: Rules
+        self,
+        labels: Truth,
+        truth: Truth | None,
+        results: Results,
+        rules: Rules,
+        *,
+        is_cross_validated: bool = False,
     ) -> Scores:
         """Score the segments against the truth's spans, and the class scores against the labels."""
+        suggests_folds = not is_cross_validated
         if truth is None or not self.can_score(truth):
             logger.info(
                 "Localization cannot be scored: that takes --truth, with spans of unseen videos"
             )
             self._report_unscored(labels, results)
-            return Scores(None, score_tags(labels, results), score_shortlist(labels, results))
+            scores = Scores(None, score_tags(labels, results), score_shortlist(labels, results))
+            scored = labelled_videos(labels) or truth or {}
+            return scores.with_events(scored, results, suggests_folds=suggests_folds)
         self._report_unscored(truth, results)
         results_in_truth = _of_videos_in(truth, results)
-        return Scores(
+        scores = Scores(
             detection=score_detections(truth, results_in_truth, rules),
             tags=score_tags(labelled_videos(labels) or truth, results),
             shortlist=score_shortlist(truth, results_in_truth),
         )
+        grouped = _with_groups_of(labels, truth)
+        return scores.with_events(grouped, results_in_truth, suggests_folds=suggests_folds)
 
     def validation_measure(self, truth: Truth) -> str | None:
         """Name detection mAP if there are spans, or else the mAP of the tags."""
@@ -188,7 +207,11 @@ class Detection(Task):
 
     def _measure(self, truth: Truth, results: Results, rules: Rules) -> Scores:
         detection = score_detections(truth, results, rules) if self.can_score(truth) else None
-        return Scores(detection, score_tags(truth, results), score_shortlist(truth, results))
+        scores = Scores(detection, score_tags(truth, results))
+        if not all(result.has_shortlist for result in results.values()):
+            return scores
+        shortlist = score_shortlist(truth, results)
+        return replace(scores, shortlist=shortlist).with_events(truth, results)
 
 
 class Proposals(Detection):
@@ -200,10 +223,18 @@ class Proposals(Detection):
     protocols = ("listed", "activitynet", "thumos14")
 
     def score_run(
-        self, labels: Truth, truth: Truth | None, results: Results, rules: Rules
+        self,
+        labels: Truth,
+        truth: Truth | None,
+        results: Results,
+        rules: Rules,
+        *,
+        is_cross_validated: bool = False,
     ) -> Scores:
         """Add recall to the detection scores, by `listed` if the protocol has no rule for it."""
-        scores = super().score_run(labels, truth, results, rules)
+        scores = super().score_run(
+            labels, truth, results, rules, is_cross_validated=is_cross_validated
+        )
         if truth is None or not self.can_score(truth):
             return scores
         if rules.protocol.name == "thumos14":
@@ -248,7 +279,13 @@ class Boundaries(Task):
         return [Segment(annotation.video, BOUNDARY, time, time) for time in first_annotator]
 
     def score_run(
-        self, labels: Truth, truth: Truth | None, results: Results, rules: Rules
+        self,
+        labels: Truth,
+        truth: Truth | None,
+        results: Results,
+        rules: Rules,
+        *,
+        is_cross_validated: bool = False,
     ) -> Scores:
         """Score the boundaries against the truth, if there is any."""
         if truth is None or not self.can_score(truth):
@@ -274,6 +311,15 @@ class Boundaries(Task):
 
 
 TASKS: dict[str, Task] = {task.name: task for task in (Detection(), Proposals(), Boundaries())}
+
+
+def _with_groups_of(labels: Truth, truth: Truth) -> dict[str, VideoAnnotation]:
+    """Give each video that has no group in the truth the one that it has in the labels."""
+    grouped = dict(truth)
+    for video, annotation in truth.items():
+        if not annotation.group and video in labels and labels[video].group:
+            grouped[video] = replace(annotation, group=labels[video].group)
+    return grouped
 
 
 def _of_videos_in(truth: Truth, results: Results) -> dict[str, VideoResult]:

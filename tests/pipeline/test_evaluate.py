@@ -120,7 +120,10 @@ def test_the_command(command, results):
         "true": 1,
     }
     assert status == 0
-    assert json.loads(output) == {
+    scores = json.loads(output)
+    assert scores.pop("events")["overall"]["right"] == 1
+    assert scores.pop("notes")[0].startswith("No intervals")
+    assert scores == {
         "protocols": dict.fromkeys(("average_mAP", "mAP", "per_class"), "listed"),
         "mAP": by_iou,
         "average_mAP": pytest.approx(400 / 7),
@@ -128,7 +131,7 @@ def test_the_command(command, results):
         "videos": 1,
         "per_class": {"a": by_iou},
         "tags": {"mAP": 100, "videos": 1},
-        "shortlist": listed if results.endswith("csv") else None,
+        "shortlist": listed,
     }
     output = command(f"evaluate --truth truth.csv --results {results} --per-class")[1]
     assert "0.00    57.14  a\n" in output

@@ -12,6 +12,7 @@ from pydantic import BaseModel, PlainSerializer, field_validator, model_validato
 
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.segments import Segment, difference, union
+from pipeline.evaluation.events.figures import EventScores
 from pipeline.evaluation.results import Curves, VideoResult
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.storage.files import Record, write_text
@@ -85,7 +86,9 @@ class ReportContent(Record):
         task: The name of the method's task, one of `TASKS`.
         thresholds: The least score of each class's short list.
         problems: Why each failed or partial video is so.
-        summary: The run's scores, as the command prints them.
+        summary: The run's scores as the command prints them, but for the events and the notes.
+        events: The scores of the short list's events, if the labels allow them.
+        notes: Which figures the labels cannot support, and what to label.
         ap_by_class: Each class's average precision, by IoU threshold.
         losses: The curves that `loss_curves` gives.
         saved_in: The run's first folder, in case the run moves and the videos do not.
@@ -98,6 +101,8 @@ class ReportContent(Record):
     videos: list[Timeline]
     problems: dict[str, str] = {}  # noqa: RUF012
     summary: str = ""
+    events: EventScores | None = None
+    notes: list[str] = []  # noqa: RUF012
     ap_by_class: dict[str, dict[str, float]] = {}  # noqa: RUF012
     losses: dict[str, list[float]] = {}  # noqa: RUF012
     saved_in: str = ""

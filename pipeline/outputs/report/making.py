@@ -110,6 +110,7 @@ def _predict_again(
     content.problems = {video: problem.reason for video, problem in predictions.problems.items()}
     if videos or options.features:  # the run's scores are of other videos
         content.videos, content.summary, content.ap_by_class = timelines, "", {}
+        content.events, content.notes = None, []
     else:
         content.videos = _with_stored_segments(timelines, content.videos)
     if truth is not None:

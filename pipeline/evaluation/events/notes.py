@@ -1,0 +1,100 @@
+"""Says which figures of events the labels cannot support, and what to label to get them."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from pipeline.annotations.annotation import VideoAnnotation
+from pipeline.core.wording import counted, named
+from pipeline.evaluation.events.figures import EventScores
+from pipeline.evaluation.events.resampling import LEAST_GROUPS, LEAST_TRUE_EVENTS
+from pipeline.evaluation.matching import Truth, labelled_videos
+from pipeline.evaluation.results import VideoResult
+
+
+def explain_gaps(
+    events: EventScores | None,
+    truth: Truth,
+    results: Mapping[str, VideoResult],
+    *,
+    suggests_folds: bool,
+) -> tuple[str, ...]:
+    """Return a line for each kind of figure that is missing, or that rests on partial labels.
+
+    Args:
+        events: What `score_events` gives for the truth and the results.
+        truth: The labels of the scored videos.
+        results: The results, whose class scores name the classes that the model knows.
+        suggests_folds: Whether cross-validation would score more videos.
+    """
+    videos = labelled_videos(truth)
+    or_folds = ", or use --folds 5, which scores every labelled video" if suggests_folds else ""
+    if not videos:
+        return (f"Nothing is scored: label videos that the run does not train on{or_folds}",)
+    if events is None:
+        if any(annotation.tags for annotation in videos.values()):
+            return (
+                "Tags cannot score counts or times: in the scored videos, label each event's "
+                "time for counts, or its start and end for total time too",
+            )
+        return (f"The scored videos have no events: label videos that have some{or_folds}",)
+    known_classes = {
+        label
+        for result in results.values()
+        if result.has_class_scores
+        for label in result.class_scores
+    }
+    return (
+        *_on_partial_labels(videos),
+        *_on_few_labels(events, videos.values(), known_classes, or_folds),
+    )
+
+
+def _on_partial_labels(videos: Truth) -> Iterable[str]:
+    annotations = videos.values()
+    if clicked := {point.label for annotation in annotations for point in annotation.points}:
+        yield f"Clicks give no total time for {_names(clicked)}: label each event's start and end"
+    tagged = {label for annotation in annotations for label in annotation.untimed_tags}
+    if tagged:
+        yield (
+            f"Events of {_names(tagged)} are not counted where they are only tagged: "
+            "label each one's time, or its start and end"
+        )
+    unwatched = [video for video in videos if videos[video].tags and not videos[video].watched]
+    if unwatched:
+        yield (
+            f"Recall and the errors of count and time may mislead, as events were labelled but "
+            f"no time was watched in {counted(len(unwatched), 'video')} ({_names(unwatched)}): "
+            "label every event in them, and remove their ? rows"
+        )
+
+
+def _on_few_labels(
+    events: EventScores,
+    annotations: Iterable[VideoAnnotation],
+    known_classes: set[str],
+    or_folds: str,
+) -> Iterable[str]:
+    tagged = {label for annotation in annotations for label in annotation.tags}
+    by_class = events.by_class
+    happening = tagged | {label for label in by_class if by_class[label].true}
+    if absent := {*known_classes, *by_class} - happening:
+        yield (
+            f"No recall or bias for {_names(absent)}, with no event in the scored videos: "
+            f"label videos that have some{or_folds}"
+        )
+    in_few_groups = {label for label in by_class if by_class[label].groups < LEAST_GROUPS}
+    if in_few_groups:
+        which = "" if events.overall.groups < LEAST_GROUPS else f" for {_names(in_few_groups)}"
+        yield (
+            f"No intervals{which}, as those take {LEAST_GROUPS} scored groups: "
+            f"label videos of more groups{or_folds}"
+        )
+    rare = {label for label in by_class if 0 < by_class[label].true < LEAST_TRUE_EVENTS}
+    if rare := rare - in_few_groups:
+        yield (
+            f"No interval of the bias for {_names(rare)}, as that takes {LEAST_TRUE_EVENTS} true "
+            f"events: label more of them{or_folds}"
+        )
+
+
+def _names(names: Collection[str]) -> str:
+    return named(sorted(names))
