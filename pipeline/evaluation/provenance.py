@@ -42,6 +42,9 @@ class PredictedVideo(BaseModel):
     sha256: str | None = None  # of the file or, for imported features, of their values
     size_bytes: int | None = None
     path: str | None = None  # from the record's folder; None for imported features
+    group: str | None = None  # as a run's labels or truth name it
+    identity: str | None = None  # shared with its copies, if a run has found any
+    unlearnt_classes: list[str] = []  # those of which its fold's model had no example
 
 
 class Provenance(Record):
@@ -49,6 +52,8 @@ class Provenance(Record):
 
     classes: list[str]
     videos: dict[str, PredictedVideo]
+    # A run's other videos, which it has not predicted.
+    trained_on: dict[str, PredictedVideo] = {}  # noqa: RUF012
     predictions_sha256: str = ""  # of the text that it describes
     saved_in: str = ""  # the record's first folder, in case it moves and the videos do not
 

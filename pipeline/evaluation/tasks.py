@@ -187,8 +187,7 @@ class Detection(Task):
             tags=score_tags(labelled_videos(labels) or truth, results),
             shortlist=score_shortlist(truth, results_in_truth),
         )
-        grouped = _with_groups_of(labels, truth)
-        return scores.with_events(grouped, results_in_truth, suggests_folds=suggests_folds)
+        return scores.with_events(truth, results_in_truth, suggests_folds=suggests_folds)
 
     def validation_measure(self, truth: Truth) -> str | None:
         """Name detection mAP if there are spans, or else the mAP of the tags."""
@@ -311,15 +310,6 @@ class Boundaries(Task):
 
 
 TASKS: dict[str, Task] = {task.name: task for task in (Detection(), Proposals(), Boundaries())}
-
-
-def _with_groups_of(labels: Truth, truth: Truth) -> dict[str, VideoAnnotation]:
-    """Give each video that has no group in the truth the one that it has in the labels."""
-    grouped = dict(truth)
-    for video, annotation in truth.items():
-        if not annotation.group and video in labels and labels[video].group:
-            grouped[video] = replace(annotation, group=labels[video].group)
-    return grouped
 
 
 def _of_videos_in(truth: Truth, results: Results) -> dict[str, VideoResult]:

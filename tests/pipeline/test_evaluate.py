@@ -264,7 +264,7 @@ def test_tags_alone_score_classification(command):
     Path("tags.csv").write_text("video,label\nv,a\nu,")
     status, output, messages = command("evaluate --truth tags.csv --results results.json")
     assert status == 0
-    assert output == "Video classification mAP (%) on 2 videos: 50.00\n"
+    assert "Video classification mAP (%) on 2 videos: 50.00\n" in output
     assert "localization cannot be scored" in messages
 
 

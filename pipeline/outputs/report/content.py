@@ -54,6 +54,7 @@ class Timeline(BaseModel):
 
     Attributes:
         segments: The short list and the best other candidates, each with its label and times.
+        thresholds: Those of its fold's model, which overrule the run's.
         truth: The true segments, each with its label and times.
         unknown: The stretches of which the truth does not say whether anything happens.
         tags: The true classes, or None if they are not known.
@@ -70,6 +71,7 @@ class Timeline(BaseModel):
     size_bytes: int | None = None
     uncertainty: float | None = None
     segments: list[ScoredSegment] = []
+    thresholds: dict[str, float] = {}
     truth: list[tuple[str, float, float]] = []
     unknown: list[Interval] = []
     tags: list[str] | None = None

@@ -62,7 +62,8 @@ class Review {
 
   // Returns the segments at or above the threshold, and any that have a verdict.
   listed(video) {
-    const thresholdOf = ({ label }) => this.threshold ?? this.thresholds.get(label) ?? 0;
+    const ofFold = (label) => (Object.hasOwn(video.thresholds, label) ? video.thresholds[label] : null);
+    const thresholdOf = ({ label }) => this.threshold ?? ofFold(label) ?? this.thresholds.get(label) ?? 0;
     return video.candidates.filter((segment) => segment && (segment.verdict || segment.score >= thresholdOf(segment)));
   }
 
