@@ -10,7 +10,8 @@ import pipeline
 from pipeline.annotations.annotation import Span, VideoAnnotation
 from pipeline.core.segments import Segment
 from pipeline.evaluation.detection import average_precisions
-from pipeline.evaluation.protocols import DEFAULT_IOUS, Rules
+from pipeline.evaluation.proposals import score_proposals
+from pipeline.evaluation.protocols import DEFAULT_IOUS, PROTOCOLS, Rules
 from pipeline.evaluation.results import VideoResult, predictions_csv, results_json
 from pipeline.evaluation.scores import score_tags
 
@@ -281,3 +282,10 @@ def test_labels_that_cannot_score_a_task_are_refused(table, metric):
     Path("truth.csv").write_text(table)
     with pytest.raises(pipeline.InputError, match=f"which cannot score {metric}"):
         pipeline.evaluate("truth.csv", "results.json", metric=metric)
+
+
+def test_thumos14s_extrapolated_recall_stops_at_100():
+    truth = {"v": VideoAnnotation("v", spans=(Span("a", 0, 10), Span("a", 20, 30)), fps=25)}
+    results = {"v": VideoResult(ranked((0, 10), (20, 30)))}
+    scores = score_proposals(truth, results, Rules(PROTOCOLS["thumos14"]))
+    assert set(scores.recall_by_budget.values()) == {100}

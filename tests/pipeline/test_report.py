@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.annotations.annotation import Span
+from pipeline.annotations.annotation import Span, VideoAnnotation
 from pipeline.annotations.merging import merged
-from pipeline.core.segments import WHOLE_VIDEO
+from pipeline.core.segments import WHOLE_VIDEO, Segment
+from pipeline.evaluation.events.figures import score_events
 from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.tasks import TASKS
 from pipeline.outputs.report.content import ReportContent, Timeline, make_timelines
@@ -53,9 +54,11 @@ def visit(page, path):
     page.goto(Path(path).absolute().as_uri())
 
 
-def written(*videos, task="detection"):
+def written(*videos, task="detection", **scores):
     thresholds = {NASTY: 0.5, "b": 0.5, "a; b": 0.5}
-    content = ReportContent(run="r", method="m", task=task, thresholds=thresholds, videos=videos)
+    content = ReportContent(
+        run="r", method="m", task=task, thresholds=thresholds, videos=videos, **scores
+    )
     write_page(content, Path("report.html"), {})
     return "report.html"
 
@@ -192,6 +195,27 @@ def test_unwatched_time_does_not_look_like_background(page):
         timeline.x(seconds), timeline.boxes[0].top + 1, 1, 1).data]"""
     assert page.evaluate(colour_at, 5) == page.evaluate(colour_at, 9)
     assert page.evaluate(colour_at, 5) != page.evaluate(colour_at, 19)
+
+
+def test_counts_are_plotted_by_group_and_errors_by_kind_with_names_as_text(page):
+    spans = (Span(NASTY, 0, 10), Span(NASTY, 20, 30), Span("__proto__", 40, 50))
+    truth = {"v": VideoAnnotation("v", spans=spans, group=NASTY)}
+    truth |= {video: VideoAnnotation(video) for video in "uw"}
+    listed = [Segment("v", NASTY, start, start + 10) for start in (0, 40, 60, 80)]
+    scores = score_events(truth, {"v": VideoResult(listed, listed)})
+    visit(page, written(events=scores, notes=[NASTY]))
+    page.click("#show-scores")
+    plot = page.locator("#count-plots figure").first
+    titles = plot.locator("circle").all_text_contents()
+    assert titles == ["2 groups: 0 true, 0 listed", f"{NASTY}: 2 true, 4 listed"]
+    # The axes run from 0 to 4, so the point lies in the middle of the top edge.
+    frame, point = plot.locator("rect").bounding_box(), plot.locator("circle").last.bounding_box()
+    assert point["x"] + point["width"] / 2 == pytest.approx(frame["x"] + frame["width"] / 2)
+    assert point["y"] + point["height"] / 2 == pytest.approx(frame["y"])
+    cells = page.locator("#error-table tr").nth(1).locator("td").all_text_contents()
+    assert cells == [NASTY, "", "1", "1", "0", "0", "2", "1"]
+    assert page.inner_text("#notes") == NASTY
+    assert page.locator("img").count() == 0
 
 
 def test_a_thousand_videos_and_a_long_one_make_a_small_document(page):

@@ -44,7 +44,9 @@ class EventCounter:
         self._spans, self._clicks = by_label(events.spans), by_label(events.clicks)
         self._listed = by_label(sorted(listed, key=lambda each: (-each.score, _place(each))))
         timed_classes = {*self._spans, *self._clicks}
-        tagged_classes = {label for annotation in truth.values() for label in annotation.tags}
+        tagged_classes = {
+            label for annotation in truth.values() for label in annotation.untimed_tags
+        }
         right, false = self._judge(self._listed.keys() - (tagged_classes - timed_classes))
         self._right, self._false = by_label(right), by_label(false)
         self.classes = sorted({*timed_classes, *self._false})

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.events.figures import EventScores
 from pipeline.evaluation.events.resampling import LEAST_GROUPS, LEAST_TRUE_EVENTS
@@ -42,17 +41,17 @@ def explain_gaps(
         if result.has_class_scores
         for label in result.class_scores
     }
+    tagged = {label for annotation in videos.values() for label in annotation.untimed_tags}
     return (
-        *_on_partial_labels(videos),
-        *_on_few_labels(events, videos.values(), known_classes, or_folds),
+        *_on_partial_labels(videos, tagged),
+        *_on_few_labels(events, known_classes - tagged, or_folds),
     )
 
 
-def _on_partial_labels(videos: Truth) -> Iterable[str]:
+def _on_partial_labels(videos: Truth, tagged: set[str]) -> Iterable[str]:
     annotations = videos.values()
     if clicked := {point.label for annotation in annotations for point in annotation.points}:
         yield f"Clicks give no total time for {_names(clicked)}: label each event's start and end"
-    tagged = {label for annotation in annotations for label in annotation.untimed_tags}
     if tagged:
         yield (
             f"Events of {_names(tagged)} are not counted where they are only tagged: "
@@ -67,15 +66,9 @@ def _on_partial_labels(videos: Truth) -> Iterable[str]:
         )
 
 
-def _on_few_labels(
-    events: EventScores,
-    annotations: Iterable[VideoAnnotation],
-    known_classes: set[str],
-    or_folds: str,
-) -> Iterable[str]:
-    tagged = {label for annotation in annotations for label in annotation.tags}
+def _on_few_labels(events: EventScores, known_classes: set[str], or_folds: str) -> Iterable[str]:
     by_class = events.by_class
-    happening = tagged | {label for label in by_class if by_class[label].true}
+    happening = {label for label in by_class if by_class[label].true}
     if absent := {*known_classes, *by_class} - happening:
         yield (
             f"No recall or bias for {_names(absent)}, with no event in the scored videos: "

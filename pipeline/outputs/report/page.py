@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -13,11 +13,13 @@ from typing import Any
 from urllib.parse import quote
 
 from pipeline.annotations.classes import needs_verbatim
+from pipeline.evaluation.events.figures import EventScores
+from pipeline.evaluation.events.tables import event_tables
 from pipeline.evaluation.tasks import TASKS
 from pipeline.outputs.report.content import ReportContent
 from pipeline.storage.outputs import Outputs
 
-_SCRIPTS = ("review.js", "timeline.js", "app.js")
+_SCRIPTS = ("review.js", "timeline.js", "events.js", "app.js")
 _MARK = b"<!-- An untrimmed report -->"
 
 
@@ -66,7 +68,8 @@ def page_html(content: ReportContent, path: Path, media: Mapping[str, Media]) ->
 def _page_data(content: ReportContent, path: Path, media: Mapping[str, Media]) -> dict[str, Any]:
     """Return what the script knows as `report`. It names no folder of this machine."""
     file_fields = {"__all__": {"path", "sha256", "size_bytes"}}
-    data = content.model_dump(mode="json", exclude={"videos": file_fields, "saved_in": True})
+    left_out: dict[str, Any] = {"videos": file_fields, "saved_in": True, "events": True}
+    data = content.model_dump(mode="json", exclude=left_out)
     labels = set(content.thresholds)
     for entry, video in zip(data["videos"], content.videos, strict=True):
         pictures = media.get(video.name)
@@ -81,6 +84,19 @@ def _page_data(content: ReportContent, path: Path, media: Mapping[str, Media]) -
         "task": {"noun": task.noun, "instants": not task.has_classes},
         "verbatim": sorted(filter(needs_verbatim, labels)),
         "identity": content.identity,
+        "events": content.events and _events_data(content.events),
+    }
+
+
+def _events_data(events: EventScores) -> dict[str, Any]:
+    """Return the tables as the command prints them, and what the plots are drawn from."""
+    return {
+        "tables": event_tables(events, list(events.by_class)),
+        "overall": asdict(events.overall),
+        "classes": [
+            {"label": label, "figures": asdict(figures), "counts": events.counts_by_class[label]}
+            for label, figures in events.by_class.items()
+        ],
     }
 
 

@@ -314,22 +314,22 @@ function onHover(event) {
 // --- Scores and training
 
 function drawScores() {
-  byId("summary").textContent = report.summary || "These videos have no truth to be scored against.";
+  byId("summary").textContent = report.summary || (report.notes.length ? "" : "These videos have no truth to be scored against.");
+  byId("notes").replaceChildren(...report.notes.map((note) => element("li", {}, note)));
   byId("problems").textContent = Object.entries(report.problems).map((pair) => pair.join(": ")).join("\n");
   const precisions = new Map(Object.entries(report.ap_by_class));
   const ious = Object.keys([...precisions.values()][0] ?? {});
   const counts = new Map(classes.map((label) => [label, 0]));
   for (const segment of report.videos.flatMap((video) => review.listed(video))) counts.set(segment.label, counts.get(segment.label) + 1);
-  const row = (tag, cells) => element("tr", {}, ...cells.map((text) => element(tag, {}, text)));
-  byId("classes").replaceChildren(
-    row("th", ["Class", "Threshold", "Listed", ...ious.map((iou) => `AP at ${iou}`)]),
-    ...classes.map((label) => row("td", [
+  byId("classes").replaceChildren(...tableRows([
+    ["Class", "Threshold", "On this page", ...ious.map((iou) => `AP at ${iou}`)],
+    ...classes.map((label) => [
       label,
       review.thresholds.get(label)?.toFixed(2) ?? "",
       counts.get(label),
       ...ious.map((iou) => precisions.get(label)?.[iou].toFixed(1) ?? ""),
-    ])),
-  );
+    ]),
+  ]));
   const curves = Object.entries(report.losses).filter(([name]) => name !== "iteration");
   byId("losses").replaceChildren(...curves.map(([name, values]) => {
     const canvas = element("canvas", { width: 560, height: 220 });
@@ -406,6 +406,8 @@ addEventListener("storage", (event) => {
 addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
 addEventListener("change", (event) => event.target.matches("select") && event.target.blur());
 
+byId("events").hidden = !report.events;
+if (report.events) drawEvents(report.events, (label) => colours.get(label));
 sortVideos();
 if (report.videos.length) openVideo(report.videos[0]);
 else {
