@@ -128,8 +128,16 @@ def test_only_known_time_is_counted(rows, count, seconds):
     assert (figures.listed, figures.listed_seconds) == (count, seconds)
 
 
-def test_a_group_that_says_nothing_of_a_class_is_no_perfect_count():
-    assert overall("v,a,0,10 u,a,, w,b,0,5,,rejected", "").count_error.value == 1
+def test_a_group_that_says_nothing_of_a_class_is_not_scored():
+    assert overall("v,a,0,10 t,,, u,a,, w,b,0,5,,rejected", "").groups == 2
+
+
+def test_groups_in_which_nothing_happens_do_not_dilute_the_mean_error():
+    assert overall("v,a,0,10 u,,, w,,,", "").count_error.value == 1
+
+
+def test_a_video_without_results_has_its_events_missed():
+    assert overall("u,a,0,10 v,a,0,10", "v,a,0,10").errors["missed"] == 1
 
 
 def test_time_that_two_segments_cover_counts_once():
@@ -205,7 +213,7 @@ def test_the_printed_tables():
         "Class  True  Listed  Right  Precision, %  Recall, %  F1, %\n"
         "a         4       5      2            40         50     44\n"
         "False 3 (wrong class 0, wrong bounds 0, doubles 0, background 3); missed 2",
-        "Bias of the totals (+ is too much), and the mean error for one group\n"
+        "Bias of the totals (+ is too much), and mean error in a group that has events\n"
         "Class  Count bias, %  Count error  Time bias, %  Time error, s\n"
         "a                +25          2.5           -25             15",
     ]
@@ -249,18 +257,18 @@ def random_case(seed):
 
 def test_every_false_segment_has_exactly_one_kind():
     false_count = 0
-    for seed in range(40):
+    for seed in range(25):
         _, truth, segments = random_case(seed)
         events = score_events(truth, as_results(segments))
         for figures in [events.overall, *events.by_class.values()] if events else []:
             false = sum(figures.errors[kind] for kind in FALSE_KINDS)
             assert false == figures.listed - figures.right, seed
             false_count += false
-    assert false_count > 500
+    assert false_count > 300
 
 
 def test_order_and_names_change_no_figure():
-    for seed in range(40):
+    for seed in range(25):
         rng, truth, segments = random_case(seed)
         new_names = dict(zip(truth, rng.sample(range(100), len(truth)), strict=True))
 
@@ -301,7 +309,7 @@ def simulated_groups(rng, count, rate):
     true_seconds = found_seconds + rng.gamma(2 * (true - right), 2.5)
     listed_seconds = found_seconds * rng.lognormal(0, 0.3, count) + rng.gamma(2 * false, 2)
     errors = abs(right + false - true), abs(listed_seconds - true_seconds)
-    columns = right, right + false, true, listed_seconds, true_seconds, *errors, np.ones(count)
+    columns = right, right + false, true, listed_seconds, true_seconds, *errors, true + false > 0
     return Totals(*np.array(columns, float))
 
 

@@ -11,7 +11,7 @@ from pipeline.annotations.annotation import CLICK_SLACK_SECONDS, VideoAnnotation
 from pipeline.core.segments import Segment, difference, intersection, union
 from pipeline.evaluation.events.errors import EVENT_IOU, TrueEvents, count_errors
 from pipeline.evaluation.events.resampling import Totals, Values
-from pipeline.evaluation.matching import Truth, by_label, in_known_time, match
+from pipeline.evaluation.matching import Mask, Truth, by_label, in_known_time, match
 
 
 class EventCounter:
@@ -53,18 +53,22 @@ class EventCounter:
         self.errors = count_errors(events, right, false)
 
     def totals(self, label: str) -> Totals:
-        """Add up a class in each group. `classes` is 0 where the truth says nothing of it."""
+        """Add up a class's events and times in each group."""
         right, true = self._count(self._right[label]), self._count(self._events(label))
         listed = right + self._count(self._false[label])
         listed_seconds = self._known_seconds(self._listed[label])
         true_seconds = self._known_seconds(self._spans[label])
-        known = [video for video in self._partly_known if self._truth[video].known_time(label)]
-        is_scored = (true > 0) | (self._count_videos([*self._fully_known, *known]) > 0)
         count_error, seconds_error = abs(listed - true), abs(listed_seconds - true_seconds)
-        classes = is_scored.astype(float)
+        classes = (true + listed > 0).astype(float)
         return Totals(
             right, listed, true, listed_seconds, true_seconds, count_error, seconds_error, classes
         )
+
+    def scored_groups(self, label: str) -> Mask:
+        """Say for each group whether the truth knows anything of a class in it."""
+        known = [video for video in self._partly_known if self._truth[video].known_time(label)]
+        known_counts = self._count_videos([*self._fully_known, *known])
+        return known_counts + self._count(self._events(label)) > 0
 
     def _events(self, label: str) -> list[Segment]:
         return [*self._spans[label], *self._clicks[label]]

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.evaluation.events.counting import EventCounter
 from pipeline.evaluation.events.errors import EVENT_IOU, ErrorKind
 from pipeline.evaluation.events.resampling import Estimate, Totals, estimate_figures
-from pipeline.evaluation.matching import Truth, labelled_videos
+from pipeline.evaluation.matching import Mask, Truth, labelled_videos
 from pipeline.evaluation.results import VideoResult
 
 
@@ -29,9 +29,10 @@ class EventFigures:
         recall: The percentage of the true events that are found.
         f1: The harmonic mean of the two.
         count_bias: By how many percent more events are listed than are true.
-        count_error: The mean absolute error of one class's count in one group, in events.
+        count_error: The mean absolute error of a class's count in a group, in events. A group in
+            which the class is neither true nor listed is left out, as it would hide the errors.
         time_bias: By how many percent more time is listed than is true.
-        time_error_seconds: The mean absolute error of one class's total time in one group.
+        time_error_seconds: The same of a class's total time in a group.
     """
 
     groups: int
@@ -108,14 +109,16 @@ def score_events(truth: Truth, results: Mapping[str, VideoResult]) -> EventScore
     if not counter.classes:
         return None
     is_by_clicks = bool(clicked) and not has_spans
+    scored_groups = {label: counter.scored_groups(label) for label in counter.classes}
 
     def summarize(classes: Collection[str], totals: Totals) -> EventFigures:
+        is_scored = np.any([scored_groups[label] for label in classes], axis=0)
         errors: dict[str, int] = {
             kind: sum(counter.errors[label, kind] for label in classes)
             for kind in get_args(ErrorKind)
         }
         return _figures_of(
-            totals, errors, has_time=clicked.isdisjoint(classes) and not is_by_clicks
+            totals, is_scored, errors, has_time=clicked.isdisjoint(classes) and not is_by_clicks
         )
 
     by_class, counts_by_class = {}, {}
@@ -133,8 +136,9 @@ def score_events(truth: Truth, results: Mapping[str, VideoResult]) -> EventScore
     return EventScores(iou, bool(clicked), overall, by_class, counts_by_class)
 
 
-def _figures_of(totals: Totals, errors: Mapping[str, int], *, has_time: bool) -> EventFigures:
-    is_scored = totals.classes > 0
+def _figures_of(
+    totals: Totals, is_scored: Mask, errors: Mapping[str, int], *, has_time: bool
+) -> EventFigures:
     estimates = estimate_figures(Totals(*(values[is_scored] for values in totals)))
     if not has_time:
         estimates |= {"time_bias": None, "time_error_seconds": None}

@@ -36,7 +36,7 @@ class Totals(NamedTuple):
         true_seconds: The time that true spans cover.
         count_error: The absolute difference of `listed` and `true`, taken class by class.
         seconds_error: The same of the times.
-        classes: How many classes are scored in the group.
+        classes: How many classes have a true or a listed event in the group.
     """
 
     right: Values
@@ -101,9 +101,9 @@ def _resample(by_group: Values) -> Totals:
     """Return sums over randomly weighted groups, with the shape (imagined groups, resamples)."""
     imagined = _imagined_groups(Totals(*by_group.T))  # (3, totals)
     blocks = by_group
-    if len(blocks) > _MOST_BLOCKS:
-        shuffled = np.random.default_rng(_SEED).permutation(blocks)
-        blocks = np.add.reduceat(shuffled, np.arange(_MOST_BLOCKS) * len(blocks) // _MOST_BLOCKS)
+    if len(by_group) > _MOST_BLOCKS:
+        shuffled = np.random.default_rng(_SEED).permutation(by_group)
+        blocks = np.add.reduceat(shuffled, np.arange(_MOST_BLOCKS) * len(by_group) // _MOST_BLOCKS)
     weights = _weights()
     observed = blocks.T @ weights[1 : 1 + len(blocks)]  # (totals, resamples)
     return Totals(*(observed[:, None] + imagined.T[:, :, None] * weights[0]))
@@ -119,7 +119,7 @@ def _imagined_groups(totals: Totals) -> Values:
     """Return the totals of a usual group whose events are all right, all missed, or all false."""
     true, listed = _usual_sizes(totals.true, totals.listed)
     true_seconds, listed_seconds = _usual_sizes(totals.true_seconds, totals.listed_seconds)
-    classes = totals.classes.mean()
+    classes = _usual_size(totals.classes)
     return np.array(
         [
             [true, true, true, true_seconds, true_seconds, 0, 0, classes],
@@ -130,7 +130,11 @@ def _imagined_groups(totals: Totals) -> Values:
 
 
 def _usual_sizes(true: Values, listed: Values) -> tuple[float, float]:
-    """Return the mean of each over the groups that have any. If none has, the other's serves."""
-    true_size = float(true.sum() / max(np.count_nonzero(true), 1))
-    listed_size = float(listed.sum() / max(np.count_nonzero(listed), 1))
+    """Return the usual size of each. Where no group has any of one, the other's serves."""
+    true_size, listed_size = _usual_size(true), _usual_size(listed)
     return true_size or listed_size, listed_size or true_size
+
+
+def _usual_size(values: Values) -> float:
+    """Return the mean over the groups that have any, or 0 if none has."""
+    return float(values.sum() / max(np.count_nonzero(values), 1))

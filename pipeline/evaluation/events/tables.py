@@ -54,7 +54,10 @@ def event_tables(events: EventScores, classes: Sequence[str]) -> list[Table]:
     intervals = " (95% intervals in brackets)" if has_intervals else ""
     return [
         table(f"Listed events in {groups}, right {_rule(events)}{intervals}", _found_cells),
-        table("Bias of the totals (+ is too much), and the mean error for one group", _error_cells),
+        table(
+            "Bias of the totals (+ is too much), and mean error in a group that has events",
+            _error_cells,
+        ),
     ]
 
 

@@ -1,6 +1,6 @@
 // Draws the scores of the short list's events: their tables, their counts, and their errors.
 
-const PLOT = { side: 150, left: 44, top: 10, right: 16, bottom: 36 }; // in pixels
+const PLOT = { side: 150, left: 52, top: 10, right: 16, bottom: 36 }; // in pixels
 const MOST_NAMED_GROUPS = 5;
 const ERROR_KINDS = [
   ["right", "Right", "#b9dcc9", "found a true event"],
@@ -21,7 +21,7 @@ function svgElement(tag, attributes, ...children) {
 // Returns the rows of a table whose first row names its columns. A cell is text or a node.
 function tableRows([header, ...rows]) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  return [row("th", header), ...rows.map((cells) => row("td", cells))];
+  return [row("th", header), ...rows.map(([name, ...cells]) => row("td", [element("span", {}, name), ...cells]))];
 }
 
 function scrollingTable(rows) {
@@ -68,10 +68,10 @@ function countPlot(label, counts, groupCount, colour) {
     svgElement("line", { x1: x(0), y1: y(0), x2: x(end), y2: y(end) }),
     ...ticks,
     svgElement("text", { x: x(end / 2), y: y(0) + 32, "text-anchor": "middle" }, "true"),
-    svgElement("text", { transform: `translate(10 ${y(end / 4)}) rotate(-90)`, "text-anchor": "middle" }, "listed"),
+    svgElement("text", { transform: `translate(10 ${y(end / 2)}) rotate(-90)`, "text-anchor": "middle" }, "listed"),
     ...dots,
   );
-  return element("figure", {}, element("figcaption", { title: label }, label), plot);
+  return element("figure", {}, element("figcaption", {}, label), plot);
 }
 
 function colouredSpan(className, colour) {
