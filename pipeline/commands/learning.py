@@ -108,6 +108,9 @@ def run(
     name: Annotated[str | None, Option("The run's name.", "RUN", "its method")] = None,
     seed: Annotated[int, Option("Seeds the training.", "N")] = 0,
     seeds: Annotated[int, Option("Train so many times, and give the mean and spread.", "N")] = 1,
+    folds: Annotated[
+        int | None, Option("Cross-validate by group, so that every labelled video is scored.", "N")
+    ] = None,
     preset: Annotated[str | None, Option("A paper's settings, such as thumos14.", "NAME")] = None,
     settings: Annotated[
         Mapping[str, object] | None,
@@ -137,7 +140,8 @@ def run(
     """Learn from labels, then find and score segments in the videos not trained on.
 
     Missing features are extracted first. An interrupted run resumes, and a finished one is only
-    scored again.
+    scored again. With `folds`, the training videos are predicted and scored too, each by a model
+    that never saw its group.
 
     Returns:
         The run's folder, scores and thresholds, and the videos that failed.
@@ -158,6 +162,7 @@ def run(
         name=method if name is None else name,
         seed=seed,
         seeds=seeds,
+        folds=folds,
         workspace=workspace,
         videos=videos,
         feature_options=FeatureOptions(

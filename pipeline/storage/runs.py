@@ -61,6 +61,7 @@ class RunFolder:
         self.losses = path / "losses.csv"  # at each iteration
         self.tensorboard = path / "tensorboard"
         self.threshold_models = path / "threshold-models"  # each trained without one fold
+        self.folds = path / "folds"  # the models of a cross-validation, each in its own folder
         # These two exist only while training is unfinished.
         self.training_state = path / "training.safetensors"  # from which it resumes
         self.frames = path / "frames"  # decoded for fine-tuning on RGB
@@ -94,7 +95,13 @@ class RunFolder:
     @property
     def state(self) -> str:
         """Either "trained" or "unfinished", as `status` shows it."""
-        return "trained" if self.is_trained and self != self.successor else "unfinished"
+        awaits_folds = self.folds.exists() and not self.metrics.exists()
+        is_finished = self.is_trained and self != self.successor and not awaits_folds
+        return "trained" if is_finished else "unfinished"
+
+    def fold(self, number: int, count: int) -> "RunFolder":
+        """Return the folder of the model that is trained without a fold, numbered from 1."""
+        return RunFolder(self.folds / f"{number}-of-{count}")
 
     def card(self) -> RunCard | None:
         """Read the card of the finished run or, failing that, of the unfinished one, if any.

@@ -1,6 +1,7 @@
 """Defines an experiment: which videos train a model, which are predicted, and how those score."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,17 +11,19 @@ from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
 from pipeline.evaluation.class_scores import ClassScores, relabelled
 from pipeline.evaluation.protocols import Rules
-from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance import PredictedVideo, Provenance
 from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.scores import ClickScores, Scores
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.runs import RunFolder
 from pipeline.training.checkpoints import discard_if_unsaved, take_name, working_folder
+from pipeline.training.copies import describe_copies
 from pipeline.training.data import Example, TrainingData
 from pipeline.training.detector import Detector
 from pipeline.training.extents import Extents
 from pipeline.training.fitting import fit
-from pipeline.training.outcome import CheckpointChoice, Run
+from pipeline.training.groups import GroupedVideos, with_linked_groups
+from pipeline.training.outcome import CheckpointChoice, FoldScores, Run
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import (
     LabelSelector,
@@ -35,6 +38,25 @@ logger = logging.getLogger(__name__)
 
 # Writes a run's report, given its results by video and the extents of its clicks, if it has any.
 ReportWriter = Callable[["Experiment", Run, Mapping[str, VideoResult], Extents | None], None]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a run finds in the videos that it did not learn from, and how that scores.
+
+    Attributes:
+        results: The results, by video.
+        scores: Whichever scores the labels allow.
+        provenance: The record of the videos.
+        scored_validation: Whether some of the scored videos also chose the checkpoint.
+        folds: Each fold's videos and scores, if the run is cross-validated.
+    """
+
+    results: dict[str, VideoResult]
+    scores: Scores
+    provenance: Provenance
+    scored_validation: bool = False
+    folds: FoldScores | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +104,7 @@ class Experiment:
 
     @cached_property
     def training_data(self) -> TrainingData:
-        """What the method can use of the labelled videos. What it leaves out is logged."""
+        """What the method can use of the labelled videos."""
         annotations = list(self._with_features(training_part(self.labels)))
         selector = LabelSelector(self.model.settings.learns_from, classes_of(annotations))
         training = self._examples(annotations, selector.examples)
@@ -90,9 +112,6 @@ class Experiment:
             training = sorted(set(training))  # A copy would teach nothing new.
         classes = self._classes(annotations, training)
         rejections = self._examples(annotations, selector.rejections)
-        if self.model.reads_labels:
-            for line in describe_left_out(self.model, annotations, training, rejections):
-                logger.warning(line)
 
         validating: list[VideoAnnotation] = []
         if self.model.reads_labels and not self.model.published_weights:
@@ -110,6 +129,44 @@ class Experiment:
             validation_rejections=self._examples(validating, selector.rejections),
             group_by_video={each.video: each.group for each in annotations if each.group},
         )
+
+    def remarks(self) -> list[str]:
+        """Say which labels the method cannot use, and what becomes of copies.
+
+        Raises:
+            InputError: The method has nothing to learn from.
+        """
+        data = self.training_data
+        if not self.model.reads_labels:
+            return []
+        annotations = self._with_features(training_part(self.labels))
+        left_out = describe_left_out(
+            self.model, annotations, data.training, data.training_rejections
+        )
+        return [*self._describe_copies(), *left_out]
+
+    def _describe_copies(self) -> list[str]:
+        return describe_copies(self.labels, self.truth, self.features.identities)
+
+    @cached_property
+    def _identities(self) -> Mapping[str, str]:
+        """For each video with features, a key that it shares with its copies."""
+        return self.features.identities or self.features.sha256_by_name
+
+    @cached_property
+    def _group_names(self) -> dict[str, str]:
+        """The group that the labels or else the truth name, for the videos that have one."""
+        annotations = [*(self.truth or {}).values(), *self.labels.values()]
+        return {each.video: each.group for each in annotations if each.group}
+
+    @cached_property
+    def _grouped_videos(self) -> GroupedVideos:
+        return GroupedVideos.of(self.labels, self.truth, self._identities, {})
+
+    def _with_groups(self, annotations: Annotations) -> Annotations:
+        """Give some of the labels or the truth the groups that either has, with copies in one."""
+        links = self._grouped_videos.group_by_video
+        return with_linked_groups(annotations, links, self._group_names)
 
     @cached_property
     def _training_videos(self) -> set[str]:
@@ -151,64 +208,112 @@ class Experiment:
         if iteration:
             logger.info(f"Kept the checkpoint of iteration {iteration}, for {chosen_by}")
 
-        results = self._predict(detector, data)
-        if not results:
-            logger.info(f"Every video was trained on. For others: pipeline predict {folder.name}")
         extents = Extents.of(detector, data)
-        scores, scored_validation = self._score(detector, data, results, extents)
-        choice = CheckpointChoice(iteration, chosen_by, scored_validation)
-        thresholds, problems = detector.threshold_by_class, self.features.problems
-        run = Run(folder.path, detector.card.seed, scores, choice, thresholds, problems)
+        assessment = self._assess(detector, data, folder, extents)
+        choice = CheckpointChoice(iteration, chosen_by, assessment.scored_validation)
+        run = Run(
+            folder.path,
+            detector.card.seed,
+            assessment.scores,
+            choice,
+            detector.threshold_by_class,
+            self.features.problems,
+            folds=assessment.folds,
+        )
 
-        run.save(results, self._provenance(results, data))
+        run.save(assessment.results, assessment.provenance)
         if extents:
             extents.save(folder)
-        write_report(self, run, results, extents)
+        write_report(self, run, assessment.results, extents)
         return run
 
-    def _predict(self, detector: Detector, data: TrainingData) -> dict[str, VideoResult]:
-        """Detect segments in every video whose labels were not trained on."""
+    def _assess(
+        self, detector: Detector, data: TrainingData, folder: RunFolder, extents: Extents | None
+    ) -> Assessment:
+        """Predict every video whose labels were not trained on, and score the unseen ones."""
         trained = {example.video for example in data.training} & self._training_videos
-        videos = [video for video in self.features.sha256_by_name if video not in trained]
-        results = detector.detect_all(data.features, videos)
+        results = self._predict(detector, data, self.features.sha256_by_name.keys() - trained)
+        if not results:
+            logger.info(
+                f"Every video was trained on. For others: pipeline predict {folder.name}; "
+                "for these: --folds 5"
+            )
+        seen = self._training_videos | self.features.with_copies(self._training_videos)
+        unseen = (results.keys() | self.features.problems.keys()) - seen
+        validating = self._validation_videos(data) & unseen
+        untouched = unseen - validating
+
+        labels = _scored_part(self.labels, untouched, validating)
+        truth = None if self.truth is None else _scored_part(self.truth, untouched, validating)
+        scores = self._score(labels, truth, results, unseen)
+        if extents:
+            right = count_classified(detector, data.features, truth or {})
+            scores = self._with_click_scores(scores, right, truth or {}, extents)
+        provenance = self._provenance(results, data.classes, self._training_videos)
+        scored_validation = not validating.isdisjoint([*labels, *(truth or ())])
+        return Assessment(results, scores, provenance, scored_validation)
+
+    def _predict(
+        self, detector: Detector, data: TrainingData, videos: Collection[str]
+    ) -> dict[str, VideoResult]:
+        """Detect segments in those of a set of videos that have features."""
+        in_order = [video for video in self.features.sha256_by_name if video in videos]
+        results = detector.detect_all(data.features, in_order)
         if self.class_scores is None:
             return results
         return relabelled(results, self.class_scores, self.model.settings.classes_per_proposal)
 
-    def _provenance(self, results: Mapping[str, VideoResult], data: TrainingData) -> Provenance:
+    def _provenance(
+        self, results: Mapping[str, VideoResult], classes: Iterable[str], trained: Collection[str]
+    ) -> Provenance:
+        """Record the predicted and failed videos, and those that are only among the `trained`."""
         features = self.features
         problems = {
             video: problem
             for video, problem in features.problems.items()
-            if video in results or video not in self._training_videos
+            if video in results or video not in trained
         }
-        return Provenance.of(
-            results, data.classes, features.sha256_by_name, problems, features.sources
+        record = Provenance.of(
+            results, classes, features.sha256_by_name, problems, features.sources
         )
+        for video in sorted(set(trained) - record.videos.keys()):
+            record.trained_on[video] = PredictedVideo(sha256=features.sha256_by_name.get(video))
+        copy_counts = Counter(self._identities.values())
+        for video, entry in (record.videos | record.trained_on).items():
+            entry.group = self._group_names.get(video)
+            if copy_counts[self._identities.get(video, "")] > 1:
+                entry.identity = self._identities[video]
+        return record
 
     def _score(
         self,
-        detector: Detector,
-        data: TrainingData,
+        labels: Annotations,
+        truth: Annotations | None,
         results: Mapping[str, VideoResult],
-        extents: Extents | None,
-    ) -> tuple[Scores, bool]:
-        """Score the unseen videos, and tell whether any of those also served for validation."""
-        # A failed video is scored as one in which nothing was found.
-        results = {**{video: VideoResult() for video in self.features.problems}, **results}
-        trained = self._training_videos | self.features.with_copies(self._training_videos)
-        unseen = {video: result for video, result in results.items() if video not in trained}
-        validating = self._validation_videos(data) & unseen.keys()
-        untouched = unseen.keys() - validating
+        videos: Collection[str],
+    ) -> Scores:
+        """Score the results on some videos. A failed one is one in which nothing was found."""
+        return self.model.task.score_run(
+            self._with_groups(labels),
+            None if truth is None else self._with_groups(truth),
+            {video: results.get(video) or VideoResult() for video in sorted(videos)},
+            self.rules,
+        )
 
-        labels = _scored_part(self.labels, untouched, validating)
-        truth = None if self.truth is None else _scored_part(self.truth, untouched, validating)
-        scores = self.model.task.score_run(labels, truth, unseen, self.rules)
-        if extents:
-            right, total = _count_classified(detector, data.features, truth or {})
-            ious = extents.mean_ious(self.truth) if self.truth else None
-            scores = replace(scores, clicks=ClickScores(right, total, ious))
-        return scores, not validating.isdisjoint([*labels, *(truth or ())])
+    def _with_click_scores(
+        self,
+        scores: Scores,
+        right_by_video: Mapping[str, int] | None,
+        truth: Mapping[str, VideoAnnotation],
+        extents: Extents,
+    ) -> Scores:
+        """Add how many true spans were given their class, and how well the clicks' extents fit."""
+        right = total = 0
+        if right_by_video is not None:
+            right = sum(right_by_video.get(video, 0) for video in truth)
+            total = sum(len(annotation.spans) for annotation in truth.values())
+        ious = extents.mean_ious(self.truth) if self.truth else None
+        return replace(scores, clicks=ClickScores(right, total, ious))
 
     def _validation_videos(self, data: TrainingData) -> set[str]:
         """Return the val videos and their copies, or none if the method could use none of them."""
@@ -231,16 +336,16 @@ def _scored_part(
     return labelled.of_videos(validating)
 
 
-def _count_classified(
+def count_classified(
     detector: Detector, features: FeatureCollection, truth: Mapping[str, VideoAnnotation]
-) -> tuple[int, int]:
-    """Return how many of the true spans the detector gives their class, and how many there are."""
-    right = 0
+) -> dict[str, int] | None:
+    """Count each video's true spans that get their class, or return None without such a test."""
+    right_by_video = {}
     for video, annotation in truth.items():
         if annotation.spans and video in features.sha256_by_name:
             labels = detector.classify(features.open(video), annotation.spans)
             if labels is None:
-                return 0, 0
+                return None
             pairs = zip(annotation.spans, labels, strict=True)
-            right += sum(span.label == label for span, label in pairs)
-    return right, sum(len(annotation.spans) for annotation in truth.values())
+            right_by_video[video] = sum(span.label == label for span, label in pairs)
+    return right_by_video

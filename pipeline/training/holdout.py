@@ -2,15 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 
-from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
-from pipeline.annotations.collection import Annotations, linked_groups
+from pipeline.annotations.collection import Annotations
 from pipeline.core.wording import counted, named
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.holdouts import HOLD_OUT_FILE, HoldOuts, Side, Sides, last_unrecorded_run
-from pipeline.training.stratify import GroupTags, draw_hold_out, stratify
+from pipeline.training.groups import GroupedVideos
+from pipeline.training.stratify import draw_hold_out
 from pipeline.videos.names import without_extension
 
 logger = logging.getLogger(__name__)
@@ -33,7 +31,7 @@ def with_hold_out(
     if annotations.splits:
         _warn_of_divided_groups(annotations)
         return annotations.with_missing_splits()
-    videos = _Videos.of(annotations, truth, features.identities, features.sha256_by_name)
+    videos = GroupedVideos.of(annotations, truth, features.identities, features.sha256_by_name)
     held: set[str] = set()
     if share != 0:
         path = features.workspace.path / HOLD_OUT_FILE
@@ -50,83 +48,11 @@ def with_hold_out(
 
 def folds(annotations: Annotations, count: int, seed: int) -> list[set[str]]:
     """Divide the labelled videos into folds that keep groups whole and share out every class."""
-    videos = _Videos.of(annotations, None, {video: video for video in annotations}, {})
-    parts = stratify(videos.tags_by_group(), [1 / count] * count, seed)
-    return [videos.in_groups(groups) & videos.labelled.keys() for groups in parts]
+    videos = GroupedVideos.of(annotations, None, {video: video for video in annotations}, {})
+    return [fold & videos.labelled.keys() for fold in videos.folds(count, seed)]
 
 
-@dataclass(frozen=True)
-class _Videos:
-    """The videos that a hold-out divides, in groups that it must keep whole.
-
-    Videos are in one group if the labels or the truth say so, or if they are copies.
-    """
-
-    labelled: Mapping[str, VideoAnnotation]
-    identity_by_video: Mapping[str, str]
-    sha256_by_video: Mapping[str, str]
-    group_by_video: Mapping[str, str]
-
-    @classmethod
-    def of(
-        cls,
-        annotations: Annotations,
-        truth: Annotations | None,
-        identities: Mapping[str, str],
-        sha256_by_video: Mapping[str, str],
-    ) -> "_Videos":
-        together: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-        for annotation in (*annotations.values(), *(truth or {}).values()):
-            video = annotation.video
-            together["copies", identities.get(video, video)].append(video)
-            if annotation.group:
-                together["group", annotation.group].append(video)
-        group_by_video: dict[str, str] = {}
-        for members in linked_groups(together.values()):
-            # Named by content, so that the videos' names have no say in the draw.
-            group = min(identities.get(video, video) for video in members)
-            group_by_video |= dict.fromkeys(members, group)
-        labelled = {name: labels for name, labels in annotations.items() if labels.is_labelled}
-        return cls(labelled, identities, sha256_by_video, group_by_video)
-
-    def groups_of(self, videos: Iterable[str]) -> set[str]:
-        return {self.group_by_video[video] for video in videos}
-
-    def in_groups(self, groups: Collection[str]) -> set[str]:
-        return {video for video, group in self.group_by_video.items() if group in groups}
-
-    def with_features(self, videos: Iterable[str]) -> set[str]:
-        return {video for video in videos if video in self.identity_by_video}
-
-    def tags_by_group(self) -> dict[str, GroupTags]:
-        """Return the classes of each labelled video with features. Copies count as one video."""
-        tags: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for video in self.with_features(self.labelled):
-            classes = _classes_and_kinds(self.labelled[video])
-            tags[self.group_by_video[video]][self.identity_by_video[video]] |= classes
-        return {group: [*by_identity.values()] for group, by_identity in tags.items()}
-
-    def on_side(self, side: Side, sides: Sides) -> set[str]:
-        """Return the videos that an earlier run has put on a side."""
-        return {
-            video
-            for video in self.group_by_video
-            if sides.find(self.sha256_by_video.get(video), without_extension(video)) == side
-        }
-
-
-def _classes_and_kinds(annotation: VideoAnnotation) -> set[str]:
-    """Return a video's classes and, as further ones, the kinds of label that some methods need.
-
-    Otherwise, of a few videos with spans among many with tags, none or all might be held out.
-    """
-    if any(annotation.boundaries):
-        return {BOUNDARY}
-    has_kind = {"\0times": annotation.timed_actions, "\0spans": annotation.spans}
-    return {*annotation.tags, *(kind for kind in has_kind if has_kind[kind])}
-
-
-def _unrecorded_sides(videos: _Videos, features: FeatureCollection, share: float) -> Sides:
+def _unrecorded_sides(videos: GroupedVideos, features: FeatureCollection, share: float) -> Sides:
     """Recover the hold-out of runs of format version 1, so that an upgrade moves no video."""
     sides, workspace = Sides(), features.workspace
     run = last_unrecorded_run(workspace.runs_folder)
@@ -158,7 +84,7 @@ def _warn_of_divided_groups(annotations: Annotations) -> None:
 
 
 def _choose(
-    videos: _Videos, truth: Annotations | None, share: float | None, record: HoldOuts
+    videos: GroupedVideos, truth: Annotations | None, share: float | None, record: HoldOuts
 ) -> set[str]:
     """Return the videos to hold out, and note their sides in the record."""
     labelled = videos.with_features(videos.labelled)
@@ -199,7 +125,7 @@ def _choose(
 
 
 def _meant_for_scoring(
-    videos: _Videos, truth: Annotations, with_truth: set[str], record: HoldOuts
+    videos: GroupedVideos, truth: Annotations, with_truth: set[str], record: HoldOuts
 ) -> set[str]:
     """Return the videos that a truth file sets apart, or none if it leaves that to a draw.
 
@@ -220,7 +146,7 @@ def _meant_for_scoring(
     return with_truth if are_few and not is_scored_on_drawn else set()
 
 
-def _draw(videos: _Videos, share: float, sides: Sides, scored: set[str]) -> set[str]:
+def _draw(videos: GroupedVideos, share: float, sides: Sides, scored: set[str]) -> set[str]:
     """Return the videos to hold out: the earlier and the `scored` ones, and enough new ones."""
     tags_by_group = videos.tags_by_group()
     held_groups = videos.groups_of(videos.on_side("test", sides))

@@ -3,6 +3,7 @@
 import json
 import logging
 import statistics
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +20,9 @@ from pipeline.storage.runs import RunFolder
 
 logger = logging.getLogger(__name__)
 
+# By the name of a score: its "mean", "std", "values" and, if it depends on one, "protocol".
+Spread = dict[str, dict[str, object]]
+
 
 @dataclass(frozen=True)
 class CheckpointChoice:
@@ -27,6 +31,64 @@ class CheckpointChoice:
     iteration: int  # 0 for weights trained elsewhere
     chosen_by: str  # such as "average mAP on 6 val videos"
     on_scored_videos: bool  # whether the videos that chose it were scored too
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One fold of a cross-validation, and the model that learnt from the other folds.
+
+    Attributes:
+        videos: All that this model has predicted: every video of the fold's groups.
+        scores: Its scores on the labelled ones.
+        thresholds: The confidence from which its segments of each class are on the short list.
+        unlearnt_classes: The classes of which the other folds have no example.
+    """
+
+    videos: Sequence[str]
+    scores: Scores
+    thresholds: dict[str, float]
+    unlearnt_classes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class FoldScores:
+    """What a cross-validated run has beside its pooled scores.
+
+    Attributes:
+        folds: The folds, in order.
+        test: The scores on the test split, which is in no fold, if there is one.
+    """
+
+    folds: Sequence[Fold]
+    test: Scores | None
+
+    def spread(self) -> Spread:
+        """Return each score's values over the folds, their mean and sample standard deviation."""
+        return _spread([fold.scores for fold in self.folds])
+
+    def as_json(self) -> dict[str, object]:
+        """Return the keys that cross-validation adds to `metrics.json`."""
+        folds = [
+            {
+                "videos": fold.videos,
+                "figures": fold.scores.figures(),
+                "thresholds": fold.thresholds,
+                "unlearnt_classes": fold.unlearnt_classes,
+            }
+            for fold in self.folds
+        ]
+        test = self.test and self.test.as_json()
+        return {"folds": folds, "fold_spread": self.spread(), "test": test}
+
+    def describe(self, pooled: Scores) -> str:
+        """Lay out the pooled scores, their spread over the folds, and those of the test split."""
+        lines = [f"Pooled over {len(self.folds)} folds, by models that never saw a video's group:"]
+        lines += str(pooled).splitlines()
+        if spread := self.spread():
+            lines += ["From fold to fold:", *_spread_lines(spread)]
+        if self.test and str(self.test):
+            lines += ["On the test split, which is in no fold:", str(self.test)]
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True)
@@ -41,6 +103,7 @@ class Run:
         thresholds: The confidence from which each class's segments are on the short list.
         problems: The videos that failed or are partial, by name.
         repeats: The same run with the following seeds, if several were asked for.
+        folds: The folds, if it is cross-validated. Its scores are then pooled over those.
     """
 
     path: Path
@@ -50,37 +113,30 @@ class Run:
     thresholds: dict[str, float]
     problems: dict[str, Problem]
     repeats: Sequence["Run"] = ()
+    folds: FoldScores | None = None
 
     @property
     def detection(self) -> DetectionScores | None:
         """The detection mAP, or None without true spans in videos that were not trained on."""
         return self.scores.detection
 
-    def spread(self) -> dict[str, dict[str, object]]:
+    @property
+    def summary(self) -> str:
+        """The scores as text, as the command and the report show them."""
+        return self.folds.describe(self.scores) if self.folds else str(self.scores)
+
+    def spread(self) -> Spread:
         """Return each score's values over the seeds, their mean and sample standard deviation."""
-        figures_by_seed = [run.scores.figures() for run in (self, *self.repeats)]
-        protocols = self.scores.protocol_by_figure()
-        spread: dict[str, dict[str, object]] = {}
-        for name in figures_by_seed[0]:
-            values = [figures[name] for figures in figures_by_seed if name in figures]
-            if len(values) > 1:
-                mean, deviation = statistics.mean(values), statistics.stdev(values)
-                spread[name] = {"mean": mean, "std": deviation, "values": values}
-                if name in protocols:
-                    spread[name]["protocol"] = protocols[name]
-        return spread
+        return _spread([run.scores for run in (self, *self.repeats)])
 
     def __str__(self) -> str:
-        lines = str(self.scores).splitlines()
+        lines = self.summary.splitlines()
         if lines and self.checkpoint.on_scored_videos:
             lines.append("These videos also chose the checkpoint, so their scores flatter it")
         if spread := self.spread():
             seeds = counted(1 + len(self.repeats), "seed")
             lines = [f"Seed {self.seed}:", *lines, f"Over {seeds}, on the same videos:"]
-            for name, figure in spread.items():
-                protocol = f", protocol {figure['protocol']}" if "protocol" in figure else ""
-                mean, deviation = figure["mean"], figure["std"]
-                lines.append(f"  {name:<19}{mean:6.2f} \u00b1 {deviation:.2f}{protocol}")
+            lines += _spread_lines(spread)
         folder = RunFolder(self.path)
         lines += [f"Segments: {folder.predictions}", f"Report: {folder.report}"]
         return "\n".join(map(printable, lines))
@@ -93,8 +149,14 @@ class Run:
             **self.scores.as_json(),
             "checkpoint": asdict(self.checkpoint),
             "thresholds": self.thresholds,
+            **(self.folds.as_json() if self.folds else {}),
         }
-        if metrics["protocol"] is None and _was_scored_against_truth(folder):
+        has_test_scores = self.folds and self.folds.test
+        if (
+            metrics["protocol"] is None
+            and not has_test_scores
+            and _was_scored_against_truth(folder)
+        ):
             logger.warning(
                 f"The earlier scores in {folder.metrics} are dropped, as this command has no truth "
                 "for them; repeat it with --truth to have them again"
@@ -122,6 +184,29 @@ class Run:
         }
         text = json.dumps(document, indent=1) + "\n"
         Outputs(self.path).write_text(RunFolder(self.path).seeds, text)
+
+
+def _spread(all_scores: Sequence[Scores]) -> Spread:
+    """Summarize each figure that at least two of the scores have."""
+    all_figures = [scores.figures() for scores in all_scores]
+    protocols = ChainMap(*(scores.protocol_by_figure() for scores in all_scores))
+    spread: Spread = {}
+    for name in dict.fromkeys(name for figures in all_figures for name in figures):
+        values = [figures[name] for figures in all_figures if name in figures]
+        if len(values) > 1:
+            mean, deviation = statistics.mean(values), statistics.stdev(values)
+            spread[name] = {"mean": mean, "std": deviation, "values": values}
+            if name in protocols:
+                spread[name]["protocol"] = protocols[name]
+    return spread
+
+
+def _spread_lines(spread: Spread) -> list[str]:
+    lines = []
+    for name, figure in spread.items():
+        protocol = f", protocol {figure['protocol']}" if "protocol" in figure else ""
+        lines.append(f"  {name:<19}{figure['mean']:6.2f} \u00b1 {figure['std']:.2f}{protocol}")
+    return lines
 
 
 def _was_scored_against_truth(folder: RunFolder) -> bool:

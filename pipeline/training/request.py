@@ -19,7 +19,8 @@ from pipeline.extraction.features import FeatureOptions, features_for_method
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
-from pipeline.training.copies import describe_copies, identify_recordings
+from pipeline.training.copies import identify_recordings
+from pipeline.training.cross_validation import CrossValidation, check_fold_count, with_test_split
 from pipeline.training.experiment import Experiment, ReportWriter
 from pipeline.training.holdout import with_hold_out
 from pipeline.training.outcome import Run
@@ -50,13 +51,14 @@ class RunRequest:
     """What `pipeline run` is asked for. A field with an option's name holds that option.
 
     Raises:
-        InputError: The name, the seeds or the hold-out are not allowed.
+        InputError: The name, the seeds, the folds or the hold-out are not allowed.
     """
 
     model: ModelChoice
     name: str
     seed: int
     seeds: int
+    folds: int | None
     workspace: Path | str
     videos: Path | str | None
     feature_options: FeatureOptions
@@ -82,11 +84,31 @@ class RunRequest:
             raise InputError(
                 f"{self.model.method} reads no labels, so nothing need be held out; drop --hold-out"
             )
+        if self.folds is not None:
+            self._check_folds(self.folds)
+
+    def _check_folds(self, count: int) -> None:
+        if count < 2:
+            raise InputError("--folds takes a whole number from 2, such as 5")
+        if self.model.published_weights:
+            raise InputError("--checkpoint trains nothing, so there are no folds; drop one of them")
+        if not self.model.reads_labels:
+            raise InputError(
+                f"{self.model.method} reads no labels, so every video is scored already; "
+                "drop --folds"
+            )
+        if self.classes_from is not None and not Path(self.classes_from).is_file():
+            raise InputError(
+                f"the run {self.classes_from} may have learnt from the folds' videos; "
+                "run it with --folds too, and give --classes-from its results.json"
+            )
 
     @again_if_damaged
     def run(self, write_report: ReportWriter) -> Run:
         """Make a run for each seed, and return the first, which has the others as its repeats."""
         experiment = self._prepare()
+        for remark in experiment.remarks():
+            logger.warning(remark)
         first = experiment.run(self.name, self.seed, write_report)
         repeats = [
             experiment.run(f"{self.name}-seed{seed}", seed, write_report)
@@ -108,6 +130,8 @@ class RunRequest:
         for remark in remark_on_videos([labels, given_truth], source, workspace):
             logger.warning(remark)
         truth = labels if given_truth is None and model.task.can_score(labels) else given_truth
+        if self.folds:
+            check_fold_count(self.folds, labels, truth, {video: video for video in labels})
         if model.settings.learns_from == "points":
             labels = with_clicks(labels, model.settings.click_simulation)
 
@@ -134,15 +158,17 @@ class RunRequest:
             tags = (truth.tags() if truth else {}) | labels.tags()
             identities = identify_recordings(features, tags)
             features = replace(features, identities=identities)
-            labels = with_hold_out(labels, truth, features, self.hold_out)
-            for line in describe_copies(labels, truth, identities):
-                logger.warning(line)
+            if self.folds and self.hold_out is None:
+                labels = with_test_split(labels, truth, identities)
+            else:
+                labels = with_hold_out(labels, truth, features, self.hold_out)
         # The scored videos may lack a class that the model has.
         protocol = replace(self.rules.protocol, refuses_unknown_classes=False)
         rows_per_second = features.grid.rows_per_second
         rules = replace(self.rules, protocol=protocol, rows_per_second=rows_per_second)
         device = resolve_device(options.device)
-        return Experiment(model, features, labels, truth, rules, class_scores, device)
+        parts = (model, features, labels, truth, rules, class_scores, device)
+        return CrossValidation(*parts, fold_count=self.folds) if self.folds else Experiment(*parts)
 
     def _read_labels(
         self, default_path: Path, videos: Collection[str], options: ReadOptions

@@ -10,6 +10,7 @@ GroupTags = Sequence[Collection[str]]
 
 _NO_CLASS = ""  # stands for the videos in which nothing happens, which are shared out too
 _LEAST_TRAINING_VIDEOS = 2  # of a class, as the co-activity loss takes a pair
+_MOST_DEALS = 20
 
 
 def _class_counts(videos: GroupTags) -> Counter[str]:
@@ -53,6 +54,28 @@ def stratify(
         for label, count in counts[group].items():
             lacking[label][part] -= count
     return parts
+
+
+def deal_folds(tags_by_group: Mapping[str, GroupTags], count: int, seed: int) -> list[set[str]]:
+    """Deal groups into equal folds, and return the names of the groups in each.
+
+    A class that falls wholly into one fold is unknown to that fold's model. So the groups are dealt
+    again, a few times, while that happens to a class of several groups.
+    """
+    classes = {group: _class_counts(tags).keys() for group, tags in tags_by_group.items()}
+    group_counts = Counter(label for labels in classes.values() for label in labels)
+    divisible = {label for label, groups in group_counts.items() if groups > 1} - {_NO_CLASS}
+    deals = []
+    for attempt in range(_MOST_DEALS):
+        folds = stratify(tags_by_group, [1 / count] * count, seed + (attempt << 32))
+        fold_counts = Counter(
+            label for fold in folds for label in {k for group in fold for k in classes[group]}
+        )
+        undivided = sum(fold_counts[label] == 1 for label in divisible)
+        deals.append((undivided, attempt, folds))
+        if not undivided:
+            break
+    return min(deals)[-1]
 
 
 def draw_hold_out(

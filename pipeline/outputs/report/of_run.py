@@ -17,10 +17,11 @@ def save_report(
 ) -> None:
     """Write a run's page, and the content from which `pipeline report` makes a richer one.
 
-    Training videos with clicks are shown too, with their extents in the place of results.
+    Training videos with clicks that have no results are shown too, with their extents instead.
     """
     folder, features, task = RunFolder(run.path), experiment.features, experiment.model.task
-    extents_by_video = extents.by_video if extents else {}
+    all_extents = extents.by_video if extents else {}
+    extents_by_video = {video: all_extents[video] for video in all_extents if video not in results}
     results = dict(results)
     for video, video_extents in extents_by_video.items():
         if video_extents:
@@ -29,7 +30,10 @@ def save_report(
     timelines = make_timelines(
         dict(sorted(results.items())), task, features.sources, experiment.truth, experiment.labels
     )
+    folds = run.folds.folds if run.folds else ()
+    thresholds_by_video = {video: fold.thresholds for fold in folds for video in fold.videos}
     for timeline in timelines:
+        timeline.thresholds = thresholds_by_video.get(timeline.name, {})
         for extent in extents_by_video.get(timeline.name, ()):
             history = [(start, end) for start, end in extent.history.round(2).tolist()]
             timeline.plateaus.append((extent.label, extent.click_seconds, history))
@@ -45,7 +49,7 @@ def save_report(
         thresholds=run.thresholds,
         videos=timelines,
         problems={video: problem.reason for video, problem in run.problems.items()},
-        summary=str(run.scores),
+        summary=run.summary,
         ap_by_class=ap_by_class,
         losses=loss_curves(folder.losses),
     )
