@@ -166,6 +166,15 @@ def export(
     min_score: Annotated[
         float | None, Option("Leave out the segments that score less.", "S")
     ] = None,
+    by: Annotated[Literal["video", "group"], Option("What a summary has rows for.")] = "video",
+    bin: Annotated[  # noqa: A002
+        str | float | None,
+        Option("Divide a summary's time, as in 90, 30s, 10m or 1.5h.", "DURATION", "whole videos"),
+    ] = None,
+    labels: Annotated[
+        PathLike | None,
+        Option("Gives a summary its groups.", "FILE", "the source's, or labels.csv by the videos"),
+    ] = None,
     source_fps: SourceFpsOption = None,
     overwrite: OverwriteOption = False,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
@@ -180,6 +189,7 @@ def export(
     """
     from pipeline.annotations.options import ReadOptions
     from pipeline.core.grid import rate_option
+    from pipeline.outputs.export.bins import parse_bin
     from pipeline.outputs.export.job import ExportJob
     from pipeline.storage.workspace import Workspace
 
@@ -195,5 +205,8 @@ def export(
         min_score=min_score,
         source_fps=None if source_fps is None else rate_option("--source-fps", source_fps),
         overwrite=overwrite,
+        by=by,
+        bin_seconds=None if bin is None else parse_bin(bin),
+        groups_file=Path(labels) if labels else None,
     )
     return chosen.write(job)

@@ -46,7 +46,7 @@ class Format:
 
 FORMATS = {
     "csv": Format("tables:write_segments", "segments.csv"),
-    "summary": Format("tables:write_summary", "summary.csv"),
+    "summary": Format("summary:write_summary", "summary.csv"),
     "vtt": Format("folders:write_webvtt", "subtitles"),
     "elan": Format("folders:write_elan", "elan"),
     "label-studio": Format("folders:write_label_studio", "label-studio"),

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pipeline.annotations.annotation import UNWATCHED
-from pipeline.annotations.check import with_video_files
+from pipeline.annotations.check import durations_of, with_video_files
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.extra_columns import CLEAR_REJECTIONS
 from pipeline.annotations.options import ReadOptions
@@ -27,11 +27,12 @@ from pipeline.outputs.export.segments import (
 from pipeline.outputs.export.shortlists import read_shortlist
 from pipeline.storage.locations import real_path
 from pipeline.storage.outputs import Outputs
-from pipeline.storage.records import Problem
+from pipeline.storage.records import ImportedSet, Problem
 from pipeline.storage.runs import RunFolder, find_run
 from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.finding import require_videos
+from pipeline.videos.folder import VideoFolder
 from pipeline.videos.locating import workspace_videos
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,9 @@ class ExportJob:
         videos_folder: The folder or list of videos that the user gave, if any.
         features: The feature set, for the formats that write features.
         source_fps: The frame rate of raw streams that state none.
+        by: What a summary has rows for, "video" or "group".
+        bin_seconds: The length of a summary's bins, if it has any.
+        groups_file: The labels that give a summary its groups, if the user gave any.
         problems: The videos that failed, which the writer adds to.
     """
 
@@ -62,6 +66,9 @@ class ExportJob:
     min_score: float | None
     source_fps: Fraction | None
     overwrite: bool
+    by: str = "video"
+    bin_seconds: float | None = None
+    groups_file: Path | None = None
     problems: dict[str, Problem] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -70,6 +77,11 @@ class ExportJob:
             raise InputError(f"{self.out} is the source; give another --out")
         if self.min_score is not None and not math.isfinite(self.min_score):
             raise InputError("--min-score takes a number, such as 0.5")
+        if self.by not in ("video", "group"):
+            raise InputError(f"--by takes video or group, not {self.by!r}")
+        has_summary_option = self.by != "video" or self.bin_seconds or self.groups_file
+        if has_summary_option and self.format_name != "summary":
+            raise InputError("--by, --bin and --labels are for `export summary`; drop them")
 
     def read_labels(self, path: Path) -> Annotations:
         """Read a label file with the videos at hand, since some layouts need their lengths."""
@@ -91,6 +103,36 @@ class ExportJob:
                 count = counted(len(names), f"{status} video")
                 logger.warning(f"{count} ({consequence}): {named(names)}")
         return exported
+
+    def video_seconds(self, exported: ExportedSegments) -> dict[str, float]:
+        """Return the videos' lengths: by their record, files, imported features or labels."""
+        annotations = (exported.annotations or {}).items()
+        seconds = {
+            video: each.duration_seconds for video, each in annotations if each.duration_seconds
+        }
+        if imported := self._imported_of(exported):
+            names = exported.annotations.full_names(imported.names) if exported.annotations else {}
+            measured = durations_of([*filter(None, names.values())], imported, self.workspace)
+            seconds |= {video: measured[name] for video, name in names.items() if name in measured}
+        files = VideoFolder(self.workspace, Path(), dict(exported.paths))
+        unmeasured = exported.paths.keys() - exported.seconds_by_video.keys()
+        seconds |= durations_of(unmeasured, files, self.workspace)
+        seconds |= exported.seconds_by_video
+        return {video: round(length, 3) for video, length in seconds.items()}
+
+    def identities(self, exported: ExportedSegments) -> dict[str, str]:
+        """Give each video whose content is known, without reading it, a key that its copies share."""
+        keys = {
+            video: self.workspace.digests.recall(path) for video, path in exported.paths.items()
+        }
+        for video, entry in {**exported.trained_on, **exported.predicted}.items():
+            keys[video] = None if entry.status == "failed" else entry.identity or entry.sha256
+        return {video: key for video, key in keys.items() if key}
+
+    def _imported_of(self, exported: ExportedSegments) -> ImportedSet | None:
+        """Return the workspace's imported set, if the source is labels of no video at hand."""
+        is_without_files = not (exported.has_scores or exported.paths or self.videos_folder)
+        return self.workspace.imported() if is_without_files else None
 
     def with_files(self, exported: ExportedSegments, videos: Collection[str]) -> ExportedSegments:
         """Find the very files that were predicted for these videos, for a format that uses them."""
@@ -117,6 +159,8 @@ class ExportJob:
         is_file = path.exists() or path.suffix.lower() in _FILE_SUFFIXES
         if self.source is None or is_run or not is_file:
             run = find_run(self.source, runs_folder)
+            if not run.predictions.exists():
+                raise InputError(f"{run.path} has no predictions yet; repeat its `pipeline run`")
             return read_shortlist(run.predictions, self.workspace, self.min_score)
         if _holds_predictions(path, self.read_options):
             return read_shortlist(path, self.workspace, self.min_score, self.read_options.encoding)
@@ -126,11 +170,11 @@ class ExportJob:
         is_timed = annotations.has_spans or annotations.has_points
         if annotations.has_untimed_tags and not is_timed:
             raise InputError(f"{path} holds tags, which have no times; give a run, or spans")
-        labelled = annotations.labelled()
-        if unwatched := [video for video in annotations if video not in labelled]:
+        exported = ExportedSegments.of_labels(annotations)
+        if unwatched := exported.unwatched:
             count = counted(len(unwatched), "video")
             logger.warning(f"Leaving out {count} that nobody has watched: {named(unwatched)}")
-        return ExportedSegments.of_labels(labelled)
+        return exported
 
     def _is_default_labels(self) -> bool:
         """Tell whether the source is the label file that lies among the workspace's videos."""

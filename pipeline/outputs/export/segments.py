@@ -35,6 +35,8 @@ class ExportedSegments:
         paths: The files of the videos that are at hand.
         predicted: What is on record of predictions. A failed video is here, and has no segments.
         known: The content of those predicted videos that were files.
+        trained_on: The videos that a run has learnt from, and not predicted.
+        unwatched: The videos that labels list with only a `?`.
     """
 
     segments: Mapping[str, Sequence[Segment]]
@@ -44,10 +46,14 @@ class ExportedSegments:
     paths: Mapping[str, Path] = field(default_factory=dict)
     predicted: Mapping[str, PredictedVideo] = field(default_factory=dict)
     known: Mapping[str, KnownVideo] = field(default_factory=dict)
+    trained_on: Mapping[str, PredictedVideo] = field(default_factory=dict)
+    unwatched: Mapping[str, VideoAnnotation] = field(default_factory=dict)
 
     @classmethod
-    def of_labels(cls, annotations: Annotations) -> Self:
+    def of_labels(cls, listed: Annotations) -> Self:
         """Take the spans, points and boundaries. Tags and rejections are no events."""
+        annotations = listed.labelled()
+        unwatched = {video: listed[video] for video in listed if video not in annotations}
         segments: dict[str, list[Segment]] = {video: [] for video in annotations}
         for segment in (*annotations.instances(), *annotations.points()):
             segments[segment.video].append(segment)
@@ -55,7 +61,7 @@ class ExportedSegments:
             for times in annotation.boundaries:
                 segments[video] += [Segment(video, BOUNDARY, time, time) for time in times]
         tags = {tag for annotation in annotations.values() for tag in annotation.untimed_tags}
-        return cls(segments, annotations, tags)
+        return cls(segments, annotations, tags, unwatched=unwatched)
 
     @property
     def has_scores(self) -> bool:
@@ -73,14 +79,17 @@ class ExportedSegments:
         """A new record of the predicted videos, for a file that holds these segments."""
         videos = dict(self.predicted)
         for name, known in self.known.items():
-            moved = known.moved_path
-            path = moved if moved and size_of(moved) else known.original_path
-            videos[name] = videos[name].model_copy(update={"path": absolute_text(path)})
-        return Provenance(classes=self.classes, videos=videos) if videos else None
+            path = absolute_text(likely_path(known))
+            videos[name] = videos[name].model_copy(update={"path": path})
+        if not videos:
+            return None
+        return Provenance(classes=self.classes, videos=videos, trained_on=dict(self.trained_on))
 
     def annotation(self, video: str) -> VideoAnnotation:
         """Return what the labels say of a video. A model has watched the whole of each video."""
-        return VideoAnnotation(video) if self.annotations is None else self.annotations[video]
+        if self.annotations is None:
+            return VideoAnnotation(video)
+        return self.annotations.get(video) or self.unwatched[video]
 
     def points(self, video: str) -> set[Segment]:
         """Return those of a video's segments that are points, and so have an unknown length."""
@@ -96,6 +105,12 @@ class ExportedSegments:
         if video not in self.paths:
             raise InputError(f"this format needs the file of {video}; give --videos DIR")
         return self.paths[video]
+
+
+def likely_path(known: KnownVideo) -> Path:
+    """Return where a recorded video is if it has moved with its record, or else where it was."""
+    moved = known.moved_path
+    return moved if moved and size_of(moved) else known.original_path
 
 
 def with_files_by_name(
@@ -123,6 +138,9 @@ def with_files_by_name(
         fits |= dict.fromkeys(unrecorded.keys() & workspace.other_videos().keys())
         files = {name: files[name] for name in files.keys() - unrecorded.values()}
     renamed = _renamed(exported, {name: fit for name, fit in fits.items() if fit})
+    if exported.unwatched:
+        unwatched = Annotations.of(Path(place), exported.unwatched.values())
+        renamed = replace(renamed, unwatched=unwatched.renamed(unwatched.full_names(files)))
     usable = (renamed.segments.keys() & files.keys()) - exported.known.keys()
     return replace(renamed, paths={video: files[video] for video in sorted(usable)})
 

@@ -78,6 +78,7 @@ def _with_record(
         },
         predicted=videos,
         known=stored.record.known_videos(stored.folder),
+        trained_on=stored.record.trained_on,
     )
 
 

@@ -1,0 +1,85 @@
+"""Says in how much of each video a source gives all the events of a class, and why not in more."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from pipeline.annotations.annotation import VideoAnnotation
+from pipeline.core.segments import WHOLE_VIDEO, Segment, Stretches, intersection, union
+from pipeline.evaluation.provenance import PredictedVideo
+
+
+class Coverage(NamedTuple):
+    """Says how much of a video the events of a class are about.
+
+    Attributes:
+        status: As a summary's column gives it.
+        reason: Why the status is not "complete".
+        observed: The time that holds the events and no others, over which a rate is true. If there
+            is none, the events are only some of those that happen.
+        has_figures: False if nothing can be said of how often the class happens.
+    """
+
+    status: str
+    reason: str = ""
+    observed: Stretches = ()
+    has_figures: bool = True
+
+
+COMPLETE = Coverage("complete", observed=WHOLE_VIDEO)
+UNWATCHED = Coverage("unwatched", "the video was not watched", has_figures=False)
+TRAINED = Coverage("trained", "the run learnt from it", has_figures=False)
+
+
+def predicted_coverage(video: PredictedVideo | None, label: str, has_events: bool) -> Coverage:
+    """Work out what a model has observed of a class in a video, given the video's record."""
+    if video is None:
+        return Coverage("unknown", observed=WHOLE_VIDEO)
+    if video.status == "failed":
+        return Coverage("failed", video.reason, has_figures=has_events)
+    if video.status == "partial":  # Its length includes the gaps, across which a picture was held.
+        return Coverage("partial", video.reason)
+    if label in video.unlearnt_classes:
+        reason = "no other fold has this class, so its model never learnt it"
+        return Coverage("unlearnt", reason, has_figures=has_events)
+    return COMPLETE
+
+
+def label_coverage(
+    annotation: VideoAnnotation, label: str, events: Sequence[Segment], seconds: float | None
+) -> Coverage:
+    """Work out in how much of a video of this length the labels give all of a class's events."""
+    if label in annotation.untimed_tags and events:
+        return Coverage("partial", "a tag may stand for more events than those with times")
+    if label in annotation.untimed_tags:
+        return Coverage("untimed", "it happens, but a tag gives no times", has_figures=False)
+    video_time = union([(0, seconds)]) if seconds else WHOLE_VIDEO
+    watched = intersection(annotation.watched, video_time)
+    # A point leaves its length unknown, but not the count, so all watched time serves.
+    known = union([*watched, *annotation.known_time(label)])
+    if intersection(known, video_time) == video_time:
+        return COMPLETE
+    if not watched and not events:
+        return UNWATCHED
+    # Events that were picked out of unwatched time would inflate a rate over the watched time.
+    if not all(_touches(event, annotation.watched) for event in events):
+        return Coverage("partial", "some events lie in unwatched time, which may hold more")
+    return Coverage("partial", "only part of the video was watched", watched)
+
+
+def _touches(segment: Segment, stretches: Stretches) -> bool:
+    """Tell whether a segment overlaps the stretches, or is an instant in one or at its edge."""
+    first, last = segment.start_seconds, segment.end_seconds
+    if first == last:
+        return any(start <= first <= end for start, end in stretches)
+    return any(start < last and first < end for start, end in stretches)
+
+
+def originals_of_copies(
+    identity_by_video: Mapping[str, str], with_figures: Collection[str]
+) -> dict[str, str]:
+    """Name, for each copy, the video that is counted in its place: the first one with figures."""
+    videos_by_identity = defaultdict(list)
+    for video in sorted(identity_by_video, key=lambda video: (video not in with_figures, video)):
+        videos_by_identity[identity_by_video[video]].append(video)
+    return {copy: original for original, *copies in videos_by_identity.values() for copy in copies}

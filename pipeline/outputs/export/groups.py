@@ -1,0 +1,105 @@
+"""Finds the group of each video in a summary: by its labels, or else by its top folder."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from pipeline.annotations.collection import Annotations
+from pipeline.core.errors import InputError
+from pipeline.core.wording import counted, named
+from pipeline.outputs.export.job import ExportJob
+from pipeline.outputs.export.segments import ExportedSegments, likely_path
+from pipeline.videos.finding import default_labels
+
+logger = logging.getLogger(__name__)
+
+
+def find_groups(
+    job: ExportJob, exported: ExportedSegments, videos: Collection[str]
+) -> dict[str, str]:
+    """Name each video's group. One with neither a group nor a folder is a group of its own.
+
+    Raises:
+        InputError: The labels beside the videos contradict the run's, or those given name none.
+    """
+    groups = _stated_groups(job, exported, videos)
+    by_folder = {
+        video: video.lstrip("/").partition("/")[0] for video in videos if video not in groups
+    }
+    alone = [video for video, group in by_folder.items() if group == video.lstrip("/")]
+    if in_folders := len(by_folder) - len(alone):
+        logger.info(f"The top folder is the group of {counted(in_folders, 'video')} without one")
+    if alone:
+        logger.warning(
+            f"With no group and no folder, {counted(len(alone), 'video')} each count as a group: "
+            f"{named(alone)}; --labels FILE with the columns video,label,group gives them theirs"
+        )
+    return groups | by_folder
+
+
+def _stated_groups(
+    job: ExportJob, exported: ExportedSegments, videos: Collection[str]
+) -> dict[str, str]:
+    """Return the groups that --labels, the source itself or the videos' default labels name."""
+    entries = {**exported.predicted, **exported.trained_on, **exported.unwatched}
+    entries |= exported.annotations or {}
+    groups = {video: entry.group for video, entry in entries.items() if entry.group}
+    if job.groups_file:
+        given = _groups_in(job.read_labels(job.groups_file), videos)
+        if not given:
+            raise InputError(
+                f"{job.groups_file} gives none of these videos a group; "
+                "write a row such as `a.mp4,?,mouse1` under `video,label,group`"
+            )
+        return groups | given
+    if not exported.has_scores:
+        return groups
+    for path, its_videos in _default_label_files(job, exported, videos).items():
+        beside = job.read_labels(path)
+        for video, group in _groups_in(beside, videos).items():
+            if video in its_videos and groups.setdefault(video, group) != group:
+                raise InputError(
+                    f"{path} puts {video} in the group {group!r}, and the run's labels put it in "
+                    f"{groups[video]!r}; give --labels the file that is right"
+                )
+    return groups
+
+
+def _groups_in(labels: Annotations, videos: Collection[str]) -> dict[str, str]:
+    matched = labels.matched(videos, needed=(), quietly=True)
+    return {video: annotation.group for video, annotation in matched.items() if annotation.group}
+
+
+def _default_label_files(
+    job: ExportJob, exported: ExportedSegments, videos: Collection[str]
+) -> dict[Path, set[str]]:
+    """Return the label files that lie with these very videos, and the videos that each is for.
+
+    The workspace's own labels do not serve for another folder's videos of the same names.
+    """
+    videos_by_folder = defaultdict(set)
+    for video, folder in _videos_folders(exported):
+        videos_by_folder[folder].add(video)
+    files: defaultdict[Path, set[str]] = defaultdict(set)
+    for folder, its_videos in videos_by_folder.items():
+        files[default_labels(folder)] |= its_videos | exported.trained_on.keys()
+    if given := job.videos_folder:
+        files[default_labels(given.parent if given.is_file() else given)] |= set(videos)
+    for imported in filter(None, map(job.workspace.imported, job.workspace.choices.imported_sets)):
+        for video, entry in {**exported.predicted, **exported.trained_on}.items():
+            is_same = entry.sha256 in (None, imported.sha256_by_name.get(video))
+            if is_same and (video in imported.sha256_by_name or video in imported.problems):
+                files[imported.labels].add(video)
+    return {path: its_videos for path, its_videos in files.items() if path.is_file()}
+
+
+def _videos_folders(exported: ExportedSegments) -> Iterator[tuple[str, Path]]:
+    """Yield each video that has a file, with the folder from which its name starts."""
+    paths: Mapping[str, Path] = {
+        **exported.paths,
+        **{video: likely_path(known) for video, known in exported.known.items()},
+    }
+    for video, path in paths.items():
+        if (depth := video.count("/")) < len(path.parents):
+            yield video, path.parents[depth]
