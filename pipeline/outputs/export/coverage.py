@@ -76,10 +76,15 @@ def _touches(segment: Segment, stretches: Stretches) -> bool:
 
 
 def originals_of_copies(
-    identity_by_video: Mapping[str, str], with_figures: Collection[str]
+    identity_by_video: Mapping[str, str], with_figures: Collection[str], grouped: Collection[str]
 ) -> dict[str, str]:
-    """Name, for each copy, the video that is counted in its place: the first one with figures."""
+    """Name, for each copy, the video that is counted in its place.
+
+    That is the first by name, preferring those that have figures, and then those with a group.
+    """
     videos_by_identity = defaultdict(list)
-    for video in sorted(identity_by_video, key=lambda video: (video not in with_figures, video)):
+    for video in sorted(
+        identity_by_video, key=lambda name: (name not in with_figures, name not in grouped, name)
+    ):
         videos_by_identity[identity_by_video[video]].append(video)
     return {copy: original for original, *copies in videos_by_identity.values() for copy in copies}

@@ -42,9 +42,7 @@ def _stated_groups(
     job: ExportJob, exported: ExportedSegments, videos: Collection[str]
 ) -> dict[str, str]:
     """Return the groups that --labels, the source itself or the videos' default labels name."""
-    entries = {**exported.predicted, **exported.trained_on, **exported.unwatched}
-    entries |= exported.annotations or {}
-    groups = {video: entry.group for video, entry in entries.items() if entry.group}
+    groups = exported.groups
     if job.groups_file:
         given = _groups_in(job.read_labels(job.groups_file), videos)
         if not given:

@@ -121,7 +121,7 @@ class ExportJob:
         return {video: round(length, 3) for video, length in seconds.items()}
 
     def identities(self, exported: ExportedSegments) -> dict[str, str]:
-        """Give each video whose content is known, without reading it, a key that its copies share."""
+        """Give each video whose content is known already a key that its copies share."""
         keys = {
             video: self.workspace.digests.recall(path) for video, path in exported.paths.items()
         }

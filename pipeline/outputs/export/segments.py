@@ -6,6 +6,7 @@ A file is chosen by its content where that is on record, and otherwise by its na
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -73,6 +74,17 @@ class ExportedSegments:
         """Every class of the source, in alphabetical order."""
         labels = {segment.label for segments in self.segments.values() for segment in segments}
         return sorted(labels.union(self.sought_classes))
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """The group of each video to which the labels, or a run's record, give one."""
+        entries = chain(
+            self.predicted.items(),
+            self.trained_on.items(),
+            self.unwatched.items(),
+            (self.annotations or {}).items(),
+        )
+        return {video: entry.group for video, entry in entries if entry.group}
 
     @property
     def provenance(self) -> Provenance | None:

@@ -4,6 +4,7 @@ import bisect
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.core.errors import InputError
@@ -34,7 +35,7 @@ def read_shortlist(
         return read_shortlist(run.predictions, workspace, min_score)
     stored = find_provenance(path, results, None if in_run else workspace)
     if stored is None and in_run:
-        stored = _provenance_of_earlier_run(run)
+        stored = _provenance_of_earlier_run(run, workspace)
     segments = _shortlists(path, results, min_score)
     if stored is None:
         logger.warning(
@@ -82,7 +83,7 @@ def _with_record(
     )
 
 
-def _provenance_of_earlier_run(run: RunFolder) -> StoredProvenance:
+def _provenance_of_earlier_run(run: RunFolder, workspace: Workspace) -> StoredProvenance:
     """Make the record that a run of format version 1 lacks, from its results and its report."""
     results = read_results(run.results)
     videos = {
@@ -104,6 +105,12 @@ def _provenance_of_earlier_run(run: RunFolder) -> StoredProvenance:
             else:
                 videos[name] = PredictedVideo(status="failed", reason=reason)
     record = Provenance(classes=_scored_classes(results), videos=videos, saved_in=saved_in)
+    card = run.card()
+    if card and run.path.parent.resolve() == workspace.runs_folder.resolve():
+        with suppress(InputError):  # The workspace no longer has these features.
+            # The run has predicted all of the workspace's videos but those that it learnt from.
+            others = [name for name in workspace.videos(card.feature_set) if name not in videos]
+            record.trained_on = {name: PredictedVideo() for name in others}
     return StoredProvenance(record, run.path)
 
 

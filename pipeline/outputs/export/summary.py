@@ -137,7 +137,8 @@ class _Summary:
 
     @cached_property
     def _originals(self) -> dict[str, str]:
-        return originals_of_copies(self.identity_by_video, self.exported.segments)
+        exported = self.exported
+        return originals_of_copies(self.identity_by_video, exported.segments, exported.groups)
 
     def check_bins(self) -> None:
         """Raise an InputError if the videos cannot be divided into bins, or there are too many."""
