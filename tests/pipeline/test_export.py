@@ -157,7 +157,9 @@ def test_exported_strides_put_rows_at_their_own_times(features, stride):
 def test_two_spellings_of_a_video_are_counted_together():
     Path("mine.csv").write_text("video,label,start,end\nnone,a,0,0.4\nnone.mp4,a,0.8,1")
     path = pipeline.export("summary", "mine.csv", videos="clips").path
-    assert path.read_text().splitlines()[1:] == ["none.mp4,a,2,0.6,0.3,0.0,1.2"]
+    assert path.read_text().splitlines()[1:] == [
+        "none.mp4,a,2,0.6,0.3,0.0,1.2,6000.0,0.0,complete,"
+    ]
 
 
 def test_an_export_never_replaces_its_source():

@@ -27,11 +27,11 @@ def collection():
 
 def write_labels(name="spans.csv", videos=VIDEOS, grouped=True, splits=None, extra=()):
     """Label the videos, of which each two in a row are a group."""
-    rows = ["video,label,start,end,split,group"]
+    rows = ["video,label,start,end,group" + (",split" if splits else "")]
     for video in videos:
-        index, split = VIDEOS.index(video), (splits or {}).get(video, "")
+        index, split = VIDEOS.index(video), f",{splits.get(video, 'train')}" if splits else ""
         group = f"g{index // 2}" if grouped else ""
-        rows.append(f"{video},{'ab'[index % 2]},3,6,{split},{group}")
+        rows.append(f"{video},{'ab'[index % 2]},3,6,{group}{split}")
     Path(name).write_text("\n".join([*rows, *extra]))
 
 
@@ -72,8 +72,8 @@ def trainings(monkeypatch):
 def test_no_video_is_predicted_by_a_model_that_saw_its_group_or_a_copy(learnt_from):
     shutil.copy("rows/v0.npy", "rows/copy.npy")
     pipeline.import_("rows", "mine", 4)
-    splits = dict.fromkeys(VIDEOS, "train") | {"v4": "val", "v5": "val"}
-    write_labels(videos=VIDEOS[:6], splits=splits, extra=["v6,?,,,,g1"])
+    splits = {"v4": "val", "v5": "val"}
+    write_labels(videos=VIDEOS[:6], splits=splits, extra=["v6,?,,,g1,train"])
     run = quick_run(folds=3)
     labelled = set(VIDEOS[:6])
     assert {video: sorted(labelled - seen) for video, seen in learnt_from.items()} == {
@@ -154,7 +154,7 @@ def test_an_interrupted_run_goes_on_and_no_model_is_trained_twice(trainings, mon
 
 
 def test_a_class_of_one_group_is_never_a_zero_there(capsys):
-    write_labels(extra=["v0,rare,7,9,,g0"])
+    write_labels(extra=["v0,rare,7,9,g0"])
     quick_run(folds=4)
     assert "Label them in another group" in capsys.readouterr().err
     rows = read_rows(pipeline.export("summary").path)
@@ -185,7 +185,7 @@ def test_every_true_span_is_classified_by_its_folds_model(monkeypatch):
 )
 def test_impossible_folds_are_refused_before_any_training(trainings, options, message):
     write_labels()
-    write_labels("one.csv", VIDEOS[:2], extra=["v2,,,,,g1"])
+    write_labels("one.csv", VIDEOS[:2], extra=["v2,,,,g1"])
     with pytest.raises(pipeline.InputError, match=message):
         quick_run(**options)
     assert not trainings

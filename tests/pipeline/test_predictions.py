@@ -88,7 +88,7 @@ STATES = {
     "a.mp4": ("1", "complete"),
     "broken.mp4": ("", "failed"),
     "empty.mp4": ("0", "complete"),
-    "half.mkv": ("0", "partial"),
+    "half.mkv": ("", "partial"),
 }
 
 
@@ -246,6 +246,11 @@ def test_a_version_1_runs_summary_knows_its_partial_and_failed_videos():
     unpack_release()
     statuses = {row["status"] for row in summary("videos")}
     assert statuses == {"complete", "partial", "failed"}
+
+
+def test_a_version_1_runs_groups_say_that_they_lack_its_training_videos():
+    unpack_release()
+    assert "lacks 1 trained" in {row["reason"] for row in summary("delu", by="group")}
 
 
 def test_a_version_1_runs_ranked_results_give_its_short_list():

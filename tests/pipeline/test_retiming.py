@@ -10,6 +10,7 @@ import pipeline
 from pipeline.storage.records import Problem
 from tests.clips import clip, extract, rows
 from tests.releases.projects import unpack_release
+from tests.runs import read_rows
 from tests.videos import panning, write_raw_stream_without_rate, write_with_pause_before_the_end
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -111,7 +112,7 @@ def test_other_commands_take_or_remember_the_rate(command):
     assert command("predict wtalc --videos new")[0] == 1
     assert command("predict wtalc --videos new --source-fps 10 --out found.csv")[0] == 0
     assert command("export summary found.csv")[0] == 0
-    assert ",2.0,complete" in Path("summary.csv").read_text()
+    assert "2.0" in {row["video_seconds"] for row in read_rows("summary.csv")}
     assert command("export clips found.csv")[0] == 0
     assert "without pictures" not in command("report wtalc --videos new")[2]
     assert command("flow new/raw.hevc --source-fps 10 --out flow.h5")[0] == 0

@@ -294,7 +294,7 @@ def test_a_runs_summary_has_the_classes_that_it_never_found(monkeypatch):
     skip_plots(monkeypatch)
     pipeline.run("timestamp", settings={"iterations": 2, "min_confidence": 1})
     rows = pipeline.export("summary").path.read_text().splitlines()
-    assert rows[1:3] == ["v10,$a$,0,0.0,,,15.0,complete,", "v10,b,0,0.0,,,15.0,complete,"]
+    assert rows[1:3] == [f"v10,{label},0,0.0,,,15.0,0.0,,complete," for label in ("$a$", "b")]
 
 
 @pytest.mark.usefixtures("imported")

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
 from pipeline.outputs.export.job import ExportJob
@@ -44,7 +43,7 @@ def _stated_groups(
     """Return the groups that --labels, the source itself or the videos' default labels name."""
     groups = exported.groups
     if job.groups_file:
-        given = _groups_in(job.read_labels(job.groups_file), videos)
+        given = _read_groups(job, job.groups_file, videos)
         if not given:
             raise InputError(
                 f"{job.groups_file} gives none of these videos a group; "
@@ -54,8 +53,7 @@ def _stated_groups(
     if not exported.has_scores:
         return groups
     for path, its_videos in _default_label_files(job, exported, videos).items():
-        beside = job.read_labels(path)
-        for video, group in _groups_in(beside, videos).items():
+        for video, group in _read_groups(job, path, videos).items():
             if video in its_videos and groups.setdefault(video, group) != group:
                 raise InputError(
                     f"{path} puts {video} in the group {group!r}, and the run's labels put it in "
@@ -64,7 +62,8 @@ def _stated_groups(
     return groups
 
 
-def _groups_in(labels: Annotations, videos: Collection[str]) -> dict[str, str]:
+def _read_groups(job: ExportJob, path: Path, videos: Collection[str]) -> dict[str, str]:
+    labels = job.read_labels(path, may_be_unlabelled=True)
     matched = labels.matched(videos, needed=(), quietly=True)
     return {video: annotation.group for video, annotation in matched.items() if annotation.group}
 

@@ -83,10 +83,11 @@ class ExportJob:
         if has_summary_option and self.format_name != "summary":
             raise InputError("--by, --bin and --labels are for `export summary`; drop them")
 
-    def read_labels(self, path: Path) -> Annotations:
+    def read_labels(self, path: Path, may_be_unlabelled: bool = False) -> Annotations:
         """Read a label file with the videos at hand, since some layouts need their lengths."""
         folder = self.videos_folder or self.workspace.choices.videos_folder
-        return read_annotations(path, with_video_files(self.read_options, self._files, folder))
+        options = with_video_files(self.read_options, self._files, folder)
+        return read_annotations(path, options, may_be_unlabelled=may_be_unlabelled)
 
     def read_segments(self) -> ExportedSegments:
         """Read the source's short list or timed labels, under the full names of their videos."""
