@@ -60,7 +60,9 @@ def _print_predictions(predictions: object, out: Path | None) -> None:
 
 def _print_scores(
     scores: "Scores",
-    per_class: Annotated[bool, typer.Option("--per-class", help="Print each class's AP.")] = False,
+    per_class: Annotated[
+        bool, typer.Option("--per-class", help="Print each class's AP, and every class's events.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     _print_text(json.dumps(scores.as_json()) if as_json else scores.table(per_class))

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
@@ -72,6 +73,7 @@ class CrossValidation(Experiment):
     """An experiment in which no video is predicted by a model that has learnt from its group."""
 
     fold_count: int = field(kw_only=True)
+    is_cross_validated: ClassVar[bool] = True
 
     def remarks(self) -> list[str]:
         """Also say which classes are unknown to a fold's model, and what to label for that.

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
 from pipeline.annotations.collection import Annotations
@@ -81,6 +82,7 @@ class Experiment:
     rules: Rules = field(default_factory=Rules)
     class_scores: ClassScores | None = None
     device: str = "cpu"
+    is_cross_validated: ClassVar[bool] = False
 
     def run(self, name: str, seed: int, write_report: ReportWriter) -> Run:
         """Train, predict, score and report. Only then does the run replace an earlier one.
@@ -298,6 +300,7 @@ class Experiment:
             None if truth is None else self._with_groups(truth),
             {video: results.get(video) or VideoResult() for video in sorted(videos)},
             self.rules,
+            is_cross_validated=self.is_cross_validated,
         )
 
     def _with_click_scores(

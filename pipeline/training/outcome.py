@@ -80,14 +80,14 @@ class FoldScores:
         test = self.test and self.test.as_json()
         return {"folds": folds, "fold_spread": self.spread(), "test": test}
 
-    def describe(self, pooled: Scores) -> str:
+    def describe(self, pooled_text: str) -> str:
         """Lay out the pooled scores, their spread over the folds, and those of the test split."""
         lines = [f"Pooled over {len(self.folds)} folds, by models that never saw a video's group:"]
-        lines += str(pooled).splitlines()
+        lines += pooled_text.splitlines()
         if spread := self.spread():
-            lines += ["From fold to fold:", *_spread_lines(spread)]
-        if self.test and str(self.test):
-            lines += ["On the test split, which is in no fold:", str(self.test)]
+            lines += ["", "From fold to fold:", *_spread_lines(spread)]
+        if test_text := self.test and self.test.benchmark_table():
+            lines += ["", "On the test split, which is in no fold:", test_text]
         return "\n".join(lines)
 
 
@@ -120,17 +120,16 @@ class Run:
         """The detection mAP, or None without true spans in videos that were not trained on."""
         return self.scores.detection
 
-    @property
-    def summary(self) -> str:
-        """The scores as text, as the command and the report show them."""
-        return self.folds.describe(self.scores) if self.folds else str(self.scores)
+    def with_folds(self, scores_text: str) -> str:
+        """Add to a text of the run's scores what its folds show, if it has any."""
+        return self.folds.describe(scores_text) if self.folds else scores_text
 
     def spread(self) -> Spread:
         """Return each score's values over the seeds, their mean and sample standard deviation."""
         return _spread([run.scores for run in (self, *self.repeats)])
 
     def __str__(self) -> str:
-        lines = self.summary.splitlines()
+        lines = self.with_folds(str(self.scores)).splitlines()
         if lines and self.checkpoint.on_scored_videos:
             lines.append("These videos also chose the checkpoint, so their scores flatter it")
         if spread := self.spread():
@@ -205,7 +204,7 @@ def _spread_lines(spread: Spread) -> list[str]:
     lines = []
     for name, figure in spread.items():
         protocol = f", protocol {figure['protocol']}" if "protocol" in figure else ""
-        lines.append(f"  {name:<19}{figure['mean']:6.2f} \u00b1 {figure['std']:.2f}{protocol}")
+        lines.append(f"  {name:<23}{figure['mean']:6.2f} \u00b1 {figure['std']:.2f}{protocol}")
     return lines
 
 

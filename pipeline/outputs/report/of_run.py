@@ -49,7 +49,9 @@ def save_report(
         thresholds=run.thresholds,
         videos=timelines,
         problems={video: problem.reason for video, problem in run.problems.items()},
-        summary=run.summary,
+        summary=run.with_folds(run.scores.benchmark_table()),
+        events=run.scores.events,
+        notes=list(run.scores.notes),
         ap_by_class=ap_by_class,
         losses=loss_curves(folder.losses),
     )
