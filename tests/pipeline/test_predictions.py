@@ -192,8 +192,8 @@ class TestWithAProject:
 
     def test_names_that_look_alike_are_never_counted_as_one(self):
         twins = ("e\u0301.mp4", "\u00e9.mp4")
-        for name in twins:
-            shutil.copy("new/a.mp4", Path("new", name))
+        for size, name in enumerate(twins, 1):  # The padding keeps them from being copies.
+            Path("new", name).write_bytes(Path("new/a.mp4").read_bytes() + bytes(size))
         if len(list(Path("new").glob("*.mp4"))) < 5:
             pytest.skip("this file system takes the two names for one")
         for out in ("found.csv", "found.json"):

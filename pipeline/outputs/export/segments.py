@@ -4,7 +4,7 @@ A file is chosen by its content where that is on record, and otherwise by its na
 """
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -78,7 +78,7 @@ class ExportedSegments:
     @property
     def groups(self) -> dict[str, str]:
         """The group of each video to which the labels, or a run's record, give one."""
-        entries = chain(
+        entries: Iterable[tuple[str, PredictedVideo | VideoAnnotation]] = chain(
             self.predicted.items(),
             self.trained_on.items(),
             self.unwatched.items(),
