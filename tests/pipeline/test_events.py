@@ -186,11 +186,15 @@ ENOUGH = "u,a,0,10 v,a,0,10 w,a,0,10"
         (f"{ENOUGH} u,?,0,", "", "Recall and the errors of count and time may mislead"),
         (ENOUGH, "u,b,20,30", "No recall or bias for b"),
         ("u,a,0,10 v,a,0,10", "", "No intervals, as those take 3 scored groups"),
-        (f"{ENOUGH} u,b,20,30", "", "No interval of the bias for b"),
+        (f"{ENOUGH} u,b,20,30", "", "No intervals of bias or error for b"),
     ],
 )
 def test_one_line_says_what_the_labels_lack(rows, listed, note):
     assert [line[: len(note)] for line in scored(rows, listed).notes] == [note]
+
+
+def test_one_group_with_events_gives_no_interval_of_the_error():
+    assert overall("v,a,0,10 v,a,20,30 v,a,40,50 u,,, w,,,", "").count_error.high is None
 
 
 def test_a_run_that_scores_nothing_says_so():

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.events.figures import EventScores
-from pipeline.evaluation.events.resampling import LEAST_GROUPS, LEAST_TRUE_EVENTS
+from pipeline.evaluation.events.resampling import LEAST_GROUPS
 from pipeline.evaluation.matching import Truth, labelled_videos
 from pipeline.evaluation.results import VideoResult
 
@@ -81,11 +81,15 @@ def _on_few_labels(events: EventScores, known_classes: set[str], or_folds: str) 
             f"No intervals{which}, as those take {LEAST_GROUPS} scored groups: "
             f"label videos of more groups{or_folds}"
         )
-    rare = {label for label in by_class if 0 < by_class[label].true < LEAST_TRUE_EVENTS}
-    if rare := rare - in_few_groups:
+    rare = {
+        label
+        for label in happening - in_few_groups
+        if sum(count.true > 0 for count in events.counts_by_class[label]) < LEAST_GROUPS
+    }
+    if rare:
         yield (
-            f"No interval of the bias for {_names(rare)}, as that takes {LEAST_TRUE_EVENTS} true "
-            f"events: label more of them{or_folds}"
+            f"No intervals of bias or error for {_names(rare)}, as those take true events in "
+            f"{LEAST_GROUPS} groups: label more videos that have some{or_folds}"
         )
 
 

@@ -14,13 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_GROUPS = 3  # for any interval
-LEAST_TRUE_EVENTS = 3  # for the interval of a bias, which is a share of the truth
+# For any interval. Those of the biases and errors take as many groups with true events.
+LEAST_GROUPS = 3
 
 _RESAMPLES = 4000
 _TAIL = 0.025  # on each side of a 95% interval
 _MOST_BLOCKS = 250  # more groups are pooled at random into this many, which bounds the work
 _SEED = 0
+_BOUNDED_FIGURES = {"precision", "recall", "f1"}  # which lie from 0 to 100, however few the events
 
 Values = NDArray[np.float64]
 
@@ -67,8 +68,8 @@ def estimate_figures(totals: Totals) -> dict[str, Estimate | None]:
     by_group = by_group[np.lexsort(by_group.T[::-1])]
     values = _figures(Totals(*by_group.sum(axis=0)))
     resampled = _figures(_resample(by_group)) if len(by_group) >= LEAST_GROUPS else {}
-    if totals.true.sum() < LEAST_TRUE_EVENTS:
-        resampled = {name: resampled[name] for name in resampled if not name.endswith("_bias")}
+    if np.count_nonzero(totals.true) < LEAST_GROUPS:
+        resampled = {name: resampled[name] for name in resampled.keys() & _BOUNDED_FIGURES}
 
     estimates: dict[str, Estimate | None] = {}
     for name, value in values.items():
