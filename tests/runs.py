@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 import pipeline
 from pipeline.training.extents import Extents
 
-_SET_AFTER_TRAINING = {"thresholds", "calibration"}
+_SET_AFTER_TRAINING = {"thresholds", "calibration", "dead_time_limits"}
 SMALL_SETTINGS = {
     "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8}
     | {"batch_windows": 2, "duration_steps": 8, "scales": 1},

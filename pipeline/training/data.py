@@ -52,6 +52,9 @@ class Excerpt:
         return self._video[rows if self._rows is None else self._rows[rows]]
 
 
+VideoFeatures = StoredFeatures | Excerpt  # (T, D) rows, read on demand, with their (T, 2) `times`
+
+
 @dataclass(frozen=True, order=True)
 class Example:
     """A video or a part of it, with no richer labels than the method takes, and none missing.

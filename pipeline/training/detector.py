@@ -1,5 +1,6 @@
 """Defines the detector: a run's model, which takes features and gives segments in seconds."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,17 +19,18 @@ from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds, span_rows, span_seconds
 from pipeline.core.progress import each_video
 from pipeline.core.segments import Segment
+from pipeline.core.wording import clock, counted, named
 from pipeline.evaluation.results import Curves, VideoResult
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.extraction.collection import FeatureCollection
-from pipeline.storage.features import StoredFeatures
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training.calibration import Calibration
 from pipeline.training.checkpoints import load_tensors, save_tensors
-from pipeline.training.data import Excerpt
+from pipeline.training.data import VideoFeatures
+from pipeline.training.dead_time import DeadTime, DeadTimeLimits
 from pipeline.training.settings import choose_settings
 
-VideoFeatures = StoredFeatures | Excerpt  # (T, D) rows, read on demand, with their (T, 2) `times`
+logger = logging.getLogger(__name__)
 
 # A report draws the curves of at most so many classes, each with at most so many points.
 _DRAWN_CLASSES = 6
@@ -41,11 +43,14 @@ class ProjectedRows:
 
     features: VideoFeatures
     projection: Projection
+    chosen_rows: NDArray[np.int64] | None = None  # If given, the video is only these rows.
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.features if self.chosen_rows is None else self.chosen_rows)
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> Tensor:
+        if self.chosen_rows is not None:
+            rows = self.chosen_rows[rows]
         projected: Tensor = self.projection(torch.from_numpy(self.features[rows]))
         return projected
 
@@ -70,6 +75,7 @@ class Detector(nn.Module):
         self.register_buffer("thresholds", torch.zeros(len(card.classes)))
         self.register_buffer("iteration", torch.tensor(0))
         self.calibration: Calibration | None = None  # With none, scores are the method's own.
+        self.dead_time_limits: DeadTimeLimits | None = None  # With none, all time is searched.
         settings = choose_settings(card.method, None, card.settings)
         self.projection = Projection(
             card.stream_widths, settings.projection_width, settings.projection_rms
@@ -93,8 +99,10 @@ class Detector(nn.Module):
         try:
             if (terms := tensors.pop("calibration", None)) is not None:
                 detector.calibration = Calibration(terms.reshape(len(card.classes), 2).numpy())
+            if (limits := tensors.pop("dead_time_limits", None)) is not None:
+                detector.dead_time_limits = DeadTimeLimits.of_array(limits.numpy())
             detector.load_state_dict(tensors)
-        except RuntimeError as error:
+        except (RuntimeError, TypeError) as error:
             raise InputError(
                 f"{run.checkpoint} does not hold the model it describes; train again"
             ) from error
@@ -105,6 +113,8 @@ class Detector(nn.Module):
         tensors = self.state_dict()
         if self.calibration is not None:
             tensors["calibration"] = torch.from_numpy(self.calibration.terms)
+        if self.dead_time_limits is not None:
+            tensors["dead_time_limits"] = torch.from_numpy(self.dead_time_limits.as_array())
         save_tensors(run.checkpoint, self.card, tensors)
 
     @property
@@ -117,22 +127,50 @@ class Detector(nn.Module):
         """The confidence from which each class's segments are on the short list."""
         return dict(zip(self.card.classes, self.thresholds.tolist(), strict=True))
 
-    @torch.no_grad()
     def detect(self, video: str, features: VideoFeatures) -> VideoResult:
         """Detect segments in one video's features. The segments carry the name `video`."""
-        method = self.method.to(self.device).eval()
-        prediction = method.predict(ProjectedRows(features, self.projection))
-        return self.in_seconds(video, prediction, features.times)
+        return self._detect(video, features, self._dead_time(features))
 
     def detect_all(
         self, features: FeatureCollection, videos: Collection[str] | None = None
     ) -> dict[str, VideoResult]:
         """Detect segments in the named videos of a collection, or else in all its videos."""
         videos = features.sha256_by_name if videos is None else videos
-        return {
-            video: self.detect(video, features.open(video))
-            for video in each_video("Predicting", videos, len(videos))
-        }
+        results, with_dead_time = {}, []
+        for video in each_video("Predicting", videos, len(videos)):
+            opened = features.open(video)
+            dead_time = self._dead_time(opened)
+            results[video] = self._detect(video, opened, dead_time)
+            if dead_time is not None:
+                seconds = dead_time.is_dead.mean() * opened.times[-1, 1]
+                with_dead_time.append(f"{video} ({clock(seconds)})")
+        if with_dead_time:
+            logger.info(
+                "Nothing is listed while the picture is blank or frozen, in "
+                f"{counted(len(with_dead_time), 'video')}: {named(with_dead_time)}"
+            )
+        return results
+
+    def _dead_time(self, features: VideoFeatures) -> DeadTime | None:
+        """Find where a video is blank or frozen, or return None if it is nowhere."""
+        if self.dead_time_limits is None:
+            return None
+        dead_time = self.dead_time_limits.find(features)
+        return dead_time if dead_time.is_dead.any() else None
+
+    @torch.no_grad()
+    def _detect(
+        self, video: str, features: VideoFeatures, dead_time: DeadTime | None
+    ) -> VideoResult:
+        method = self.method.to(self.device).eval()
+
+        def predict_rows(rows: NDArray[np.int64] | None = None) -> Prediction:
+            return method.predict(ProjectedRows(features, self.projection, rows))
+
+        prediction = predict_rows()
+        if dead_time is not None:
+            prediction = dead_time.screened(prediction, predict_rows)
+        return self.in_seconds(video, prediction, features.times)
 
     @torch.no_grad()
     def classify(self, features: VideoFeatures, spans: Sequence[Span]) -> list[str] | None:

@@ -68,7 +68,7 @@ def judge_examples(
     validation = (*data.validation, *data.validation_rejections)
     trials = [_Trial(example, detector, data.classes) for example in validation]
     lacking = {*data.classes} - validated_classes(data)
-    sample = _sample(data, lacking)
+    sample = training_sample(data, lacking)
     trials += _unseen_trials(detector, data, fold_models, sample, lacking)
 
     shown = {tag for trial in trials for tag in trial.example.tags if tag in trial.classes}
@@ -82,8 +82,8 @@ def judge_examples(
     return [_judge(trial, data) for trial in each_video("Setting thresholds", trials, len(trials))]
 
 
-def _sample(data: TrainingData, classes: Collection[str]) -> list[Example]:
-    """Choose the training examples and rejections that are predicted for some classes' sake."""
+def training_sample(data: TrainingData, classes: Collection[str]) -> list[Example]:
+    """Choose a bounded sample of the training examples and rejections that shows these classes."""
     if not classes:
         return []
     # The examples are in order of their digests, so the first ones are a fair sample.

@@ -1,4 +1,4 @@
-"""Gives a trained detector its thresholds and, where the labels have times, its calibration."""
+"""Gives a trained detector its thresholds, its limits of dead time, and any calibration."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,9 @@ import torch
 from pipeline.evaluation.matching import verdicts_by_time
 from pipeline.training.calibration import Calibration, ClassVerdicts, best_threshold
 from pipeline.training.data import TrainingData
+from pipeline.training.dead_time import DeadTimeLimits
 from pipeline.training.detector import Detector
-from pipeline.training.judging import JudgedExample, judge_examples
+from pipeline.training.judging import JudgedExample, judge_examples, training_sample
 from pipeline.training.tag_thresholds import tag_thresholds
 from pipeline.training.threshold_folds import Fold
 
@@ -25,6 +26,10 @@ def set_thresholds(
         fold_models: The folds, each with the model that was trained without it.
     """
     settings = detector.method.settings
+    if detector.task.has_classes:
+        limits = _dead_time_limits(data)
+        for model in (detector, *(model for _, model in fold_models)):
+            model.dead_time_limits = limits
     if settings.learns_from in ("points", "spans"):
         examples = judge_examples(detector, data, fold_models)
         verdicts = [_class_verdicts(label, examples) for label in data.classes]
@@ -35,6 +40,13 @@ def set_thresholds(
         detector.thresholds.copy_(torch.tensor(tag_thresholds(data.classes, examples)))
     if settings.min_confidence != "auto":
         detector.thresholds.fill_(settings.min_confidence)
+
+
+def _dead_time_limits(data: TrainingData) -> DeadTimeLimits:
+    examples = [example for example in training_sample(data, data.classes) if example.tags]
+    videos = [data.open(example) for example in examples]
+    rows_per_second = float(data.features.grid.rows_per_second)
+    return DeadTimeLimits.fit(videos, [example.tags for example in examples], rows_per_second)
 
 
 def _class_verdicts(label: str, examples: Sequence[JudgedExample]) -> ClassVerdicts:
