@@ -204,11 +204,11 @@ def without_unwatched(annotation: VideoAnnotation, segments: Sequence[Segment]) 
 
 
 def verdicts_by_time(
-    annotation: VideoAnnotation, label: str, segments: Iterable[Segment]
+    annotation: VideoAnnotation, label: str, segments: Iterable[Segment], iou: float
 ) -> list[Verdict]:
     """Judge one video's segments of a class against its spans and clicks, to set a threshold.
 
-    A span is answered by a segment at IoU 0.5, and a click by the best remaining segment near it.
+    A span is answered by a segment at this IoU, and a click by the best remaining segment near it.
     Every action in watched time has a span or a click, unless its class is an untimed tag, so any
     other segment there is false. Segments that the labels cannot judge get no verdict.
     """
@@ -216,7 +216,7 @@ def verdicts_by_time(
     if not ranked:
         return []
     spans, clicks = _timed_labels(annotation, ranked[0].video, label)
-    is_right = match(spans, ranked, [SHORTLIST_IOU])[0]
+    is_right = match(spans, ranked, [iou])[0]
     remaining = list(compress(ranked, ~is_right))
     is_right[~is_right] = match(clicks, remaining, [0])[0]
     known_time = annotation.known_time(label)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from pipeline.evaluation.events.errors import EVENT_IOU
 from pipeline.evaluation.matching import verdicts_by_time
 from pipeline.training.calibration import Calibration, ClassVerdicts, best_threshold
 from pipeline.training.data import TrainingData
@@ -55,7 +56,7 @@ def _class_verdicts(label: str, examples: Sequence[JudgedExample]) -> ClassVerdi
     for example in examples:
         if label in example.classes:
             truth = example.truth
-            verdicts += verdicts_by_time(truth, label, example.candidates)
+            verdicts += verdicts_by_time(truth, label, example.candidates, EVENT_IOU)
             true_events += sum(event.label == label for event in (*truth.spans, *truth.points))
     scores, is_right = np.array(verdicts).reshape(-1, 2).T
     return ClassVerdicts(scores, is_right > 0, true_events)

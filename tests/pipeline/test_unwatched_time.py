@@ -229,7 +229,7 @@ SHORTLIST = [
 )
 def test_thresholds_get_verdicts_only_where_the_labels_can_judge(labels, expected):
     annotation = VideoAnnotation("v", watched=FIRST_MINUTE, **labels)
-    assert verdicts_by_time(annotation, "a", SHORTLIST) == expected
+    assert verdicts_by_time(annotation, "a", SHORTLIST, 0.3) == expected
 
 
 @pytest.mark.parametrize(
