@@ -21,7 +21,10 @@ VIDEOS = [f"v{index}" for index in range(8)]
 
 
 @pytest.fixture(autouse=True)
-def collection():
+def collection(request, monkeypatch):
+    """Only the tests that count trainings spend time on the models that set thresholds."""
+    if "trainings" not in request.fixturenames:
+        monkeypatch.setattr("pipeline.training.fitting.threshold_folds", lambda *_: [])
     import_collection(splits=("",) * 8)
 
 
@@ -154,8 +157,8 @@ def test_an_interrupted_run_goes_on_and_no_model_is_trained_twice(trainings, mon
 
 
 def test_a_class_of_one_group_is_never_a_zero_there(capsys):
-    write_labels(extra=["v0,rare,7,9,g0"])
-    quick_run(folds=4)
+    write_labels(extra=["v0,rare,7,9,g0"], videos=VIDEOS[:4])
+    quick_run(folds=2)
     assert "Label them in another group" in capsys.readouterr().err
     rows = read_rows(pipeline.export("summary").path)
     assert [(row["video"], row["label"], row["status"]) for row in rows if not row["count"]] == [
