@@ -7,17 +7,18 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional
 
 from models.data import Detection
 from models.segments import Scores
 
 _SMALLEST_SCORE = 1e-6  # keeps the log-odds of a score of 0 or 1 finite
-_LEAST_SLOPE = 0.05  # keeps the ranking, even where the verdicts speak against it
-# The standard deviations of the Gaussian priors on a slope and an intercept. The shared pair
-# centres on the method's own scores, and each class's departure from it centres on none.
-_SHARED_DEVIATIONS = (3.0, 5.0)
-_CLASS_DEVIATIONS = (0.3, 1.0)
+_LOG_SLOPE_RANGE = (-3, 2)  # Beyond it, rounding would make different scores equal.
+# The widths of the priors on a line's log-slope and on its midpoint, the log-odds that it takes to
+# a probability of a half. The shared line centres on the method's own scores, and a class's on it.
+_SHARED_WIDTHS = (1.0, 0.5)
+_CLASS_WIDTHS = (0.2, 0.3)
 
 
 @dataclass(frozen=True)
@@ -51,26 +52,32 @@ class Calibration:
         labels = np.repeat(np.arange(len(verdicts)), [len(each.scores) for each in verdicts])
         log_odds = torch.from_numpy(_log_odds(np.concatenate([each.scores for each in verdicts])))
         targets = torch.from_numpy(np.concatenate([each.is_right for each in verdicts])).double()
-        # Row 0 is shared and the others are the classes', all in standard deviations of the prior.
+        # Row 0 is shared and the others are the classes', all in widths of their priors.
         departures = torch.zeros(1 + len(verdicts), 2, dtype=torch.double, requires_grad=True)
-        deviations = torch.tensor([_SHARED_DEVIATIONS] + [_CLASS_DEVIATIONS] * len(verdicts))
+        widths = torch.tensor([_SHARED_WIDTHS] + [_CLASS_WIDTHS] * len(verdicts))
+        optimizer = torch.optim.LBFGS([departures], max_iter=100, line_search_fn="strong_wolfe")
 
-        def terms() -> torch.Tensor:
-            scaled = departures * deviations
-            return torch.tensor([1, 0]) + scaled[0] + scaled[1:]
+        def terms() -> Tensor:
+            scaled = departures * widths
+            log_slopes, midpoints = (scaled[0] + scaled[1:]).T
+            slopes = log_slopes.clamp(*_LOG_SLOPE_RANGE).exp()
+            return torch.stack([slopes, -slopes * midpoints], dim=1)
 
-        def loss() -> torch.Tensor:
+        def loss() -> Tensor:
             optimizer.zero_grad()
             slopes, intercepts = terms()[labels].T
-            total = departures.square().sum() / 2 + functional.binary_cross_entropy_with_logits(
+            misfit = functional.binary_cross_entropy_with_logits(
                 slopes * log_odds + intercepts, targets, reduction="sum"
             )
-            total.backward()
+            # A Cauchy prior holds a midpoint in place where the right and the wrong segments
+            # leave a gap, and yet lets it go far where they demand that.
+            total = misfit + departures[:, 0].square().sum() / 2
+            total += departures[:, 1].square().log1p().sum()
+            total.backward()  # type: ignore[no-untyped-call]
             return total
 
-        optimizer = torch.optim.LBFGS([departures], max_iter=200, line_search_fn="strong_wolfe")
-        optimizer.step(loss)
-        return cls(terms().detach().numpy().clip(min=(_LEAST_SLOPE, -np.inf)))
+        optimizer.step(loss)  # type: ignore[no-untyped-call]
+        return cls(terms().detach().numpy())
 
     def probabilities(self, labels: int | NDArray[np.int64], scores: Scores) -> Scores:
         """Return the (N,) probabilities of (N,) scores, given their class or their (N,) classes."""
@@ -99,4 +106,4 @@ def best_threshold(calibration: Calibration, verdicts: Sequence[ClassVerdicts]) 
 
 def _log_odds(scores: Scores) -> Scores:
     bounded = scores.astype(np.float64).clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
-    return np.log(bounded / (1 - bounded))
+    return np.asarray(np.log(bounded / (1 - bounded)))

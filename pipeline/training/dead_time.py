@@ -28,6 +28,7 @@ _SMOOTHING_ROWS = 5  # of a running median, which passes over a codec's key fram
 _BLANK_COSINE_MARGIN = 0.3  # below the least cosine that goes with a class
 _MOST_BLANK_STEP = 0.3  # Sensor noise moves a dark picture's row by up to a quarter of its norm.
 _FROZEN_STEP_SHARE = 0.1  # of the usual step
+_ROUNDING_STEP = 1e-4  # Equal pictures give rows that differ by less.
 _MOST_KEY_FRAME_STEP = 0.2
 _LEAST_FROZEN_SECONDS = 3.0
 _ROWS_FOR_THE_MEAN = 16  # of each video
@@ -181,7 +182,8 @@ class DeadTimeLimits:
             _RowMeasures.of(video, direction)
             for video in each_video("Measuring the training videos", videos, len(videos))
         ]
-        frozen_step = _FROZEN_STEP_SHARE * min(by_class(np.median(each.steps) for each in measured))
+        usual_step = min(by_class(np.median(each.steps) for each in measured))
+        frozen_step = max(_FROZEN_STEP_SHARE * usual_step, _ROUNDING_STEP)
         longest_frozen = by_class(
             span_lengths(each.frozen_runs(frozen_step)).max(initial=0) for each in measured
         )

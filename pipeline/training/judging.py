@@ -13,7 +13,13 @@ from pipeline.core.wording import named
 from pipeline.training.data import Example, TrainingData
 from pipeline.training.detector import Detector
 from pipeline.training.supervision import classes_of
-from pipeline.training.threshold_folds import ENOUGH_VIDEOS, Fold, holding, validated_classes
+from pipeline.training.threshold_folds import (
+    ENOUGH_VIDEOS,
+    Fold,
+    holding,
+    threshold_folds,
+    validated_classes,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +79,7 @@ def judge_examples(
 
     shown = {tag for trial in trials for tag in trial.example.tags if tag in trial.classes}
     if unshown := {*classes_of(data.training)} - shown:
-        _warn_of_learnt_videos(detector, unshown)
+        _warn_of_learnt_videos(detector, data, unshown, bool(fold_models))
     # A class that no video holds is judged too, so that its false segments keep it off the list.
     spoken_for = {trial.example: trial.classes for trial in trials}
     for example in sample:
@@ -138,12 +144,14 @@ def _judge(trial: _Trial, data: TrainingData) -> JudgedExample:
     )
 
 
-def _warn_of_learnt_videos(detector: Detector, classes: Collection[str]) -> None:
+def _warn_of_learnt_videos(
+    detector: Detector, data: TrainingData, classes: Collection[str], has_fold_models: bool
+) -> None:
     remedy = "label each of these classes in a second video, of another group"
     if detector.method.settings.tunes_backbone:
-        remedy = (
-            f"a backbone is tuned only once, so give split val to {ENOUGH_VIDEOS} videos of each"
-        )
+        remedy = f"a backbone is tuned only once, so mark {ENOUGH_VIDEOS} videos of each as val"
+    elif not has_fold_models and threshold_folds(data, detector.card.seed):
+        remedy = "its weights are from a run without threshold models, so remove that and run again"
     logger.warning(
         f"The thresholds of {named(sorted(classes))} come from videos that the model learnt from, "
         f"so it may miss events in new ones; {remedy}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.annotations.collection import linked_groups
 from pipeline.training.data import Example, TrainingData
-from pipeline.training.stratify import stratify
+from pipeline.training.stratify import deal_folds
 
 ENOUGH_VIDEOS = 5  # of a class, to set its threshold
 
@@ -49,7 +49,7 @@ def threshold_folds(data: TrainingData, seed: int) -> list[Fold]:
         for group, videos in videos_by_group.items()
     }
     folds = []
-    for groups in stratify(tags_by_group, [1 / _FOLDS] * _FOLDS, seed):
+    for groups in deal_folds(tags_by_group, _FOLDS, seed):
         videos = {video for group in groups for video in videos_by_group[group]}
         examples = (*data.training, *data.training_rejections)
         held_out = [example for example in examples if example.video in videos]

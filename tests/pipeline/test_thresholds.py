@@ -141,6 +141,13 @@ def test_a_calibration_keeps_the_ranking_whatever_the_verdicts():
     assert (np.diff(calibration.probabilities(0, scores)) > 0).all()
 
 
+def test_where_the_verdicts_leave_a_gap_the_methods_own_half_stands():
+    scores = np.array([0.9] * 50 + [0.001] * 5000)
+    calibration = Calibration.fit([ClassVerdicts(scores, scores > 0.5, 50)])
+    below, above = calibration.probabilities(0, np.array([0.4, 0.6]))
+    assert below < 0.5 < above
+
+
 def test_events_that_no_segment_matches_lower_the_threshold():
     identity, scores = Calibration(np.array([[1.0, 0]])), np.full(10, 0.9)
     found_all, found_few = ([ClassVerdicts(scores, scores > 0, count)] for count in (10, 80))
