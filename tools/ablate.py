@@ -30,6 +30,7 @@ from pipeline.training.extents import Extents
 from pipeline.training.fitting import fit
 from pipeline.training.settings import ModelChoice, choose_settings
 from tools.bench_accuracy import model_changes
+from tools.shortlist import shortlist_figures
 from tools.timing import row, table
 
 
@@ -63,8 +64,8 @@ def _figures(experiment: Experiment, folds: Sequence[_Fold]) -> dict[str, float]
     scores = task.score_run(experiment.labels, experiment.truth, results, experiment.rules)
     figures = scores.figures()
     figures["plateau_IoU"] = float(np.mean([fold.plateau_iou for fold in folds]))
-    if shortlist := scores.shortlist:
-        figures["list_F1"] = 200 * shortlist.right / (shortlist.listed + shortlist.true)
+    if scores.shortlist and experiment.truth:
+        figures |= shortlist_figures(results, experiment.truth)
     return figures
 
 
