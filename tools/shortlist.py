@@ -29,7 +29,7 @@ def shortlist_figures(results: Mapping[str, VideoResult], truth: Annotations) ->
     listed = [segment for result in scored for segment in result.shortlist]
     candidates = [segment for result in scored for segment in result.candidates]
     ranked = [segment for result in scored for segment in result.ranked]
-    instances = truth.instances
+    instances = truth.instances()
     right = sum(int(hits.sum()) for _, hits, _ in _judged(listed, instances))
     best_right = best_listed = 0
     for _, hits, true in _judged(ranked, instances):

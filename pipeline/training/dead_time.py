@@ -182,7 +182,7 @@ class DeadTimeLimits:
             _RowMeasures.of(video, direction)
             for video in each_video("Measuring the training videos", videos, len(videos))
         ]
-        usual_step = min(by_class(np.median(each.steps) for each in measured))
+        usual_step = min(by_class(float(np.median(each.steps)) for each in measured))
         frozen_step = max(_FROZEN_STEP_SHARE * usual_step, _ROUNDING_STEP)
         longest_frozen = by_class(
             span_lengths(each.frozen_runs(frozen_step)).max(initial=0) for each in measured
