@@ -73,10 +73,10 @@ class Calibration:
             # leave a gap, and yet lets it go far where they demand that.
             total = misfit + departures[:, 0].square().sum() / 2
             total += departures[:, 1].square().log1p().sum()
-            total.backward()  # type: ignore[no-untyped-call]
+            total.backward()
             return total
 
-        optimizer.step(loss)  # type: ignore[no-untyped-call]
+        optimizer.step(loss)
         return cls(terms().detach().numpy())
 
     def probabilities(self, labels: int | NDArray[np.int64], scores: Scores) -> Scores:

@@ -76,7 +76,7 @@ class _RowMeasures:
             np.sort(self.steps[first:stop])[:-1].sum() < frozen_step * (stop - first)
             for first, stop in runs(repeats)
         ]
-        return runs(repeats)[np.array(stands_still, bool)]
+        return runs(repeats).compress(stands_still, axis=0)
 
 
 @dataclass(frozen=True)
