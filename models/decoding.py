@@ -28,11 +28,19 @@ _NMS_BLOCK = 512  # so many spans share one running maximum
 _MAX_DECAY_EXPONENT = 700  # keeps the decay above 0, as 0 times an emitted span's -inf is NaN
 
 
-def decode_probabilities(probabilities: NDArray[np.float32]) -> Prediction:
+def decode_probabilities(
+    probabilities: NDArray[np.float32], typical_rows: Scores | None = None
+) -> Prediction:
     """Make a whole prediction from the (T, K) probability of each class in each row.
 
     Every run above one of ten levels is a candidate. It is ranked by the average of its mean
     probability and its contrast with its flanks, and then by soft-NMS within its class.
+
+    Args:
+        probabilities: (T, K).
+        typical_rows: (K,): how long each class's events usually are. If it is given, a shorter
+            candidate's rank falls in proportion to its length, since a flicker is weak evidence
+            and no whole event, and the rank is the confidence too. Otherwise `merge` gives that.
     """
     detections = []
     for label, scores in enumerate(probabilities.T.astype(np.float64)):
@@ -43,10 +51,12 @@ def decode_probabilities(probabilities: NDArray[np.float32]) -> Prediction:
         )
         ranks = (span_means(scores, spans) + contrast_unless_whole(scores, spans).clip(0)) / 2
         has_length = span_lengths(bounds) > 0
+        if typical_rows is not None:
+            ranks *= np.minimum(span_lengths(bounds) / typical_rows[label], 1)
         bounds, ranks = bounds[has_length], ranks[has_length]
         order, decayed = soft_nms(bounds, ranks, _NMS_SIGMA)
         detections += as_detections(label, bounds[order], decayed)
-    merged = merge(detections, probabilities)
+    merged = merge(detections, probabilities) if typical_rows is None else disjoint(detections)
     return Prediction(detections, probabilities.max(axis=0), merged, probabilities)
 
 

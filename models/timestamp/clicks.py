@@ -79,12 +79,13 @@ class Clicks(nn.Module):
     ) -> NDArray[np.bool_]:
         """Tell which of (B, n) frames of (B,) videos lie further than w from every centre."""
         centres, half_widths, _ = self.plateaus.T
-        firsts, ends = np.searchsorted(self.array("videos"), [videos, videos + 1])
-        outside = np.empty(frames.shape, bool)
-        for index, in_video in enumerate(map(slice, firsts, ends)):
-            distances = np.abs(frames[index, :, None] - centres[in_video])  # (n, video's clicks)
-            outside[index] = (distances > half_widths[in_video]).all(axis=1)
-        return outside
+        # The videos are laid out on one line, too far apart for a plateau to reach the next.
+        spacing = 2 * (max(frames.max(), centres.max()) + half_widths.max() + 1)
+        centres = centres + spacing * self.array("videos")
+        positions = frames + spacing * videos[:, None]
+        begun = np.sort(centres - half_widths).searchsorted(positions, "right")
+        ended = np.sort(centres + half_widths).searchsorted(positions)
+        return np.asarray(begun == ended)
 
     def extents(self, rows_per_second: float) -> ClickExtents:
         """Give each plateau's span from c - w to c + w, in rows, through the updates so far."""

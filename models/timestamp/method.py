@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -16,17 +17,23 @@ from models.data import Batch, ClickExtents, Prediction, Rows, TrainingSet
 from models.decoding import decode_probabilities
 from models.segments import Scores, Spans, smooth
 from models.timestamp.clicks import LEFT_OUT, Clicks
+from models.timestamp.context import ContextHead, PseudoLabels
 from models.timestamp.plateau import draw_frames
 from models.timestamp.settings import FPS, FRAMES_PER_CLICK, PRESETS, TimestampSettings
-from models.timestamp.updating import apply_curriculum, best_proposals, move_plateaus
+from models.timestamp.updating import (
+    Response,
+    apply_curriculum,
+    best_proposals,
+    fill_dips,
+    move_plateaus,
+)
 from models.windows import CHUNK_ROWS, apply_in_chunks
 
 _EPOCHS_PER_RANKING = 5  # the curriculum's frames serve for so many epochs
 _TEST_SAMPLES = 10
 _RANDOM_FRAMES = 2  # for each click of a batch, from which the background is learnt
-# Only confident background lowers a response: the part of an action that its plateau misses
-# looks half like background to the detector.
-_BACKGROUND_POWER = 4
+# What `smoothing_seconds=auto` means: a share of a typical action, or else so many seconds
+_SMOOTHED_SHARE, _SMOOTHED_SECONDS = 0.3, 1.0
 
 
 class CachedFeatures(nn.Module):
@@ -59,8 +66,9 @@ class ClickBatch(Batch):
 class Timestamp(Method[TimestampSettings, ClickBatch]):
     """A classifier that is trained on frames from plateaus, which it then moves onto the actions.
 
-    The paper only classifies trimmed segments. To detect actions, a second head learns the classes
-    and a background from the same features. It passes no gradient to the paper's network.
+    The paper only classifies trimmed segments. A second head, the `detector`, learns the classes
+    and a background from the same features, and passes no gradient to the paper's network. It
+    keeps plateaus off idle time. New videos are searched by it, or by a `ContextHead`.
     """
 
     settings_type = TimestampSettings
@@ -83,6 +91,9 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
         for head in (self.classifier, self.detector):
             nn.init.normal_(head.weight, std=0.001)
             nn.init.zeros_(head.bias)
+        self.context_head: ContextHead | None = None
+        if settings.detection == "context":
+            self.context_head = ContextHead(sum(stream_widths), num_classes)
 
     @contextmanager
     def using_backbone(self, backbone: nn.Module) -> Iterator[None]:
@@ -170,11 +181,24 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
         return torch.optim.Adam(groups, weight_decay=self.settings.weight_decay, fused=True)
 
     def predict(self, video: Rows) -> Prediction:
-        """Detect actions in the detector's smoothed probabilities."""
-        probabilities = apply_in_chunks(self.detector, video, self.device).softmax(dim=1).numpy()
-        odd_window_rows = round(self.settings.smoothing_seconds * self.rows_per_second) | 1
-        smoothed = [smooth(scores, odd_window_rows) for scores in probabilities.T[:-1]]
-        return decode_probabilities(np.stack(smoothed, axis=1, dtype=np.float32).clip(0, 1))
+        """Detect actions in the smoothed probabilities of the context head, or the detector."""
+        if self.context_head is None:
+            logits, typical_rows = apply_in_chunks(self.detector, video, self.device), None
+            window_rows = np.full(self.classifier.out_features, _SMOOTHED_SECONDS)
+            window_rows *= self.rows_per_second
+        else:
+            logits = self.context_head(video)
+            typical_rows = self.context_head.typical_rows.cpu().numpy()
+            window_rows = _SMOOTHED_SHARE * typical_rows
+        if self.settings.smoothing_seconds != "auto":
+            window_rows[:] = self.settings.smoothing_seconds * self.rows_per_second
+        probabilities = logits.softmax(dim=1).numpy()
+        smoothed = [
+            smooth(probabilities[:, label], round(rows) | 1)
+            for label, rows in enumerate(window_rows.tolist())
+        ]
+        curves = np.stack(smoothed, axis=1, dtype=np.float32).clip(0, 1)
+        return decode_probabilities(curves, typical_rows)
 
     def classify_spans(self, video: Rows, spans: Spans) -> list[int]:
         """Run the paper's test: classify each span by the mean logits of ten evenly spaced rows."""
@@ -194,7 +218,10 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
 
     @torch.no_grad()
     def _begin_epoch(self, data: TrainingSet, epoch: int, rng: np.random.Generator) -> None:
-        """Update the plateaus if that is due, and draw new frames unless the curriculum's last."""
+        """Update the plateaus if that is due, and draw new frames unless the curriculum's last.
+
+        Once the plateaus have settled, the context head is fitted to them.
+        """
         settings = self.settings
         updates_now, share = False, 1.0
         if settings.supervision == "plateaus":
@@ -203,8 +230,20 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
                 self._update_plateaus(data)
             updates_that_moved = int((self.clicks.gains > 0).sum())
             share = settings.curriculum_share + settings.curriculum_step * updates_that_moved
+        if self.context_head is not None and epoch == settings.settled_epoch:
+            self.context_head.fit(self._pseudo_labels(data), settings.ridge, rng)
         if share >= 1 or updates_now or epoch % _EPOCHS_PER_RANKING == 0:
             self.clicks.frames.copy_(torch.from_numpy(self._draw_frames(data, share, rng)))
+
+    def _pseudo_labels(self, data: TrainingSet) -> list[PseudoLabels]:
+        """Take each plateau for its action. The baseline `click` takes only the clicked row."""
+        extents = self.click_extents()
+        spans = extents.history[:, -1]
+        if self.settings.supervision == "click":
+            spans = extents.click_rows[:, None] + (-0.5, 0.5)
+        video_ends = extents.videos.searchsorted(np.arange(1, len(data.videos)))
+        by_video = np.split(spans, video_ends), np.split(extents.labels, video_ends)
+        return list(map(PseudoLabels, data.videos, *by_video))
 
     def _draw_frames(
         self, data: TrainingSet, curriculum_share: float, rng: np.random.Generator
@@ -219,8 +258,8 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
         if curriculum_share >= 1:
             return frames
         scores = np.zeros(frames.shape)
-        for index in np.unique(videos):
-            video, in_video = data.videos[index], videos == index
+        for index, in_video in _positions_by_video(videos):
+            video = data.videos[index]
             all_classes = self._class_scores(
                 video, self._inputs_at(video, frames[in_video].ravel())
             )
@@ -239,32 +278,36 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
         return np.asarray(centres + offsets, np.int64).clip(0)
 
     def _update_plateaus(self, data: TrainingSet) -> None:
-        """Choose a proposal for each plateau, video by video, and move the best of all videos."""
-        plateaus = self.clicks.plateaus
-        videos, labels = self.clicks.array("videos"), self.clicks.array("labels")
-        click_frames = self.clicks.array("history")[0, :, 0]
-        proposals, gains = plateaus.copy(), np.zeros(len(plateaus))
-        for index in np.unique(videos):
-            in_video = videos == index
-            responses = self._responses(data, index, np.unique(labels[in_video]).tolist())
-            proposals[in_video], gains[in_video] = best_proposals(
-                plateaus[in_video],
-                click_frames[in_video],
-                labels[in_video],
-                responses,
-                self.settings,
-            )
+        """Choose a proposal for each plateau, and move those that gain the most."""
+        plateaus, click_frames = self.clicks.plateaus, self.clicks.array("history")[0, :, 0]
+        proposals, gains = best_proposals(
+            plateaus,
+            click_frames,
+            self.clicks.array("videos"),
+            self._responses(data),
+            self.settings,
+        )
         self.clicks.record_update(*move_plateaus(plateaus, proposals, gains, self.settings))
 
-    def _responses(self, data: TrainingSet, index: int, labels: Sequence[int]) -> dict[int, Scores]:
-        """Score every frame of a video for these classes. A row's middle stands for all of it."""
-        video, inputs_per_row = data.videos[index], self.backbone.frames_per_row
-        middles = np.arange(0, len(video), inputs_per_row) + inputs_per_row // 2
-        row_scores = self._class_scores(
-            video, middles.clip(max=len(video) - 1), self.settings.background_weight
-        )
-        frame_rows = self._inputs_at(video, np.arange(self._video_frames[index])) // inputs_per_row
-        return {label: row_scores[frame_rows, label].astype(np.float64) for label in labels}
+    def _responses(self, data: TrainingSet) -> Iterator[Response]:
+        """Score each video's frames for its clicked classes. A row's middle stands for the row."""
+        labels, inputs_per_row = self.clicks.array("labels"), self.backbone.frames_per_row
+        plateau_rows = 2 * self.clicks.plateaus[:, 1] * self.rows_per_second / FPS
+        filled_rows = {
+            label: int(self.settings.filled_share * np.median(plateau_rows[labels == label]))
+            for label in np.unique(labels)
+        }
+        for index, clicks in _positions_by_video(self.clicks.array("videos")):
+            video = data.videos[index]
+            middles = np.arange(0, len(video), inputs_per_row) + inputs_per_row // 2
+            row_scores = self._class_scores(
+                video, middles.clip(max=len(video) - 1), self.settings.background_weight
+            )
+            frame_inputs = self._inputs_at(video, np.arange(self._video_frames[index]))
+            frame_rows = frame_inputs // inputs_per_row
+            for label in np.unique(labels[clicks]):
+                scores = fill_dips(row_scores[:, label], filled_rows[label])
+                yield Response(scores[frame_rows], clicks[labels[clicks] == label])
 
     # From frames to features and scores
 
@@ -281,32 +324,30 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
         rng: np.random.Generator,
     ) -> Tensor:
         """Read (B, n) frames of (B,) videos as (B, n, ...). Each n share one augmentation."""
-        views: dict[int, Tensor] = {}
-        for index in np.unique(videos):  # a video is read once, for all of its frames
-            video, slots = data.videos[index], np.flatnonzero(videos == index)
-            inputs = video[self._inputs_at(video, frames[slots].ravel())]
-            for slot, slot_inputs in zip(
-                slots.tolist(), inputs.split(frames.shape[1]), strict=True
-            ):
-                views[slot] = self.backbone.view(slot_inputs, rng)
-        return torch.stack([views[slot] for slot in range(len(videos))])
+        inputs, positions = [], []
+        for index, in_video in _positions_by_video(videos):  # A video is read only once.
+            video = data.videos[index]
+            inputs.append(video[self._inputs_at(video, frames[in_video].ravel())])
+            positions.append(in_video)
+        if self.settings.fine_tune:
+            groups = chain.from_iterable(each.split(frames.shape[1]) for each in inputs)
+            inputs = [self.backbone.view(group, rng) for group in groups]
+        return torch.cat(inputs).unflatten(0, frames.shape)[np.concatenate(positions).argsort()]
 
     def _class_scores(
         self, video: Rows, inputs: NDArray[np.int64], background_weight: float = 0.0
     ) -> Scores:
         """Give the classifier's (n, K) softmax for (n,) inputs, without augmentation or dropout.
 
-        Where the detector is confident of background, it falls by up to `background_weight`.
+        It falls by `background_weight` times the detector's probability of background.
         """
         settings = self.settings
         at_once = FRAMES_PER_CLICK * settings.actions_at_once if settings.fine_tune else CHUNK_ROWS
-        # A single class's softmax is 1 everywhere, so the background is all that there is to go by.
-        power = _BACKGROUND_POWER if self.classifier.out_features > 1 else 1
         scores = []
         for first in range(0, len(inputs), at_once):
             views = self.backbone.view(video[inputs[first : first + at_once]], None)
             features = self._frozen_features(views.to(self.device))
-            background = self.detector(features).softmax(dim=1)[:, -1:] ** power
+            background = self.detector(features).softmax(dim=1)[:, -1:]
             softmax = self.classifier(features).softmax(dim=1)
             scores.append(softmax * (1 - background_weight * background))
         return torch.cat(scores).cpu().numpy()
@@ -320,3 +361,10 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
 
     def _dropout(self, features: Tensor) -> Tensor:
         return functional.dropout(features, self.settings.dropout, self.training)
+
+
+def _positions_by_video(videos: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.int64]]]:
+    """Yield each distinct one of (n,) indices of videos, with the positions at which it stands."""
+    order = np.argsort(videos, kind="stable")
+    distinct, firsts = np.unique(videos[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)

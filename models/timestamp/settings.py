@@ -1,7 +1,7 @@
 """The settings of training from single timestamps, with the authors' as presets."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,14 +12,26 @@ from models.data import DatasetStats
 FPS = 30  # of the frames in which plateaus are measured
 FRAMES_PER_CLICK = 5  # in a batch
 
-_TYPICAL_EPOCHS, _MIN_EPOCHS = 300, 50
-_ITERATION_RANGE = (600, 10_000)
+_MIN_EPOCHS = 50
+# The typical epochs, the range of the iterations, and the learning rate
+_SCHEDULE_OF_HEADS = 100, (200, 3000), 1e-2
+_SCHEDULE_OF_FINE_TUNING = 300, (600, 10_000), 1e-3
+
+# With these values, the settings beyond the paper that format 1 lacked have no effect.
+_PLAIN_VALUES = {
+    "fitted_frames": "all",
+    "filled_share": 0.0,
+    "exclusive_plateaus": False,
+    "detection": "rows",
+    "ridge": 0.5,
+}
 
 
 class TimestampSettings(Settings):
     """The settings of the timestamp method. Lengths are in seconds, to hold at any row rate."""
 
     after_training = Settings.after_training | {"smoothing_seconds"}
+    former_values = _PLAIN_VALUES
 
     learning_rate: PositiveFloat | Literal["auto"] = "auto"  # type: ignore[assignment]
     epochs: PositiveInt | Literal["auto"] = "auto"  # each visits every selected click once
@@ -41,20 +53,30 @@ class TimestampSettings(Settings):
     # Updating the plateaus
     updates: NonNegativeInt = 25
     base_share: Share = 0.5  # of the epochs, before the first update
-    updated_share: Share = 0.25  # z
+    updated_share: Share = 0.5  # z
     centre_step: float = Field(0.5, ge=0, le=0.5)  # more could let neighbours pass each other
     width_step: Share = 0.25
     steepness_step: Share = 0.25
     min_run_seconds: NonNegativeFloat = 0.5
     max_shift_seconds: NonNegativeFloat | Literal["none"] = 1.0  # from a click to a proposal's edge
+    # A plateau is fitted to at most this many of a run's frames, which are evenly spaced.
+    fitted_frames: Annotated[int, Field(ge=3)] | Literal["all"] = 32
     # This share of the response beside a plateau is taken off its confidence. With none, the
     # narrowest proposal wins.
     flank_weight: Share = 0.75
     # The classifier gives idle time a class too, so the detector's background lowers its response.
-    background_weight: Share = 0.8
+    background_weight: Share = 1.0
+    # Dips in a response are filled if they last up to this share of its class's median plateau.
+    # Otherwise a long action breaks into many runs, and its plateau never grows beyond one.
+    filled_share: Share = 0.5
+    exclusive_plateaus: bool = True  # whether a proposal may cover no other centre of its class
 
-    # Detection, which the paper does not have
-    smoothing_seconds: NonNegativeFloat = 1.0
+    # Detection, which the paper does not have. `rows` detects with the head that learns beside the
+    # classifier, and `context` with one that is fitted to the last plateaus.
+    detection: Literal["context", "rows"] = "context"
+    ridge: PositiveFloat = 0.5  # the penalty on the context head's squared weights
+    # `auto` is a share of each class's typical length, or 1 s where that is unknown, under `rows`.
+    smoothing_seconds: NonNegativeFloat | Literal["auto"] = "auto"
 
     @property
     def learns_from(self) -> Supervision:
@@ -77,10 +99,20 @@ class TimestampSettings(Settings):
         return "bninception-flow" if self.fine_tune else None
 
     @property
+    def max_shift_frames(self) -> float:
+        """Give `max_shift_seconds` in frames. It is infinite where there is no limit."""
+        return math.inf if self.max_shift_seconds == "none" else self.max_shift_seconds * FPS
+
+    @property
     def update_epochs(self) -> list[int]:
         """List the epochs that begin with an update. They are evenly spread after base training."""
         shares = np.linspace(self.base_share, 1, self.updates, endpoint=False)
         return [int(epoch + 1e-9) for epoch in shares * int(self.epochs)]
+
+    @property
+    def settled_epoch(self) -> int:
+        """Give the epoch from which the plateaus no longer move."""
+        return max(self.update_epochs, default=0) if self.supervision == "plateaus" else 0
 
     def batches_per_epoch(self, num_clicks: int) -> int:
         """Count the batches that it takes to visit every click once."""
@@ -91,20 +123,22 @@ class TimestampSettings(Settings):
         overruled = {}
         if self.iterations != "auto":  # The updates are spread over the epochs, which must agree.
             overruled["epochs"] = "auto"
-        if self.fine_tune:  # A projection of features that keep changing would go stale.
-            overruled["projection_width"] = "none"
+        if self.fine_tune:  # Whatever is fitted to features that keep changing would go stale.
+            overruled |= {"projection_width": "none", "detection": "rows"}
         return super(TimestampSettings, self.model_copy(update=overruled)).resolve_auto(stats)
 
     def auto_values(self, stats: DatasetStats) -> dict[str, float]:
         """Choose the epochs and the iterations from each other, or from the number of clicks."""
         batches = self.batches_per_epoch(sum(len(timed.labels) for timed in stats.timed_labels))
+        typical_epochs, iteration_range, learning_rate = (
+            _SCHEDULE_OF_FINE_TUNING if self.fine_tune else _SCHEDULE_OF_HEADS
+        )
         epochs = self.epochs
         if self.iterations != "auto":
             epochs = math.ceil(self.iterations / batches)
         elif epochs == "auto":
-            iterations = clamp(_TYPICAL_EPOCHS * batches, *_ITERATION_RANGE)
+            iterations = clamp(typical_epochs * batches, *iteration_range)
             epochs = max(iterations // batches, _MIN_EPOCHS)
-        learning_rate = 1e-3 if self.fine_tune else 3e-3
         return {"epochs": epochs, "iterations": epochs * batches, "learning_rate": learning_rate}
 
 
@@ -139,6 +173,7 @@ _BEOID = {
     "flank_weight": 0.0,
     "background_weight": 0.0,
     "smoothing_seconds": 1.0,
+    **_PLAIN_VALUES,
 }
 PRESETS: Presets = {
     "beoid": _BEOID,

@@ -36,7 +36,6 @@ SHORT = {
     "sboco": {"iterations": 120, "batch_windows": 8, "decoder_width": 4, "learning_rate": 3e-3},
     "timestamp": {"iterations": 200, "learning_rate": 0.03},
 }
-CONFIDENT = {"timestamp": 0.7}  # the score above which a segment counts, if not 0.35
 
 CARD = RunCard(
     method="",
@@ -108,8 +107,7 @@ def test_it_learns_when_things_happen(name, widths, classes):
             rows = sorted(boundary.start_row for boundary in prediction.detections)
             assert rows == pytest.approx([start, start + 8] if tags.any() else [], abs=1.5)
             continue
-        threshold = CONFIDENT.get(name, 0.35)
-        segments = [segment for segment in prediction.merged if segment.score > threshold]
+        segments = [segment for segment in prediction.merged if segment.score > 0.35]
         assert [segment.label for segment in segments] == tags.nonzero().flatten().tolist()
         for segment in segments:
             assert [segment.start_row, segment.end_row] == pytest.approx([start, start + 8], abs=2)

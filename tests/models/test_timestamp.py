@@ -1,8 +1,11 @@
 """The plateaus of the timestamp method: their fitting, their updates and their schedule."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import grey_closing
 from scipy.optimize import least_squares
 
 from models.data import DatasetStats, TimedLabels, TrainingSet
@@ -15,7 +18,21 @@ from models.timestamp.settings import TimestampSettings
 from pipeline.training.settings import choose_settings
 
 X = np.arange(1000.0)
-SETTINGS = TimestampSettings(max_shift_seconds="none", flank_weight=0)
+SETTINGS = TimestampSettings(max_shift_seconds="none", flank_weight=0, fitted_frames="all")
+
+
+def proposals_for(scores, min_run_seconds):
+    settings = SETTINGS.model_copy(update={"min_run_seconds": min_run_seconds})
+    return updating.propose([updating.Response(scores, np.array([0]))], np.zeros(1), settings)[0]
+
+
+def in_one_video(plateaus, click_frames, labels, scores_by_label):
+    """Give the arguments of `best_proposals`, but for the settings."""
+    responses = [
+        updating.Response(scores, np.flatnonzero(np.array(labels) == label))
+        for label, scores in scores_by_label.items()
+    ]
+    return plateaus, np.array(click_frames), np.zeros(len(plateaus), int), responses
 
 
 def test_the_plateau_function_does_not_overflow():
@@ -49,19 +66,57 @@ def test_fits_are_as_good_as_scipys(seed):
     assert np.quantile(ratios, 0.9) < 1.01
 
 
+def test_a_few_of_a_runs_frames_place_its_plateau():
+    scores = plateau(X, 400, 200, 0.1)
+    (fit,) = fit_plateaus(scores, runs(scores > 0.1), max_frames=32)
+    assert fit == pytest.approx([400, 200, 0.1], rel=0.01)
+
+
+def test_proposals_in_a_long_video_take_little_more_memory_than_its_response():
+    scores = np.full(500_000, 0.95)
+    responses = [updating.Response(scores, np.array([0]))]
+    tracemalloc.start()
+    updating.propose(responses, np.array([1000.0]), TimestampSettings())
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_bytes < 3 * scores.nbytes
+
+
+@pytest.mark.parametrize("longest_rows", [0, 2, 6, 14, 60])
+def test_filling_dips_is_a_morphological_closing(longest_rows):
+    scores = np.random.default_rng(longest_rows).random(40)
+    expected = grey_closing(np.pad(scores, 70, mode="edge"), longest_rows + 1)[70:-70]
+    np.testing.assert_array_equal(updating.fill_dips(scores, longest_rows), expected)
+
+
+@pytest.mark.parametrize(("exclusive", "moves"), [(False, True), (True, False)])
+def test_a_plateau_does_not_swallow_its_neighbour(exclusive, moves):
+    plateaus = np.array([[400.0, 45, 0.75], [600, 45, 0.75]])
+    arguments = in_one_video(plateaus, [400, 600], [0, 0], {0: plateau(X, 500, 200, 1)})
+    settings = TimestampSettings(exclusive_plateaus=exclusive)
+    assert updating.best_proposals(*arguments, settings)[1].any() == moves
+
+
+def test_plateaus_in_other_videos_are_no_neighbours():
+    plateaus = np.array([[800.0, 45, 0.75], [100, 45, 0.75]])
+    scores = plateau(X, 500, 40, 0.5)
+    responses = [updating.Response(scores, np.array([click])) for click in (0, 1)]
+    best, _ = updating.best_proposals(plateaus, plateaus[:, 0], np.arange(2), responses, SETTINGS)
+    assert best[:, 0] == pytest.approx([500, 500], abs=1)
+
+
 def test_proposals_leave_out_short_runs_and_duplicates():
     scores = plateau(X, 300, 60, 0.3) + plateau(X, 700, 6, 1)
-    (proposals,) = updating.propose([scores], 15)
-    assert proposals[0] == pytest.approx([300, 60, 0.3], abs=0.01)
+    proposals = proposals_for(scores, 0.5)
     assert np.abs(proposals[proposals[:, 0] < 500, 0] - 300).max() < 1
-    assert sum(np.abs(proposals - proposals[0]).max(axis=1) < 0.05) == 1
-    assert (updating.propose([scores], 30)[0][:, 0] < 500).all()
+    assert sum(np.abs(proposals - [300, 60, 0.3]).max(axis=1) < 0.05) == 1
+    assert (proposals_for(scores, 1)[:, 0] < 500).all()
 
 
 def test_a_proposal_must_lie_between_the_neighbours_and_be_surer():
     plateaus = np.array([[c, 45, 0.75] for c in (100.0, 400, 800)])
     responses = {0: plateau(X, 600, 40, 0.5), 1: plateau(X, 400, 200, 0.5)}
-    arguments = plateaus, plateaus[:, 0], np.array([0, 1, 0]), responses
+    arguments = in_one_video(plateaus, plateaus[:, 0], [0, 1, 0], responses)
     best, gains = updating.best_proposals(*arguments, SETTINGS)
     assert (gains > 0).tolist() == [False, False, True]
     assert best[2, 0] == pytest.approx(600, abs=1)
@@ -74,7 +129,7 @@ def test_a_proposal_must_lie_between_the_neighbours_and_be_surer():
 
 def test_by_default_a_plateau_goes_to_the_whole_action_and_not_to_its_peak():
     response = {0: 0.85 * plateau(X, 500, 100, 1) + 0.14 * plateau(X, 500, 20, 1)}
-    arguments = np.array([[560.0, 45, 0.75]]), np.array([520.0]), np.array([0]), response
+    arguments = in_one_video(np.array([[560.0, 45, 0.75]]), [520.0], [0], response)
     assert updating.best_proposals(*arguments, SETTINGS)[0][0, 1] < 30
     assert updating.best_proposals(*arguments, TimestampSettings())[0][0, 1] > 80
 
@@ -100,8 +155,8 @@ def started(rate, preset=None, **changes):
 
 @pytest.mark.parametrize("rate", [2, 5, 60])
 def test_settings_are_seconds_at_any_rate(rate):
-    (method, data), rng = started(rate, curriculum_share=1), np.random.default_rng(0)
-    batches = [method.draw_batch(data, rng, iteration) for iteration in range(100)]
+    (method, data), rng = started(rate, curriculum_share=1, updates=0), np.random.default_rng(0)
+    batches = [method.draw_batch(data, rng, iteration) for iteration in range(200)]
     seconds = (
         torch.cat([batch.click_frames[batch.labels == 0].flatten() for batch in batches])
         + 0.5 / rate
