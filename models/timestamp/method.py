@@ -332,7 +332,8 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
         if self.settings.fine_tune:
             groups = chain.from_iterable(each.split(frames.shape[1]) for each in inputs)
             inputs = [self.backbone.view(group, rng) for group in groups]
-        return torch.cat(inputs).unflatten(0, frames.shape)[np.concatenate(positions).argsort()]
+        views: Tensor = torch.cat(inputs).unflatten(0, frames.shape)
+        return views[np.concatenate(positions).argsort()]
 
     def _class_scores(
         self, video: Rows, inputs: NDArray[np.int64], background_weight: float = 0.0

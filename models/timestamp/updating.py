@@ -112,7 +112,7 @@ def _runs_to_fit(scores: Scores, click_frames: Scores, settings: TimestampSettin
     reaches_click = click_frames.searchsorted(spans[:, 1] + reach) > clicks_before
     spans = spans[reaches_click & (lengths >= settings.min_run_seconds * FPS)]
     _, first_occurrences = np.unique(spans @ (len(scores) + 1, 1), return_index=True)
-    return spans[np.sort(first_occurrences)]
+    return np.asarray(spans[np.sort(first_occurrences)])
 
 
 def _distinct(fits: Plateaus) -> Plateaus:
