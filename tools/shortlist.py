@@ -21,7 +21,7 @@ def shortlist_figures(results: Mapping[str, VideoResult], truth: Annotations) ->
         truth: The true spans, under the names that the results have.
 
     Returns:
-        `listed` and `true` events; `list_F1` and `best_F1` in percent, where the best cuts each
+        `listed` and `true` events and, in percent: `list_F1`; `best_F1`, which cuts each
         class's ranking at its highest F1; and the expected calibration errors `list_ECE` and
         `candidate_ECE`, of the short list and of all the candidates that do not overlap.
     """
@@ -41,8 +41,8 @@ def shortlist_figures(results: Mapping[str, VideoResult], truth: Annotations) ->
         "true": len(instances),
         "list_F1": 200 * right / (len(listed) + len(instances)),
         "best_F1": 200 * best_right / (best_listed + len(instances)),
-        "list_ECE": _calibration_error(listed, instances),
-        "candidate_ECE": _calibration_error(candidates, instances),
+        "list_ECE": 100 * _calibration_error(listed, instances),
+        "candidate_ECE": 100 * _calibration_error(candidates, instances),
     }
 
 
