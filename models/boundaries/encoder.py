@@ -126,10 +126,7 @@ def boundary_contrastive_loss(
     Returns:
         The loss over all the batch's pairs, or a constant 0 unless there are some of both kinds.
     """
-    in_event = mask & ~boundaries
-    steps = torch.arange(mask.shape[1], device=mask.device)
-    gaps = (steps[:, None] - steps).abs()
-    near = in_event[:, :, None] & in_event[:, None] & (gaps > 0) & (gaps <= settings.gap_steps)
+    near = _near_pairs(mask & ~boundaries, settings.gap_steps)
     events = boundaries.cumsum(dim=1)  # (B, T): the number of each step's event
     same_event = events[:, :, None] == events[:, None]
     positive, negative = near & same_event, near & ~same_event  # each (B, T, T)
@@ -139,3 +136,23 @@ def boundary_contrastive_loss(
     if settings.least_similarity != "none":
         tsm = tsm.clamp(min=settings.least_similarity)
     return tsm[negative].mean() - tsm[positive].mean()
+
+
+def anchor_loss(tsms: Tensor, feature_tsms: Tensor, mask: Tensor, gap_steps: int) -> Tensor:
+    """Compute the mean squared difference between the encoder's TSMs and the input features'.
+
+    Args:
+        tsms: (B, S, T, T), the encoder's. The streams are averaged.
+        feature_tsms: (B, T, T).
+        mask: (B, T).
+        gap_steps: Only pairs of steps at most so far apart count.
+    """
+    near = _near_pairs(mask, gap_steps)
+    return (tsms.mean(dim=1) - feature_tsms)[near].square().sum() / near.sum().clamp(min=1)
+
+
+def _near_pairs(mask: Tensor, gap_steps: int) -> Tensor:
+    """Mark the (B, T, T) pairs of different steps of a (B, T) mask, at most `gap_steps` apart."""
+    steps = torch.arange(mask.shape[1], device=mask.device)
+    gaps = (steps[:, None] - steps).abs()
+    return mask[:, :, None] & mask[:, None] & (gaps > 0) & (gaps <= gap_steps)

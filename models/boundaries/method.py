@@ -89,6 +89,11 @@ class BoundaryMethod(Method[SettingsT, BoundaryBatch]):
         """Count the rows that are pooled into one step."""
         return self.settings.step_rows(self.rows_per_second)
 
+    @property
+    def position_in_step(self) -> float:
+        """Say where a boundary lies in its step, from 0 at the start to 1 at the end."""
+        return 0.5
+
     # Training
 
     def prepare(self, data: TrainingSet) -> None:
@@ -158,7 +163,7 @@ class BoundaryMethod(Method[SettingsT, BoundaryBatch]):
         candidates, step_scores = self.find_candidates(self._encode_video(video, band), video_steps)
         boundaries = []
         for step, score in self._thin_out(candidates, video):
-            row = min((step + 0.5) * self.step_rows, len(video))
+            row = min((step + self.position_in_step) * self.step_rows, len(video))
             boundaries.append(Detection(0, row, row, score))
         threshold = float(settings.min_confidence)
         confident = [boundary for boundary in boundaries if boundary.score >= threshold]

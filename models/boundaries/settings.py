@@ -1,7 +1,8 @@
 """UBoCo's and SBoCo's settings. docs/boundaries.md says where the presets' sizes come from."""
 
 import math
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
@@ -61,19 +62,44 @@ class BoundarySettings(Settings):
 class UBoCoSettings(BoundarySettings):
     """The settings of UBoCo. The symbols in the comments are those of RTP."""
 
-    after_training = BoundarySettings.after_training | {"parser", "min_contrast"}
+    after_training = BoundarySettings.after_training | {
+        "parser",
+        "min_contrast",
+        "min_share_of_best",
+    }
+    former_values: ClassVar[Mapping[str, Any]] = {
+        "feature_offset": 0.0,
+        "contrast": "absolute",
+        "min_share_of_best": 0.0,
+        "anchor_weight": 0.0,
+    }
 
+    batch_windows: PositiveInt = 4
+    window_steps: int = Field(80, ge=8, le=256)
+    input_dropout: Dropout = 0.0
+    appearance_shift: NonNegativeFloat = 0.0
+    min_gap_steps: NonNegativeFloat = 3.0  # within its reach, the kernel sees one change twice
     min_confidence: Share = 0.0
     encoder: bool = True  # false parses the features as they are, and trains nothing
+    # So many times a window's typical change in one step is added to all its features. Centring
+    # puts a mostly still scene at the origin, where cosines would measure only its noise.
+    feature_offset: NonNegativeFloat = 1.0
     parser: Literal["recursive", "threshold", "maxima"] = "recursive"
+    # `absolute` is the paper's kernel, whose scores depend on the scale of the TSM.
+    contrast: Literal["relative", "absolute"] = "relative"
     kernel_reach_steps: int = Field(3, ge=1, le=8)  # h
     min_block_steps: PositiveInt = 5  # T1
-    training_contrast: NonNegativeFloat = 0.35  # T2, for the pseudo-labels
-    min_contrast: NonNegativeFloat = 0.2  # T2, for the result
+    training_contrast: NonNegativeFloat = 0.5  # T2, for the pseudo-labels
+    min_contrast: NonNegativeFloat = 0.4  # T2, for the result
+    # Where a window's boundaries stand out clearly, its much weaker contrasts are mere movement.
+    min_share_of_best: Share = 0.6
     top_share: Share = 0.0  # k: pseudo-labels are drawn from this share of a block's steps
     # The input features' share in the TSM that gives the pseudo-labels; the rest is the encoder's.
     # An encoder that learns only from itself sharpens any drift into a boundary.
     anchor_share: Share = 1.0
+    # The weight of a loss that holds the encoder's TSM near the input features'. Without it, the
+    # encoder keeps only the differences that it was trained on, and misses those of new footage.
+    anchor_weight: NonNegativeFloat = 5.0
 
     @property
     def learns_from(self) -> Supervision:
@@ -129,12 +155,16 @@ UBOCO_PRESETS: Presets = {
         "min_confidence": 0.0,
         "encoder": True,
         "parser": "recursive",
+        "feature_offset": 0.0,
+        "contrast": "absolute",
         "kernel_reach_steps": 2,
         "min_block_steps": 5,
         "training_contrast": 0.1,
         "min_contrast": 0.1,
+        "min_share_of_best": 0.0,
         "top_share": 0.1,
         "anchor_share": 0.0,
+        "anchor_weight": 0.0,
     }
 }
 SBOCO_PRESETS: Presets = {

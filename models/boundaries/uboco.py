@@ -6,9 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.boundaries.encoder import Encoder, boundary_contrastive_loss, self_similarity
+from models.boundaries.encoder import (
+    Encoder,
+    anchor_loss,
+    boundary_contrastive_loss,
+    self_similarity,
+)
 from models.boundaries.method import BoundaryBatch, BoundaryMethod, EncodedWindow
-from models.boundaries.parsing import Boundary, kernel_scores, parse, recursive_tsm_parsing
+from models.boundaries.parsing import Boundary, contrast_scorer, parse, recursive_tsm_parsing
 from models.boundaries.settings import UBOCO_PRESETS, UBoCoSettings
 from models.data import TrainingSet
 from models.segments import Scores
@@ -34,8 +39,25 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
     def encode(self, features: Tensor, lengths: Tensor) -> Tensor:
         """Map (B, T, D) to (B, S, T, T) TSMs. Without an encoder, the features are one stream."""
         mask = length_mask(lengths, features.shape[1])
+        features = self._away_from_origin(features, mask)
         streams = self.encoder(features, mask) if self.encoder else features[:, None]
         return self_similarity(streams, mask, self.settings.similarity)
+
+    @property
+    def position_in_step(self) -> float:
+        """Give 0 for the relative kernel, which lies between two steps, and otherwise a half."""
+        return 0.0 if self.settings.contrast == "relative" else 0.5
+
+    def _away_from_origin(self, features: Tensor, mask: Tensor) -> Tensor:
+        """Offset each window of (B, T, D) by `feature_offset` times its RMS change in one step."""
+        squared_changes = features.diff(dim=1).square().mean(dim=2) * mask[:, 1:]  # (B, T - 1)
+        rms_change = (squared_changes.sum(dim=1) / mask[:, 1:].sum(dim=1).clamp(min=1)).sqrt()
+        return features + self.settings.feature_offset * rms_change[:, None, None]
+
+    def _feature_tsms(self, features: Tensor, mask: Tensor) -> Tensor:
+        """Map (B, T, D) features, with their (B, T) mask, to their own (B, T, T) TSMs."""
+        features = self._away_from_origin(features, mask)
+        return self_similarity(features[:, None], mask, self.settings.similarity)[:, 0]
 
     @torch.no_grad()
     def draw_batch(
@@ -45,8 +67,7 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
         settings = self.settings
         features, lengths = self.read_windows(data, self.draw_windows(data, rng, iteration))
         mask = length_mask(lengths, settings.window_steps)
-        feature_tsms = self_similarity(features[:, None], mask, settings.similarity)[:, 0]
-        tsms = settings.anchor_share * feature_tsms  # (B, T, T)
+        tsms = settings.anchor_share * self._feature_tsms(features, mask)  # (B, T, T)
         if settings.anchor_share < 1:
             encoder_tsms = self.encode(features.to(self.device), lengths.to(self.device))
             tsms += (1 - settings.anchor_share) * encoder_tsms.mean(dim=1).cpu()
@@ -58,18 +79,25 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
         return BoundaryBatch(self.augment(features, lengths, rng), lengths, pseudo_labels)
 
     def losses(self, batch: BoundaryBatch, progress: float) -> dict[str, Tensor]:
-        """Compute the BoCo loss, which is the only one, and count the pseudo-labels in a window.
+        """Compute the loss, and count the pseudo-labels in a window.
 
-        The count is only shown. A collapse would appear as none, or as one in every few steps.
+            loss = BoCo + anchor_weight · mean squared change of the features' TSM by the encoder
+
+        The paper has only the first term. The count is only shown: a collapse would appear as
+        none, or as one in every few steps.
         """
+        settings, mask = self.settings, batch.mask
         tsms = self.encode(batch.features, batch.lengths)
-        loss = boundary_contrastive_loss(tsms, batch.boundaries, batch.mask, self.settings)
-        return {"contrastive": loss, "boundaries": batch.boundaries.sum() / len(batch.lengths)}
+        terms = {"contrastive": boundary_contrastive_loss(tsms, batch.boundaries, mask, settings)}
+        if settings.anchor_weight:
+            feature_tsms = self._feature_tsms(batch.features, mask)
+            terms["anchor"] = anchor_loss(tsms, feature_tsms, mask, settings.gap_steps)
+        return terms | {"boundaries": batch.boundaries.sum() / len(batch.lengths)}
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
-        """Keep the count of pseudo-labels out of the loss."""
-        return {"boundaries": 0}
+        """Weight the anchor, and keep the count of pseudo-labels out of the loss."""
+        return {"anchor": self.settings.anchor_weight, "boundaries": 0}
 
     def find_candidates(
         self, windows: Iterator[EncodedWindow], video_steps: int
@@ -85,6 +113,6 @@ class UBoCo(BoundaryMethod[UBoCoSettings]):
                     confidence = float(np.clip(score, 0, 1))
                     candidates.append(Boundary(window.first_step + step, confidence))
             steps = np.arange(max(start, 1), min(end, window.length - 1)).astype(int)
-            scores = kernel_scores(tsm, self.settings.kernel_reach_steps)
+            scores = contrast_scorer(tsm, self.settings)(tsm)
             step_scores[window.first_step + steps] = scores[steps]
         return candidates, step_scores.clip(0, 1)

@@ -31,6 +31,7 @@ OTHER_VALUES = {
     "min_change": 5.0,
     "parser": "maxima",
     "min_contrast": 0.9,
+    "min_share_of_best": 0.9,
     "peak_steps": 9,
 }
 
