@@ -38,7 +38,7 @@ SHORT = {
 }
 
 CARD = RunCard(
-    method="",
+    method="wtalc",
     settings={},
     seed=0,
     classes=(),
