@@ -6,8 +6,9 @@ the other folds, sets its own thresholds, and predicts every video of the fold's
 
 import logging
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
@@ -15,7 +16,6 @@ from typing import ClassVar
 from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
-from pipeline.evaluation import tasks
 from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.scores import Scores
 from pipeline.storage.runs import RunCard, RunFolder
@@ -28,6 +28,7 @@ from pipeline.training.fitting import fit
 from pipeline.training.groups import GroupedVideos
 from pipeline.training.outcome import Fold, FoldScores
 from pipeline.training.supervision import TRAINING_SPLITS, classes_of
+from pipeline.videos.names import top_folder
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +90,20 @@ class CrossValidation(Experiment):
                     "model cannot find them: they score as missed, and a summary leaves their "
                     f"counts empty in {counted(len(videos), 'video')}. Label them in another group"
                 )
+        if parted := self._parted_folders():
+            lines.append(
+                f"The folds part the videos of the folder {named(parted)}, which have no group. "
+                "If a folder is one subject's, its scores are too good: add a column `group`"
+            )
         return lines
+
+    def _parted_folders(self) -> list[str]:
+        """Return the top folders that are in several folds, though a summary takes each whole."""
+        fold_counts: Counter[str] = Counter()
+        for videos in self._folds:
+            ungrouped = videos - self._group_names.keys()
+            fold_counts.update({folder for folder in map(top_folder, ungrouped) if folder})
+        return sorted(folder for folder, count in fold_counts.items() if count > 1)
 
     def _describe_copies(self) -> list[str]:
         listed = sorted({*self.labels.labelled(), *(self.truth.labelled() if self.truth else ())})
@@ -181,7 +195,10 @@ class CrossValidation(Experiment):
             for video in results.keys() & fold.videos:
                 provenance.videos[video].unlearnt_classes = [*fold.unlearnt_classes]
         test = score(self._test_videos & every_video) if self._test_videos else None
-        pooled = score(every_video - self._test_videos)
+        pooled_videos = every_video - self._test_videos
+        is_truth_only_of_test = self.truth and pooled_videos.isdisjoint(self.truth.labelled())
+        with _scoring_quietly() if is_truth_only_of_test else nullcontext():
+            pooled = score(pooled_videos)
         return Assessment(results, pooled, provenance, folds=FoldScores(folds, test))
 
     def _without_copies(self, annotations: Annotations, videos: Collection[str]) -> Annotations:
@@ -217,9 +234,11 @@ class CrossValidation(Experiment):
 
 @contextmanager
 def _scoring_quietly() -> Iterator[None]:
-    """Hold back what scoring says of one fold, as it says the same of all the folds together."""
-    was_disabled, tasks.logger.disabled = tasks.logger.disabled, True
+    """Hold back what scoring says that a part of the videos lacks, as the other parts have it."""
+    scoring_logger = logging.getLogger("pipeline.evaluation")
+    earlier_level = scoring_logger.level
+    scoring_logger.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        tasks.logger.disabled = was_disabled
+        scoring_logger.setLevel(earlier_level)

@@ -10,6 +10,7 @@ from typing import ClassVar
 from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
 from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
+from pipeline.core.wording import counted, named
 from pipeline.evaluation.class_scores import ClassScores, relabelled
 from pipeline.evaluation.protocols import Rules
 from pipeline.evaluation.provenance import PredictedVideo, Provenance
@@ -91,18 +92,20 @@ class Experiment:
             InputError: The labels or features do not suit the method, or training overflowed.
         """
         workspace = self.features.workspace
-        named = RunFolder(workspace.runs_folder / name)
+        named_folder = RunFolder(workspace.runs_folder / name)
         with workspace.claims.awaiting(f"run {name}", f"the run {name}"):
             try:
-                detector, data = fit(self.model, self.training_data, seed, named, self.device)
-                folder = working_folder(named, detector.card)
+                detector, data = fit(
+                    self.model, self.training_data, seed, named_folder, self.device
+                )
+                folder = working_folder(named_folder, detector.card)
                 run = self._evaluate(detector, data, folder, write_report)
             except BaseException:
-                discard_if_unsaved(named.successor)
+                discard_if_unsaved(named_folder.successor)
                 raise
-            if folder != named:
-                take_name(folder, named)
-        return replace(run, path=named.path)
+            if folder != named_folder:
+                take_name(folder, named_folder)
+        return replace(run, path=named_folder.path)
 
     @cached_property
     def training_data(self) -> TrainingData:
@@ -295,13 +298,22 @@ class Experiment:
         videos: Collection[str],
     ) -> Scores:
         """Score the results on some videos. A failed one is one in which nothing was found."""
-        return self.model.task.score_run(
+        scores = self.model.task.score_run(
             self._with_groups(labels),
             None if truth is None else self._with_groups(truth),
             {video: results.get(video) or VideoResult() for video in sorted(videos)},
             self.rules,
             is_cross_validated=self.is_cross_validated,
         )
+        scored = (truth or labels).items()
+        failed = [video for video, each in scored if each.timed_actions and video not in results]
+        if not (failed and scores.events):
+            return scores
+        note = (
+            f"The events of {counted(len(failed), 'failed video')} ({named(sorted(failed))}) count "
+            "as missed, which lowers recall and the biases: repair the files, or remove their rows"
+        )
+        return replace(scores, notes=(note, *scores.notes))
 
     def _with_click_scores(
         self,

@@ -84,9 +84,11 @@ class FoldScores:
         """Lay out the pooled scores, their spread over the folds, and those of the test split."""
         lines = [f"Pooled over {len(self.folds)} folds, by models that never saw a video's group:"]
         lines += pooled_text.splitlines()
-        if spread := self.spread():
-            lines += ["", "From fold to fold:", *_spread_lines(spread)]
-        if test_text := self.test and self.test.benchmark_table():
+        spread = self.spread()
+        # The averages stand for the figures at each IoU and budget, which metrics.json has.
+        if main := {name: spread[name] for name in spread if not name.startswith(("mAP@", "AR@"))}:
+            lines += ["", "From fold to fold (mean and standard deviation):", *_spread_lines(main)]
+        if test_text := self.test and str(self.test):
             lines += ["", "On the test split, which is in no fold:", test_text]
         return "\n".join(lines)
 

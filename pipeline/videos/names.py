@@ -174,3 +174,9 @@ def _only_fit(written: str, fits: set[str], place: str) -> str | None:
             "write the folder and the extension"
         )
     return next(iter(fits), None)
+
+
+def top_folder(video: str) -> str | None:
+    """Return the first folder in a video's name, as `mouse1` of `mouse1/day2/a.mp4`, or None."""
+    folder, slash, _ = video.lstrip("/").partition("/")
+    return folder if slash else None

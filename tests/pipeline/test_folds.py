@@ -105,6 +105,35 @@ def test_a_test_split_is_scored_apart_and_never_learnt_from(learnt_from, split_i
     assert (metrics(run)["videos"], metrics(run)["test"]["videos"]) == (6, 2)
 
 
+def test_spans_of_only_the_test_split_give_its_events(capsys):
+    rows = [f"{video},{'ab'[index % 2]}" for index, video in enumerate(VIDEOS)]
+    Path("tags.csv").write_text("\n".join(["video,label", *rows]))
+    write_labels("truth.csv", VIDEOS[6:], splits={"v6": "test", "v7": "test"})
+    run = quick_run(folds=2, labels="tags.csv", truth="truth.csv")
+    assert "Listed events in 1 group" in str(run).partition("On the test split")[2]
+    assert json.loads((run.path / "report.json").read_text())["events"]["overall"]["true"] == 2
+    assert "cannot be scored" not in capsys.readouterr().err
+
+
+def test_a_note_says_that_the_events_of_a_failed_video_count_as_missed():
+    Path("rows/v7.npy").write_text("torn")
+    pipeline.import_("rows", "torn", 4)
+    write_labels()
+    scores = quick_run(folds=2, features="torn").scores
+    assert scores.events.overall.true == 8
+    assert "The events of 1 failed video (v7) count as missed" in scores.notes[0]
+
+
+def test_a_folder_that_the_folds_part_is_named(capsys):
+    Path("rows/mouse").mkdir()
+    for video in VIDEOS:
+        Path(f"rows/{video}.npy").rename(f"rows/mouse/{video}.npy")
+    pipeline.import_("rows", "mine", 4)
+    write_labels(grouped=False)
+    quick_run(folds=2)
+    assert "The folds part the videos of the folder mouse" in capsys.readouterr().err
+
+
 def test_the_saved_results_score_as_the_run_says_and_fill_a_summary():
     write_labels()
     run = quick_run(folds=2)
@@ -159,7 +188,9 @@ def test_an_interrupted_run_goes_on_and_no_model_is_trained_twice(trainings, mon
 def test_a_class_of_one_group_is_never_a_zero_there(capsys):
     write_labels(extra=["v0,rare,7,9,g0"], videos=VIDEOS[:4])
     quick_run(folds=2)
-    assert "Label them in another group" in capsys.readouterr().err
+    log = capsys.readouterr().err
+    assert "Label them in another group" in log
+    assert "Not scored" not in log  # One fold's truth lacks the class, but the pooled truth has it.
     rows = read_rows(pipeline.export("summary").path)
     assert [(row["video"], row["label"], row["status"]) for row in rows if not row["count"]] == [
         ("v0", "rare", "unlearnt"),

@@ -42,6 +42,10 @@ def save_report(
     if run.detection:
         for label, ap_by_iou in run.detection.ap_by_class.items():
             ap_by_class[label] = {f"{iou:g}": ap for iou, ap in ap_by_iou.items()}
+    events, notes = run.scores.events, list(run.scores.notes)
+    if events is None and run.folds and run.folds.test and run.folds.test.events:
+        events = run.folds.test.events
+        notes = ["The events below are those of the test split, as the folds' labels give none"]
     content = ReportContent(
         run=folder.name,
         method=experiment.model.method,
@@ -50,8 +54,8 @@ def save_report(
         videos=timelines,
         problems={video: problem.reason for video, problem in run.problems.items()},
         summary=run.with_folds(run.scores.benchmark_table()),
-        events=run.scores.events,
-        notes=list(run.scores.notes),
+        events=events,
+        notes=notes,
         ap_by_class=ap_by_class,
         losses=loss_curves(folder.losses),
     )
