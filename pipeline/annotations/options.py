@@ -30,6 +30,7 @@ class ReadOptions:
         encoding: The file's code page, or None for UTF-8, UTF-16 or cp1252, whichever fits.
         videos_folder: The folder that holds the videos, if it is known.
         measure_videos: Gives the videos' lengths, if they are at hand.
+        is_for_groups: Whether only the videos' groups are wanted, so the file needs no labels.
     """
 
     fps: float | None = None
@@ -37,6 +38,7 @@ class ReadOptions:
     encoding: str | None = None
     videos_folder: Path | None = None
     measure_videos: MeasureVideos | None = None
+    is_for_groups: bool = False
 
     @classmethod
     def of(

@@ -118,10 +118,30 @@ def test_unwatched_time_in_labels_is_no_zero_and_hides_the_latency():
     ]
 
 
-def test_names_that_r_and_pandas_would_misread_stay_text():
+def test_a_plain_list_of_videos_and_subjects_gives_the_groups():
+    predict({"a.mp4": 5, "b.mp4": 5}, [])
+    Path("mice.csv").write_text("video,subject,sex,genotype\na,m,F,wild\nb,m,F,wild")
+    assert summary("group,videos", by="group", labels="mice.csv") == ["m,2"]
+
+
+def test_a_video_that_a_group_should_have_and_the_source_lacks_is_named(capsys):
+    predict({"a.mp4": 5}, [])
+    Path("mice.csv").write_text("video,label,group\na,?,m\nforgotten,?,m\nother,?,n")
+    summary(by="group", labels="mice.csv")
+    assert "that the source lacks, so those are short: forgotten\n" in capsys.readouterr().err
+
+
+def test_no_byte_order_mark_renames_the_first_column_in_r():
+    predict({"Müller/v": 5}, [])
+    table = pipeline.export("summary", "found.csv", by="group").path.read_text(encoding="utf-8")
+    assert [line.split(",")[0] for line in table.splitlines()] == ["group", "Müller"]
+
+
+def test_names_that_r_and_pandas_would_misread_stay_text(capsys):
     predict({"7/v": 5, "007/v": 5, "8/v": 5}, [], classes=["NA", "=1+1"])
     assert summary("group,label", by="group")[::2] == ["'007,'=1+1", "'7,'=1+1", "8,'=1+1"]
     assert summary("label")[1] == "'NA"
+    assert "get an apostrophe: 007, 7\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -180,3 +200,14 @@ def test_bins_need_the_videos_lengths():
 def test_no_other_format_ignores_a_summarys_options():
     with pytest.raises(pipeline.InputError, match="are for `export summary`"):
         pipeline.export("csv", "found.csv", bin="10m")
+
+
+def test_a_class_that_was_edited_into_the_predictions_does_not_split_a_count_silently(capsys):
+    predict({"v": 5}, [("v", "a", 1, 2)])
+    text = Path("found.csv").read_text()
+    Path("found.csv").write_text(f"{text}v,b,3,4,1\n")
+    summary()
+    assert "did not look for b" in capsys.readouterr().err
+    Path("found.csv").write_text(f"{text}v,A,3,4,1\n")
+    with pytest.raises(pipeline.InputError, match="use one spelling"):
+        summary()

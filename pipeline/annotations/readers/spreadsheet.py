@@ -42,6 +42,8 @@ def read_spreadsheet(table: Table, options: ReadOptions) -> LabelFile:
     else:
         rows = _actions(table, label_columns, times)
     rows = _with_groups(rows, table, options)
+    if options.is_for_groups and not label_columns:
+        return LabelFile(table.path, rows, holds_boundaries=holds_boundaries)
 
     statements = [row for row in rows if not row.says_nothing]
     unwatched_places = {row.place for row in rows} - {row.place for row in rows if row.needs_split}

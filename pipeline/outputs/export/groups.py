@@ -10,6 +10,7 @@ from pipeline.core.wording import counted, named
 from pipeline.outputs.export.job import ExportJob
 from pipeline.outputs.export.segments import ExportedSegments, likely_path
 from pipeline.videos.finding import default_labels
+from pipeline.videos.names import top_folder
 
 logger = logging.getLogger(__name__)
 
@@ -23,16 +24,14 @@ def find_groups(
         InputError: The labels beside the videos contradict the run's, or those given name none.
     """
     groups = _stated_groups(job, exported, videos)
-    by_folder = {
-        video: video.lstrip("/").partition("/")[0] for video in videos if video not in groups
-    }
-    alone = [video for video, group in by_folder.items() if group == video.lstrip("/")]
+    by_folder = {video: top_folder(video) or video for video in videos if video not in groups}
+    alone = [video for video, group in by_folder.items() if group == video]
     if in_folders := len(by_folder) - len(alone):
         logger.info(f"The top folder is the group of {counted(in_folders, 'video')} without one")
     if alone:
         logger.warning(
-            f"With no group and no folder, {counted(len(alone), 'video')} each count as a group: "
-            f"{named(alone)}; --labels FILE with the columns video,label,group gives them theirs"
+            f"A video with no group and no folder is a group of its own ({len(alone):,} here: "
+            f"{named(alone)}); --labels FILE with the columns video,group gives it one"
         )
     return groups | by_folder
 
@@ -47,7 +46,7 @@ def _stated_groups(
         if not given:
             raise InputError(
                 f"{job.groups_file} gives none of these videos a group; "
-                "write a row such as `a.mp4,?,mouse1` under `video,label,group`"
+                "write a row such as `a.mp4,mouse1` under `video,group`"
             )
         return groups | given
     if not exported.has_scores:
@@ -63,9 +62,18 @@ def _stated_groups(
 
 
 def _read_groups(job: ExportJob, path: Path, videos: Collection[str]) -> dict[str, str]:
-    labels = job.read_labels(path, may_be_unlabelled=True)
+    """Read the groups of these videos, and warn if the file puts other videos in them too."""
+    labels = job.read_labels(path, is_for_groups=True)
     matched = labels.matched(videos, needed=(), quietly=True)
-    return {video: annotation.group for video, annotation in matched.items() if annotation.group}
+    groups = {video: annotation.group for video, annotation in matched.items() if annotation.group}
+    group_names, full_names = set(groups.values()), labels.full_names(videos)
+    absent = [name for name in labels if not full_names[name] and labels[name].group in group_names]
+    if absent:
+        logger.warning(
+            f"{path} gives these groups {counted(len(absent), 'video')} that the source lacks, "
+            f"so those are short: {named(absent)}"
+        )
+    return groups
 
 
 def _default_label_files(

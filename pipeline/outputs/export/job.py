@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
@@ -83,11 +83,12 @@ class ExportJob:
         if has_summary_option and self.format_name != "summary":
             raise InputError("--by, --bin and --labels are for `export summary`; drop them")
 
-    def read_labels(self, path: Path, may_be_unlabelled: bool = False) -> Annotations:
+    def read_labels(self, path: Path, *, is_for_groups: bool = False) -> Annotations:
         """Read a label file with the videos at hand, since some layouts need their lengths."""
         folder = self.videos_folder or self.workspace.choices.videos_folder
         options = with_video_files(self.read_options, self._files, folder)
-        return read_annotations(path, options, may_be_unlabelled=may_be_unlabelled)
+        options = replace(options, is_for_groups=is_for_groups)
+        return read_annotations(path, options, may_be_unlabelled=is_for_groups)
 
     def read_segments(self) -> ExportedSegments:
         """Read the source's short list or timed labels, under the full names of their videos."""

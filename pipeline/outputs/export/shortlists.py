@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.annotations.table import spelling_key
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
@@ -71,6 +72,7 @@ def _with_record(
         logger.warning(
             f"Nothing is on record of {counted(len(added), 'video')} in {path}: {named(added)}"
         )
+    _check_added_classes(segments, stored.record.classes, path)
     return ExportedSegments(
         by_video,
         sought_classes=stored.record.classes,
@@ -81,6 +83,21 @@ def _with_record(
         known=stored.record.known_videos(stored.folder),
         trained_on=stored.record.trained_on,
     )
+
+
+def _check_added_classes(
+    segments: Mapping[str, Sequence[Segment]], sought_classes: Sequence[str], path: Path
+) -> None:
+    """Refuse a second spelling of a model's class in an edited file, and warn of any new class."""
+    labels = {segment.label for listed in segments.values() for segment in listed}
+    added = sorted(labels.difference(sought_classes))
+    if not (added and sought_classes):
+        return
+    class_by_key = {spelling_key(label): label for label in sought_classes}
+    for label in added:
+        if sought := class_by_key.get(spelling_key(label)):
+            raise InputError(f"{path}: {label!r} is the model's {sought!r}; use one spelling")
+    logger.warning(f"The model did not look for {named(added)}, so only the rows of {path} count")
 
 
 def _provenance_of_earlier_run(run: RunFolder, workspace: Workspace) -> StoredProvenance:

@@ -18,6 +18,7 @@ from pipeline.annotations.table import as_csv
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
+from pipeline.evaluation.provenance import save_with_record
 from pipeline.outputs.export.bins import Tally, bin_count, bin_start, tally_events
 from pipeline.outputs.export.coverage import (
     COMPLETE,
@@ -28,7 +29,7 @@ from pipeline.outputs.export.coverage import (
     originals_of_copies,
     predicted_coverage,
 )
-from pipeline.outputs.export.destination import check_table, write_table
+from pipeline.outputs.export.destination import check_table
 from pipeline.outputs.export.groups import find_groups
 from pipeline.outputs.export.job import ExportJob
 from pipeline.outputs.export.segments import ExportedSegments
@@ -92,7 +93,8 @@ def write_summary(job: ExportJob) -> None:
         rows = summary.rows_by_video(groups)
     columns += ["status", "reason"]
     cells = ([row.get(column, "") for column in columns] for row in rows)
-    write_table(job.out, as_csv(chain([columns], cells)))
+    # With a byte-order mark, R would rename the first column outside a UTF-8 locale.
+    save_with_record(job.out, as_csv(chain([columns], cells)), None)
 
 
 @dataclass(frozen=True)
@@ -356,4 +358,6 @@ def _as_text(names: Iterable[str]) -> dict[str, str]:
             numbers[name] = float(name)
     uses = Counter(numbers.values())
     misread = _READ_AS_MISSING | {name for name in numbers if uses[numbers[name]] > 1}
+    if changed := sorted(distinct & misread):
+        logger.warning(f"Names that R or pandas would misread get an apostrophe: {named(changed)}")
     return {name: f"'{name}" if name in misread else name for name in distinct}
