@@ -19,6 +19,7 @@ _LOG_SLOPE_RANGE = (-3, 2)  # Beyond it, rounding would make different scores eq
 # a probability of a half. The shared line centres on the method's own scores, and a class's on it.
 _SHARED_WIDTHS = (1.0, 0.5)
 _CLASS_WIDTHS = (0.2, 0.3)
+_NEW_VIDEO_SHIFT = 0.5  # by which a like segment's log-odds may be higher or lower in a new video
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,16 @@ class Calibration:
 
     @classmethod
     def fit(cls, verdicts: Sequence[ClassVerdicts]) -> Self:
-        """Fit one logistic regression to all K classes, so that rare ones follow the others."""
+        """Fit one logistic regression to all K classes, so that rare ones follow the others.
+
+        New videos hold other backgrounds, and another model scores them. So each verdict counts
+        half at a somewhat lower score and half at a higher one. That keeps the line clear of the
+        thousands of wrong segments in idle hours, even if a few right ones score just above them.
+        """
         labels = np.repeat(np.arange(len(verdicts)), [len(each.scores) for each in verdicts])
         log_odds = torch.from_numpy(_log_odds(np.concatenate([each.scores for each in verdicts])))
         targets = torch.from_numpy(np.concatenate([each.is_right for each in verdicts])).double()
+        shifted = torch.stack([log_odds - _NEW_VIDEO_SHIFT, log_odds + _NEW_VIDEO_SHIFT])  # (2, N)
         # Row 0 is shared and the others are the classes', all in widths of their priors.
         departures = torch.zeros(1 + len(verdicts), 2, dtype=torch.double, requires_grad=True)
         widths = torch.tensor([_SHARED_WIDTHS] + [_CLASS_WIDTHS] * len(verdicts))
@@ -66,12 +73,12 @@ class Calibration:
         def loss() -> Tensor:
             optimizer.zero_grad()
             slopes, intercepts = terms()[labels].T
-            misfit = functional.binary_cross_entropy_with_logits(
-                slopes * log_odds + intercepts, targets, reduction="sum"
+            errors = functional.binary_cross_entropy_with_logits(
+                slopes * shifted + intercepts, targets.expand_as(shifted), reduction="none"
             )
             # A Cauchy prior holds a midpoint in place where the right and the wrong segments
             # leave a gap, and yet lets it go far where they demand that.
-            total = misfit + departures[:, 0].square().sum() / 2
+            total = errors.mean(dim=0).sum() + departures[:, 0].square().sum() / 2
             total += departures[:, 1].square().log1p().sum()
             total.backward()
             return total

@@ -148,6 +148,15 @@ def test_where_the_verdicts_leave_a_gap_the_methods_own_half_stands():
     assert below < 0.5 < above
 
 
+def test_two_nearly_missed_events_do_not_let_in_a_new_kind_of_idle_time():
+    idle = np.random.default_rng(0).uniform(0.01, 0.12, 1000)
+    scores = np.concatenate([[0.75] * 34, [0.15, 0.2], idle])
+    verdicts = [ClassVerdicts(scores, np.arange(len(scores)) < 36, 36)]
+    calibration = Calibration.fit(verdicts)
+    new_idle, new_event = calibration.probabilities(0, np.array([0.25, 0.5]))
+    assert new_idle < best_threshold(calibration, verdicts) < new_event
+
+
 def test_events_that_no_segment_matches_lower_the_threshold():
     identity, scores = Calibration(np.array([[1.0, 0]])), np.full(10, 0.9)
     found_all, found_few = ([ClassVerdicts(scores, scores > 0, count)] for count in (10, 80))
