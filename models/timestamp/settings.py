@@ -112,7 +112,9 @@ class TimestampSettings(Settings):
     @property
     def settled_epoch(self) -> int:
         """Give the epoch from which the plateaus no longer move."""
-        return max(self.update_epochs, default=0) if self.supervision == "plateaus" else 0
+        if self.supervision != "plateaus":
+            return 0
+        return min(max(self.update_epochs, default=0), int(self.epochs) - 1)
 
     def batches_per_epoch(self, num_clicks: int) -> int:
         """Count the batches that it takes to visit every click once."""

@@ -63,3 +63,7 @@ def test_plateaus_grow_from_seconds_to_a_long_action_that_is_often_interrupted()
         for _ in range(method.settings.updates):
             method._update_plateaus(data)
     assert method.click_extents().history[0, -1] == pytest.approx([30, 90], abs=3)
+
+
+def test_the_context_head_is_fitted_even_if_no_epoch_is_left_for_updates():
+    assert TimestampSettings(epochs=10, base_share=1).settled_epoch in range(10)
