@@ -3,7 +3,7 @@
 A model has seldom met such rows, and may take them for anything. They are told from the features,
 against the training videos. A blank picture (black, grey, or dark with sensor noise) excites a
 backbone less than any scene, in another pattern, and changes little. A frozen one repeats itself,
-which a live picture does not, even of a person who lies still.
+which a live picture does not, unless a codec has removed its sensor's noise.
 """
 
 import math
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from models.data import Detection, Prediction
 from models.decoding import rows_of
-from models.segments import Runs, Scores, runs, span_lengths
+from models.segments import Scores, Spans, runs
 from models.windows import CHUNK_ROWS
 from pipeline.core.progress import each_video
 from pipeline.training.data import VideoFeatures
@@ -68,15 +68,18 @@ class _RowMeasures:
             np.concatenate([first_step, *steps]),
         )
 
-    def frozen_runs(self, frozen_step: float) -> Runs:
-        """Find the (N, 2) runs of rows that repeat each other, but for a key frame now and then."""
+    def frozen_lengths(self, frozen_step: float) -> Scores:
+        """Return, for each of the T rows, the length of the frozen stretch that it is in, or 0.
+
+        The rows of such a stretch repeat each other, but for a key frame now and then.
+        """
         repeats = (_smoothed(self.steps) < frozen_step) & (self.steps < _MOST_KEY_FRAME_STEP)
-        # A video of few frames a second repeats most of its rows too, but it keeps moving on.
-        stands_still = [
-            np.sort(self.steps[first:stop])[:-1].sum() < frozen_step * (stop - first)
-            for first, stop in runs(repeats)
-        ]
-        return runs(repeats).compress(stands_still, axis=0)
+        lengths = np.zeros(len(repeats))
+        for first, stop in runs(repeats):
+            # A video of few frames a second repeats most of its rows too, but it keeps moving on.
+            if np.sort(self.steps[first:stop])[:-1].sum() < frozen_step * (stop - first):
+                lengths[first:stop] = stop - first
+        return lengths
 
 
 @dataclass(frozen=True)
@@ -157,12 +160,19 @@ class DeadTimeLimits:
         cls,
         videos: Sequence[VideoFeatures],
         tags: Sequence[Collection[str]],
+        spans: Sequence[Spans],
         rows_per_second: float,
     ) -> Self:
-        """Set the limits from training videos that hold events, given each one's classes.
+        """Set the limits from training videos that hold events, so that no such event is dead.
 
-        A class whose events are faint or frozen shows that in most of its videos, and so widens
-        the limits. Lights that go out in a few videos do not.
+        What is faint or frozen in a labelled event, in most of a video, or somewhere in most of a
+        class's videos, is left to the model. Lights that go out in a few videos are not.
+
+        Args:
+            videos: The videos' features.
+            tags: Each video's classes.
+            spans: Each video's (N, 2) labelled spans and clicks, in rows. Tags give none.
+            rows_per_second: The rate of the rows.
         """
 
         def by_class(values: Iterable[float]) -> list[float]:
@@ -172,10 +182,17 @@ class DeadTimeLimits:
                 for label in {label for held in tags for label in held}
             ]
 
+        def event_medians(curves: Sequence[Scores]) -> Iterable[float]:
+            """Yield the median of each video's curve, and its median within each of its events."""
+            for curve, video_spans in zip(curves, spans, strict=True):
+                yield float(np.median(curve))
+                for start_row, end_row in video_spans:
+                    first = min(int(start_row), len(curve) - 1)
+                    yield float(np.median(curve[first : max(math.ceil(end_row), first + 1)]))
+
         def least(curves: Sequence[Scores]) -> float:
-            """Return the lowest value that is usual for any class, or for any one video's scene."""
-            scenes = (float(np.median(curve)) for curve in curves)
-            return min(*by_class(curve.min() for curve in curves), *scenes)
+            """Return the lowest value that is usual for any class, video or labelled event."""
+            return min(*by_class(curve.min() for curve in curves), *event_medians(curves))
 
         direction = _mean_direction(videos)
         measured = [
@@ -184,17 +201,20 @@ class DeadTimeLimits:
         ]
         usual_step = min(by_class(float(np.median(each.steps)) for each in measured))
         frozen_step = max(_FROZEN_STEP_SHARE * usual_step, _ROUNDING_STEP)
-        longest_frozen = by_class(
-            span_lengths(each.frozen_runs(frozen_step)).max(initial=0) for each in measured
-        )
+        frozen_rows = max(_LEAST_FROZEN_SECONDS * rows_per_second, _SMOOTHING_ROWS)
+        frozen_lengths = [each.frozen_lengths(frozen_step) for each in measured]
+        usual_longest = max(by_class(lengths.max() for lengths in frozen_lengths))
+        if 2 * usual_longest > frozen_rows or any(event_medians(frozen_lengths)):
+            # An animal that lies still for a minute here may do so for an hour in a new video. So
+            # only a video of one unchanging picture is frozen, unless even such a one has an event.
+            has_still_video = any(each.frozen_lengths(_ROUNDING_STEP).all() for each in measured)
+            frozen_step, frozen_rows = 0 if has_still_video else _ROUNDING_STEP, math.inf
         return cls(
             direction,
             blank_norm=least([each.norms for each in measured]),
             blank_cosine=least([each.cosines for each in measured]) - _BLANK_COSINE_MARGIN,
             frozen_step=frozen_step,
-            frozen_rows=max(
-                2 * max(longest_frozen), _LEAST_FROZEN_SECONDS * rows_per_second, _SMOOTHING_ROWS
-            ),
+            frozen_rows=frozen_rows,
         )
 
     @classmethod
@@ -214,12 +234,12 @@ class DeadTimeLimits:
             & (measures.cosines < self.blank_cosine)
             & ((_smoothed(measures.steps) < _MOST_BLANK_STEP) | (len(features) == 1))
         )
-        is_blank, is_frozen = np.zeros_like(looks_blank), np.zeros_like(looks_blank)
+        is_blank = np.zeros_like(looks_blank)
         for first, stop in runs(looks_blank):
             # The row on either side may show the moment at which the picture goes or returns.
             is_blank[max(first - 1, 0) : stop + 1] = True
-        for first, stop in measures.frozen_runs(self.frozen_step):
-            is_frozen[first:stop] = stop - first >= min(self.frozen_rows, len(features))
+        least_rows = min(self.frozen_rows, len(features))
+        is_frozen = measures.frozen_lengths(self.frozen_step) >= least_rows
         return DeadTime(is_blank, is_frozen)
 
 

@@ -46,8 +46,13 @@ def set_thresholds(
 def _dead_time_limits(data: TrainingData) -> DeadTimeLimits:
     examples = [example for example in training_sample(data, data.classes) if example.tags]
     videos = [data.open(example) for example in examples]
-    rows_per_second = float(data.features.grid.rows_per_second)
-    return DeadTimeLimits.fit(videos, [example.tags for example in examples], rows_per_second)
+    pairs = zip(examples, videos, strict=True)
+    return DeadTimeLimits.fit(
+        videos,
+        [example.tags for example in examples],
+        [example.timed_labels(data.classes, video).spans for example, video in pairs],
+        float(data.features.grid.rows_per_second),
+    )
 
 
 def _class_verdicts(label: str, examples: Sequence[JudgedExample]) -> ClassVerdicts:

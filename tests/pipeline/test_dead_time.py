@@ -26,8 +26,11 @@ class Rows(np.ndarray):
     stream_widths = (WIDTH,)
 
 
-def limits_of(*videos):
-    return DeadTimeLimits.fit([video.view(Rows) for video in videos], ["a"] * len(videos), 2)
+def limits_of(*videos, last_event=(10, 14)):
+    """Fit to videos of one class, of which the last has an event at these rows."""
+    spans = [np.zeros((0, 2))] * (len(videos) - 1) + [np.array([last_event])]
+    rows = [video.view(Rows) for video in videos]
+    return DeadTimeLimits.fit(rows, ["a"] * len(videos), spans, 2)
 
 
 def dead_rows(limits, *stretches):
@@ -74,6 +77,41 @@ def test_lights_out_are_found_even_if_a_training_video_has_them():
 def test_a_class_that_is_dark_or_frozen_in_training_is_still_searched_for(event):
     limits = limits_of(*(np.concatenate([video, event]) for video in ORDINARY))
     assert dead_rows(limits, ORDINARY[0], event, ORDINARY[1]) == []
+
+
+ASLEEP = [np.concatenate([video, FROZEN]) for video in ORDINARY]
+
+
+@pytest.mark.parametrize(
+    "video",
+    [
+        np.concatenate([ORDINARY[0], FROZEN.repeat(10, axis=0)]),
+        filmed(ROOM, 5, 0.02).repeat(40, axis=0),
+    ],
+    ids=["within a video", "throughout one"],
+)
+def test_an_animal_may_sleep_for_longer_than_in_any_training_video(video):
+    assert dead_rows(limits_of(*ASLEEP), video) == []
+
+
+def test_one_unchanging_picture_is_dead_even_where_animals_sleep():
+    assert len(dead_rows(limits_of(*ASLEEP), FROZEN)) == len(FROZEN)
+
+
+def test_one_unchanging_picture_is_searched_if_such_a_training_video_has_an_event():
+    assert dead_rows(limits_of(*ORDINARY, FROZEN), FROZEN) == []
+
+
+@pytest.mark.parametrize("bounds", [(41, 60), (50.5, 50.5)], ids=["span", "click"])
+@pytest.mark.parametrize("event", [NIGHT, FROZEN], ids=["dark", "frozen"])
+def test_one_labelled_event_in_the_dark_or_frozen_keeps_such_time_searched(event, bounds):
+    limits = limits_of(*ORDINARY, np.concatenate([ORDINARY[0], event]), last_event=bounds)
+    assert dead_rows(limits, ORDINARY[1], event, ORDINARY[2]) == []
+
+
+def test_a_stall_in_one_training_video_is_no_event():
+    limits = limits_of(*ORDINARY, np.concatenate([ORDINARY[0], FROZEN]))
+    assert len(dead_rows(limits, FROZEN)) == len(FROZEN)
 
 
 def test_segments_keep_their_place_and_end_where_the_picture_goes():
