@@ -23,6 +23,11 @@ def row_chunks(video: Rows) -> Iterator[Tensor]:
         yield video[start : start + CHUNK_ROWS]
 
 
+def mean_row(video: Rows) -> Tensor:
+    """Give the (D,) mean of a video's rows."""
+    return torch.stack([chunk.sum(dim=0) for chunk in row_chunks(video)]).sum(dim=0) / len(video)
+
+
 def apply_in_chunks(
     network: Callable[[Tensor], Tensor], video: Rows, device: torch.device, context_rows: int = 0
 ) -> Tensor:

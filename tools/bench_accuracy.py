@@ -14,13 +14,24 @@ import numpy as np
 import typer
 
 import pipeline
+from pipeline.annotations.reading import read_for_run
+from tools.shortlist import shortlist_figures
 from tools.timing import row, table
+
+_NEED_CANDIDATES = {"listed", "true", "list_F1", "best_F1", "list_ECE", "candidate_ECE"}
 
 
 def model_changes(shared: str, variant: str) -> tuple[str | None, dict[str, str]]:
     """Read two lists of KEY=VALUE, of which the second overrules, as a preset and its changes."""
     changes = dict(pair.split("=") for pair in f"{shared},{variant}".split(",") if pair)
     return changes.pop("preset", None), changes
+
+
+def _shortlist_figures(run: Path, workspace: Path, spans: Path) -> dict[str, float]:
+    """Predict again, since a run's files lack the candidates, and score the test videos."""
+    results = pipeline.predict(run, workspace=workspace).found
+    truth = read_for_run(spans).in_split("test").matched(results, needed=["test"])
+    return shortlist_figures(results, truth)
 
 
 def main(
@@ -53,13 +64,17 @@ def main(
                 settings=changes,
                 workspace=workspace,
             )
+            seconds = (time.perf_counter() - started) / seeds
             figures = [run.scores.figures() for run in (first, *first.repeats)]
+            if _NEED_CANDIDATES.intersection(names) and (spans := truth or labels):
+                for run, of_run in zip((first, *first.repeats), figures, strict=True):
+                    of_run |= _shortlist_figures(run.path, workspace, spans)
             row(
                 f"`{variant}`" if variant else baseline,
                 feature_set,
                 *(f"{np.mean([each.get(name, np.nan) for each in figures]):.1f}" for name in names),
                 ", ".join(f"{each[names[0]]:.1f}" for each in figures),
-                f"{(time.perf_counter() - started) / seeds:.0f}",
+                f"{seconds:.0f}",
             )
 
 

@@ -1,4 +1,4 @@
-"""Top-k pooling and the co-activity similarity loss, which both W-TALC and DELU use."""
+"""Top-k pooling, and the losses that both W-TALC and DELU use."""
 
 import torch
 from torch import Tensor
@@ -12,6 +12,35 @@ _MARGIN = 0.5
 def top_k_mean(cas: Tensor, k: int) -> Tensor:
     """Pool (..., T, K) to (..., K): each class's mean over its k highest snippets, at least one."""
     return cas.topk(max(k, 1), dim=-2).values.mean(dim=-2)
+
+
+def padded_top_k_mean(cas: Tensor, batch: TaggedBatch, divisor: int) -> Tensor:
+    """Pool a batch's (B, T, K) to (B, K), where each video's k is its length over `divisor`.
+
+    That k is rounded up, and padding is never pooled.
+    """
+    k = -(-batch.lengths[:, None, None] // divisor)  # (B, 1, 1)
+    most = -(-cas.shape[1] // divisor)
+    highest = cas.masked_fill(~batch.mask[..., None], -torch.inf).topk(most, dim=1).values
+    is_pooled = torch.arange(most, device=cas.device)[:, None] < k
+    return (torch.where(is_pooled, highest, 0) / k).sum(dim=1)
+
+
+def presence_loss(cas: Tensor, batch: TaggedBatch, divisor: int) -> Tensor:
+    """Ask of each class alone whether a video holds it. This loss is in neither paper.
+
+    The papers' softmax only compares a video's classes with each other, so a logit has no meaning
+    from one video to the next. With v_c the top-k mean of a class's logit less the background's:
+
+        loss = mean over the classes of -y_c · log sigmoid(v_c) - (1 - y_c) · log sigmoid(-v_c)
+
+    Args:
+        cas: (B, T, K + 1), with the background last.
+        batch: The videos' lengths and tags y.
+        divisor: A video's k is its length over this.
+    """
+    video_logits = padded_top_k_mean(cas[..., :-1] - cas[..., -1:], batch, divisor)
+    return functional.binary_cross_entropy_with_logits(video_logits, batch.tags)
 
 
 def co_activity_similarity_loss(

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from models.data import Batch, TrainingSet
+from models.dropout import dropout
+from models.weak.mining import Miner
 from models.weak.settings import WeakSettings
 from models.windows import length_mask
 
@@ -39,25 +40,30 @@ def draw_tagged_batch(
     rng: np.random.Generator,
     *,
     self_pairs: bool,
+    miner: Miner | None = None,
 ) -> TaggedBatch:
     """Draw `settings.pairs` pairs of videos that share a class, and fill the batch with any others.
 
     Args:
         data: The training set, in which at least one video has a tag.
         settings: The sizes and the augmentation.
-        sample_snippets: `random_crop` or `stratified_sample`.
+        sample_snippets: `random_crop`, `stratified_sample` or `thin_out`.
         rng: The iteration's generator.
         self_pairs: Whether a video may be paired with itself, as in W-TALC but not in DELU.
+        miner: Puts the rare events of long videos into their samples.
     """
     indices = _draw_pairs(data, settings.pairs, rng, self_pairs)
     indices += _draw_unpaired(data, settings, settings.batch_videos - len(indices), rng)
-    clips = []
+    clips, clip_tags = [], []
     for index in indices:
-        video = data.videos[index]
-        clips.append(video[sample_snippets(len(video), int(settings.sequence_rows), rng)])
-    clips = [_augment(clip, data, settings, rng) for clip in clips]
+        video, tags = data.videos[index], data.tags[index]
+        rows = sample_snippets(len(video), int(settings.sequence_rows), rng)
+        if miner is not None:
+            rows, tags = miner.enrich(index, len(video), rows, tags, rng)
+        clips.append(_augment(video[rows], data, settings, rng))
+        clip_tags.append(tags)
     lengths = torch.tensor([len(clip) for clip in clips])
-    return TaggedBatch(pad_sequence(clips, batch_first=True), lengths, data.tags[np.array(indices)])
+    return TaggedBatch(pad_sequence(clips, batch_first=True), lengths, torch.stack(clip_tags))
 
 
 def _draw_pairs(
@@ -99,7 +105,7 @@ def _augment(
     if settings.appearance_shift:
         other = data.videos[int(rng.integers(len(data.videos)))]
         clip = clip + settings.appearance_shift * other[rng.integers(len(other), size=1)]
-    return functional.dropout(clip, settings.input_dropout)
+    return dropout(clip, settings.input_dropout)
 
 
 def random_crop(length: int, num_snippets: int, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -107,6 +113,11 @@ def random_crop(length: int, num_snippets: int, rng: np.random.Generator) -> NDA
     if length <= num_snippets:
         return np.arange(length)
     return rng.integers(length - num_snippets) + np.arange(num_snippets)
+
+
+def thin_out(length: int, num_snippets: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Take a `stratified_sample` of a long video, which no event escapes, or all of a short one."""
+    return stratified_sample(length, min(length, num_snippets), rng)
 
 
 def stratified_sample(

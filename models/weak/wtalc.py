@@ -2,26 +2,34 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.contract import Dropout, Method, Presets
+from models.contract import Dropout, Presets
 from models.data import DatasetStats, Detection, Prediction, Rows, TrainingSet
-from models.decoding import merge
+from models.dropout import dropout
 from models.segments import runs, smooth
-from models.weak.decoding import decode_peaks
-from models.weak.losses import co_activity_similarity_loss, mean_over_tagged, top_k_mean
-from models.weak.sampling import TaggedBatch, draw_tagged_batch, random_crop
-from models.weak.settings import AS_PUBLISHED, WeakSettings, pooling_divisor
+from models.weak.contrast import decode_contrast
+from models.weak.losses import (
+    co_activity_similarity_loss,
+    mean_over_tagged,
+    padded_top_k_mean,
+    presence_loss,
+    top_k_mean,
+)
+from models.weak.method import WeakMethod
+from models.weak.peaks import decode_peaks
+from models.weak.sampling import TaggedBatch, random_crop, thin_out
+from models.weak.settings import AS_PUBLISHED, MOST_SEQUENCE_ROWS, WeakSettings, pooling_divisor
 from models.windows import apply_in_chunks
 
 _VIDEO_SCORE_WEIGHT = 0.7
-_MAX_SEQUENCE_ROWS = 2000
 _MIN_WIDTH = 256  # the embedding is as wide as the features, but a narrow one drowns in dropout
 
 
@@ -29,11 +37,17 @@ class WTalcSettings(WeakSettings):
     """The settings of W-TALC."""
 
     after_training = WeakSettings.after_training | {"threshold_drop", "min_rows"}
+    former_values = MappingProxyType({**WeakSettings.former_values, "long_videos": "crop"})
 
-    weight_decay: NonNegativeFloat = 5e-4
+    long_videos: Literal["thin", "crop"] = "thin"  # how they are brought down to `sequence_rows`
+    weight_decay: NonNegativeFloat = 5e-3
+    projection_rms: PositiveFloat = 0.5
+    appearance_shift: NonNegativeFloat = 0.7
+    presence_weight: NonNegativeFloat = 1.5
     dropout: Dropout = 0.7
     # The paper's softmax has nothing to learn from a single class or a video without tags.
-    classification: Literal["softmax", "sigmoid"] = "sigmoid"
+    # `background` adds a class to it for such videos, whose logit is always 0.
+    classification: Literal["background", "softmax", "sigmoid"] = "background"
     mill_weight: NonNegativeFloat = 0.5
     casl_weight: NonNegativeFloat = 0.5
 
@@ -42,9 +56,9 @@ class WTalcSettings(WeakSettings):
     min_rows: PositiveInt = 2  # of a detection
 
     def auto_values(self, stats: DatasetStats) -> dict[str, int]:
-        """Train on whole videos where they fit, since a crop can miss the action."""
+        """Train on short videos whole, and pool a larger share of very short ones."""
         return super().auto_values(stats) | {
-            "sequence_rows": min(max(stats.video_rows), _MAX_SEQUENCE_ROWS),
+            "sequence_rows": min(max(stats.video_rows), MOST_SEQUENCE_ROWS),
             "top_k_divisor": pooling_divisor(stats.video_rows, published=8),
         }
 
@@ -54,6 +68,7 @@ _THUMOS14 = AS_PUBLISHED | {
     "learning_rate": 1e-4,
     "weight_decay": 5e-4,
     "sequence_rows": 750,
+    "long_videos": "crop",
     "dropout": 0.7,
     "top_k_divisor": 8,
     "classification": "softmax",
@@ -87,7 +102,12 @@ def multiple_instance_loss(video_logits: Tensor, tags: Tensor) -> Tensor:
     return mean_over_tagged(-(targets * video_logits.log_softmax(dim=1)).sum(dim=1), tags)
 
 
-class WTalc(Method[WTalcSettings, TaggedBatch]):
+def _with_background(logits: Tensor) -> Tensor:
+    """Turn (..., K) logits into (..., K + 1). A class is present above 0, the background's."""
+    return functional.pad(logits, (0, 1))
+
+
+class WTalc(WeakMethod[WTalcSettings]):
     """A two-layer classifier of snippets, trained through each class's highest snippets."""
 
     settings_type = WTalcSettings
@@ -111,36 +131,50 @@ class WTalc(Method[WTalcSettings, TaggedBatch]):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Map (..., T, D) features to the (..., T, C) embedding and the (..., T, K) CAS."""
         embedding = self.fc(features).relu()
-        embedding = functional.dropout(embedding, self.settings.dropout, self.training)
+        embedding = dropout(embedding, self.settings.dropout, self.training)
         return embedding, self.classifier(embedding)
 
     def draw_batch(
         self, data: TrainingSet, rng: np.random.Generator, iteration: int
     ) -> TaggedBatch:
-        """Draw videos, and crop those that are longer than `sequence_rows`."""
-        return draw_tagged_batch(data, self.settings, random_crop, rng, self_pairs=True)
+        """Draw videos, and thin out or crop those that are longer than `sequence_rows`."""
+        sample_snippets = thin_out if self.settings.long_videos == "thin" else random_crop
+        return self._draw(data, sample_snippets, rng, iteration, self_pairs=True)
+
+    def class_logits(self, video: Rows) -> Tensor:
+        """Give a whole video's (T, K + 1) CAS."""
+        cas = apply_in_chunks(lambda rows: self.forward(rows)[1], video, self.device)
+        return _with_background(cas)
 
     def losses(self, batch: TaggedBatch, progress: float) -> dict[str, Tensor]:
-        """Compute MILL and CASL. With `classification=sigmoid`, binary cross-entropy is MILL."""
+        """Compute MILL, in the form that `classification` names, CASL, and our own term."""
+        settings, tags = self.settings, batch.tags
         embedding, cas = self.forward(batch.features)
-        lengths = batch.lengths.tolist()
-        video_logits = torch.stack(  # (B, K)
-            [self._pool(padded[:length]) for padded, length in zip(cas, lengths, strict=True)]
-        )
-        if self.settings.classification == "softmax":
-            mill = multiple_instance_loss(video_logits, batch.tags)
+        divisor = int(settings.top_k_divisor)
+        video_logits = padded_top_k_mean(cas, batch, divisor)  # (B, K)
+        if settings.classification == "softmax":
+            mill = multiple_instance_loss(video_logits, tags)
+        elif settings.classification == "background":
+            has_no_tag = 1 - tags.amax(dim=1, keepdim=True)
+            targets = torch.cat([tags, has_no_tag], dim=1)
+            mill = multiple_instance_loss(_with_background(video_logits), targets)
         else:
-            num_classes = batch.tags.shape[1]
-            mill = (
-                functional.binary_cross_entropy_with_logits(video_logits, batch.tags) * num_classes
-            )
-        casl = co_activity_similarity_loss(embedding, cas, batch, self.settings.pairs)
-        return {"mill": mill, "casl": casl}
+            mill = functional.binary_cross_entropy_with_logits(video_logits, tags) * tags.shape[1]
+        casl = co_activity_similarity_loss(embedding, cas, batch, settings.pairs)
+        terms = {"mill": mill, "casl": casl}
+        if settings.presence_weight:
+            terms["presence"] = presence_loss(_with_background(cas), batch, divisor)
+        return terms
 
     @property
     def loss_weights(self) -> Mapping[str, float]:
-        """Give the paper's λ and 1 - λ."""
-        return {"mill": self.settings.mill_weight, "casl": self.settings.casl_weight}
+        """Give the paper's λ and 1 - λ, and the weight of our own term."""
+        settings = self.settings
+        return {
+            "mill": settings.mill_weight,
+            "casl": settings.casl_weight,
+            "presence": settings.presence_weight,
+        }
 
     def load_published(self, tensors: Mapping[str, Tensor]) -> None:
         """Load the authors' state dict, without the layer `fc1`, which they never use."""
@@ -150,20 +184,26 @@ class WTalc(Method[WTalcSettings, TaggedBatch]):
     def predict(self, video: Rows) -> Prediction:
         """Compute a video's CAS, and decode it as `settings.decoding` says."""
         settings = self.settings
-        cas = apply_in_chunks(lambda rows: self.forward(rows)[1], video, self.device)  # (T, K)
+        logits = self.class_logits(video)
+        cas = logits[:, :-1]
         if len(video) < settings.min_video_rows:
             detections = []
         elif settings.decoding == "paper":
             detections = self._decode_as_published(cas)
-        else:  # A class is present where its logit is above 0, so 0 is the background's logit.
-            detections = decode_peaks(functional.pad(cas, (0, 1)), settings)
-        video_logits = self._pool(cas)
+        elif settings.decoding == "peaks":
+            detections = decode_peaks(logits, settings)
+        else:
+            detections = decode_contrast(cas, logits, settings)
+        k = math.ceil(self._pooled_rows(video) / int(settings.top_k_divisor))
+        video_logits = top_k_mean(cas, k)
         if settings.classification == "softmax":
             class_scores = video_logits.softmax(dim=0)
+        elif settings.classification == "background":
+            class_scores = _with_background(video_logits).softmax(dim=0)[:-1]
         else:
             class_scores = video_logits.sigmoid()
         curves = cas.sigmoid().numpy()
-        return Prediction(detections, class_scores.numpy(), merge(detections, curves), curves)
+        return Prediction(detections, class_scores.numpy(), self._merge(detections, curves), curves)
 
     def _decode_as_published(self, cas: Tensor) -> list[Detection]:
         """Threshold a (T, K) CAS within each class's range, for the classes that seem present."""
@@ -181,7 +221,3 @@ class WTalc(Method[WTalcSettings, TaggedBatch]):
                     score = float(scores[start:end].max()) + _VIDEO_SCORE_WEIGHT * video_logit
                     detections.append(Detection(label, start, end, score))
         return detections
-
-    def _pool(self, cas: Tensor) -> Tensor:
-        """Pool one video's (T, K) CAS to its (K,) video-level logits."""
-        return top_k_mean(cas, math.ceil(len(cas) / int(self.settings.top_k_divisor)))

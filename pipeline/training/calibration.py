@@ -56,9 +56,9 @@ class Calibration:
         thousands of wrong segments in idle hours, even if a few right ones score just above them.
         """
         labels = np.repeat(np.arange(len(verdicts)), [len(each.scores) for each in verdicts])
-        log_odds = torch.from_numpy(_log_odds(np.concatenate([each.scores for each in verdicts])))
+        logits = torch.from_numpy(log_odds(np.concatenate([each.scores for each in verdicts])))
         targets = torch.from_numpy(np.concatenate([each.is_right for each in verdicts])).double()
-        shifted = torch.stack([log_odds - _NEW_VIDEO_SHIFT, log_odds + _NEW_VIDEO_SHIFT])  # (2, N)
+        shifted = torch.stack([logits - _NEW_VIDEO_SHIFT, logits + _NEW_VIDEO_SHIFT])  # (2, N)
         # Row 0 is shared and the others are the classes', all in widths of their priors.
         departures = torch.zeros(1 + len(verdicts), 2, dtype=torch.double, requires_grad=True)
         widths = torch.tensor([_SHARED_WIDTHS] + [_CLASS_WIDTHS] * len(verdicts))
@@ -89,7 +89,7 @@ class Calibration:
     def probabilities(self, labels: int | NDArray[np.int64], scores: Scores) -> Scores:
         """Return the (N,) probabilities of (N,) scores, given their class or their (N,) classes."""
         slopes, intercepts = self.terms[labels].T
-        return np.asarray(np.exp(-np.logaddexp(0, -slopes * _log_odds(scores) - intercepts)))
+        return np.asarray(np.exp(-np.logaddexp(0, -slopes * log_odds(scores) - intercepts)))
 
     def apply(self, detections: Sequence[Detection]) -> list[Detection]:
         """Return the detections with probabilities in place of their scores."""
@@ -111,6 +111,7 @@ def best_threshold(calibration: Calibration, verdicts: Sequence[ClassVerdicts]) 
     return float(np.max(expected_right / (listed + true_events), initial=0)) or 0.5
 
 
-def _log_odds(scores: Scores) -> Scores:
+def log_odds(scores: Scores) -> Scores:
+    """Return the log odds of scores from 0 to 1, kept finite."""
     bounded = scores.astype(np.float64).clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
     return np.asarray(np.log(bounded / (1 - bounded)))

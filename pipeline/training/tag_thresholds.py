@@ -1,51 +1,61 @@
-"""Chooses each class's threshold where the labels are tags, which cannot judge single segments."""
+"""Chooses each class's threshold where the labels are tags, which cannot judge single segments.
+
+In a video without a tag, every segment of that class is false. Those give the false segments an
+hour at each score. In the videos with the tag, whatever exceeds that rate is taken to be right.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pipeline.evaluation.matching import verdicts_by_tag
+from models.segments import Scores
+from pipeline.evaluation.matching import without_unwatched
+from pipeline.training.calibration import log_odds
 from pipeline.training.judging import JudgedExample
 
-# A threshold lies this share of the way up the gap between the videos that it drops and those that
-# it keeps. It is low, as a video's other events score less than its best one.
-_GAP_SHARE = 0.25
+# Tags cannot show that a faint segment in a tagged video is false, as most are. So they can only
+# raise a threshold from the first of these.
+_THRESHOLDS = np.linspace(0.15, 0.95, 81)
+_USUAL_THRESHOLD = 0.2  # stands where the videos say little
+_PRIOR_EVENTS = 1.0  # A threshold must gain so many events for each squared log odds from there.
+_FALSE_COST = 0.5  # of a false segment, where a right one gains 1
+_BLUR = 0.4  # in log odds: another model, or another video, moves a score by about this much
 
 
 def tag_thresholds(classes: Sequence[str], examples: Sequence[JudgedExample]) -> list[float]:
-    """Return, for each class, the confidence that best tells the videos with its tag from the rest.
-
-    A video counts with the score of its best segment of the class.
-    """
-    thresholds = []
-    for label in classes:
-        verdicts = [
-            verdict
-            for example in examples
-            if label in example.classes
-            for verdict in verdicts_by_tag(example.truth, label, example.candidates)
-        ]
-        scores, is_right = np.array(verdicts).reshape(-1, 2).T
-        thresholds.append(class_threshold(scores, is_right > 0))
-    return thresholds
+    """Return, for each class, the confidence that keeps the most right and the fewest false."""
+    return [_class_threshold(label, examples) for label in classes]
 
 
-def class_threshold(scores: NDArray[np.floating], is_right: NDArray[np.bool_]) -> float:
-    """Return the threshold that tells a class's right segments from its wrong ones best, by F1.
+def _class_threshold(label: str, examples: Sequence[JudgedExample]) -> float:
+    tagged, untagged = [], []
+    for example in examples:
+        if label in example.classes:
+            (tagged if label in example.truth.tags else untagged).append(example)
+    listed_if_tagged, listed_if_untagged = (_listed(label, part) for part in (tagged, untagged))
+    tagged_seconds, untagged_seconds = (_seconds(label, part) for part in (tagged, untagged))
 
-    Args:
-        scores: (N,), the segments' confidences, from 0 to 1.
-        is_right: (N,), which of them are right.
+    false_if_tagged = listed_if_untagged * tagged_seconds / (untagged_seconds or np.inf)
+    right = (listed_if_tagged - false_if_tagged).clip(min=0)
+    gains = right - _FALSE_COST * (listed_if_untagged + false_if_tagged)
+    departures = log_odds(_THRESHOLDS) - log_odds(np.array(_USUAL_THRESHOLD))
+    return float(_THRESHOLDS[np.argmax(gains - _PRIOR_EVENTS * departures**2)])
 
-    Returns:
-        A threshold in the best gap between two scores, or 1 if no score is above 0.
-    """
-    negated_levels, level_of_score = np.unique(np.append(-scores, 0), return_inverse=True)
-    levels = -negated_levels  # from the highest score down to 0
-    if len(levels) == 1:
-        return 1.0
-    kept = np.bincount(level_of_score[:-1], None, len(levels)).cumsum()[:-1]
-    kept_right = np.bincount(level_of_score[:-1], is_right, len(levels)).cumsum()[:-1]
-    best = np.argmax(kept_right / (kept + is_right.sum()))  # half the F1 of keeping each level
-    return float(levels[best + 1] + _GAP_SHARE * (levels[best] - levels[best + 1]))
+
+def _listed(label: str, examples: Sequence[JudgedExample]) -> Scores:
+    """Count the class's segments that each of `_THRESHOLDS` is expected to list in the examples."""
+    scores = []
+    for example in examples:
+        of_class = [segment for segment in example.candidates if segment.label == label]
+        scores += [segment.score for segment in without_unwatched(example.truth, of_class)]
+    margins = log_odds(np.array(scores))[:, None] - log_odds(_THRESHOLDS)
+    return np.asarray((1 / (1 + np.exp(-margins / _BLUR))).sum(axis=0))
+
+
+def _seconds(label: str, examples: Sequence[JudgedExample]) -> float:
+    """Add up the time of the examples in which the class was looked for."""
+    return sum(
+        example.watched_seconds
+        for example in examples
+        if example.truth.is_watched_throughout or example.truth.known_time(label)
+    )

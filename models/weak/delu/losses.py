@@ -10,7 +10,12 @@ from torch.nn import functional
 
 from models.weak.delu.network import CO2NetOutput
 from models.weak.delu.settings import DeluSettings
-from models.weak.losses import co_activity_similarity_loss, mean_over_tagged, top_k_mean
+from models.weak.losses import (
+    co_activity_similarity_loss,
+    mean_over_tagged,
+    presence_loss,
+    top_k_mean,
+)
 from models.weak.sampling import TaggedBatch
 
 _MAX_LOG_EVIDENCE = 10
@@ -33,7 +38,7 @@ def loss_terms(
     background = cas.softmax(dim=2)[..., -1]
     guide = (1 - attentions - background).abs().mean(dim=0)  # (B, T)
     k = cas.shape[1] // int(settings.top_k_divisor)
-    return {
+    terms = {
         "mil_original": multiple_instance_loss(cas, tags, k, background_tag=1),
         "mil_suppressed": multiple_instance_loss(suppressed, tags, k, background_tag=0),
         "casl": co_activity_similarity_loss(
@@ -45,6 +50,9 @@ def loss_terms(
         "edl": evidential_loss(suppressed, attention, tags, settings),
         "progressive": progressive_loss(suppressed, guide, settings, progress),
     }
+    if settings.presence_weight:
+        terms["presence"] = presence_loss(cas, batch, int(settings.top_k_divisor))
+    return terms
 
 
 def suppress_background(cas: Tensor, attention: Tensor) -> Tensor:

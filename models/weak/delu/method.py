@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.contract import Method
 from models.data import Detection, Prediction, Rows, TrainingSet
-from models.decoding import as_detections, inclusive_soft_nms, merge, rows_of
+from models.decoding import as_detections, inclusive_soft_nms, rows_of
 from models.segments import Runs, Scores, contrast, runs, span_lengths
-from models.weak.decoding import decode_peaks
+from models.weak.contrast import decode_contrast
 from models.weak.delu.losses import (
     evidential_uncertainty,
     loss_terms,
@@ -21,8 +20,10 @@ from models.weak.delu.losses import (
 from models.weak.delu.network import CO2Net, CO2NetOutput
 from models.weak.delu.settings import PRESETS, DeluSettings
 from models.weak.losses import top_k_mean
-from models.weak.sampling import TaggedBatch, draw_tagged_batch, stratified_sample
-from models.windows import apply_in_chunks, row_chunks
+from models.weak.method import WeakMethod
+from models.weak.peaks import decode_peaks
+from models.weak.sampling import TaggedBatch, stratified_sample
+from models.windows import apply_in_chunks, mean_row
 
 _INFERENCE_TOP_K_DIVISOR = 10
 _SEGMENT_EVIDENCE_DIVISOR = 2  # a segment's uncertainty is that of its more attended half
@@ -30,7 +31,7 @@ _CLASS_SCORE_WEIGHT = 0.2
 _NMS_SIGMA = 0.3
 
 
-class Delu(Method[DeluSettings, TaggedBatch]):
+class Delu(WeakMethod[DeluSettings]):
     """CO2-Net, trained with a video-level and a snippet-level evidential loss besides its own."""
 
     settings_type = DeluSettings
@@ -57,7 +58,11 @@ class Delu(Method[DeluSettings, TaggedBatch]):
         self, data: TrainingSet, rng: np.random.Generator, iteration: int
     ) -> TaggedBatch:
         """Draw videos, and resample each to exactly `sequence_rows` snippets."""
-        return draw_tagged_batch(data, self.settings, stratified_sample, rng, self_pairs=False)
+        return self._draw(data, stratified_sample, rng, iteration, self_pairs=False)
+
+    def class_logits(self, video: Rows) -> Tensor:
+        """Give a whole video's (T, K + 1) CAS."""
+        return self._attention_and_cas(video)[1]
 
     def losses(self, batch: TaggedBatch, progress: float) -> dict[str, Tensor]:
         """Compute the terms that `models.weak.delu.losses` defines."""
@@ -76,6 +81,7 @@ class Delu(Method[DeluSettings, TaggedBatch]):
             "guide": settings.guide_weight,
             "edl": settings.edl_weight,
             "progressive": settings.progressive_weight,
+            "presence": settings.presence_weight,
         }
 
     def load_published(self, tensors: Mapping[str, Tensor]) -> None:
@@ -87,8 +93,10 @@ class Delu(Method[DeluSettings, TaggedBatch]):
         """Decode a video's attention and CAS, and give the uncertainty of it and its segments."""
         settings = self.settings
         attention, cas = self._attention_and_cas(video)
+        suppressed = suppress_background(cas, attention)
+        pooled_rows = self._pooled_rows(video)
         attended_cas = attention[:, None] * cas  # a plain product, unlike the suppressed CAS
-        video_logits = top_k_mean(attended_cas, len(video) // _INFERENCE_TOP_K_DIVISOR)
+        video_logits = top_k_mean(attended_cas, pooled_rows // _INFERENCE_TOP_K_DIVISOR)
         class_scores = video_logits.softmax(dim=0)[:-1].numpy()
         if len(video) < settings.min_video_rows:
             detections = []
@@ -96,10 +104,11 @@ class Delu(Method[DeluSettings, TaggedBatch]):
             detections = self._decode_as_published(
                 attention.numpy(), attended_cas.numpy(), class_scores
             )
-        else:
+        elif settings.decoding == "peaks":
             detections = decode_peaks(attended_cas, settings)
-
-        suppressed = suppress_background(cas, attention)
+        else:
+            heights = suppressed - suppressed.amin(dim=1, keepdim=True)
+            detections = decode_contrast(heights[:, :-1], cas, settings)
 
         def uncertainty_of(rows: slice, divisor: int) -> float:
             pooled = pool_by_attention(suppressed[rows], attention[rows], divisor)
@@ -107,16 +116,16 @@ class Delu(Method[DeluSettings, TaggedBatch]):
 
         curves = cas.softmax(dim=1)[:, :-1].numpy()
         merged = []
-        for segment in merge(detections, curves):
+        for segment in self._merge(detections, curves):
             uncertainty = uncertainty_of(rows_of(segment), _SEGMENT_EVIDENCE_DIVISOR)
             merged.append(replace(segment, uncertainty=uncertainty))
-        video_uncertainty = uncertainty_of(slice(None), int(settings.evidence_divisor))
+        divisor = int(settings.evidence_divisor) * len(video) // pooled_rows
+        video_uncertainty = uncertainty_of(slice(None), divisor)
         return Prediction(detections, class_scores, merged, curves, video_uncertainty)
 
     def _attention_and_cas(self, video: Rows) -> tuple[Tensor, Tensor]:
         """Compute a whole video's (T,) attention and (T, K + 1) CAS, on the CPU."""
-        chunk_sums = torch.stack([chunk.sum(dim=0) for chunk in row_chunks(video)])
-        video_mean = chunk_sums.sum(dim=0).to(self.device)[None, None] / len(video)  # (1, 1, D)
+        video_mean = mean_row(video).to(self.device)[None, None]  # (1, 1, D)
 
         def attention_beside_cas(chunk: Tensor) -> Tensor:
             output: CO2NetOutput = self.network(chunk[None], video_mean)

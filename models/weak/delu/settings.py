@@ -3,13 +3,13 @@
 import statistics
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from models.contract import Dropout, clamp
 from models.data import DatasetStats
-from models.weak.settings import AS_PUBLISHED, WeakSettings, pooling_divisor
+from models.weak.settings import AS_PUBLISHED, MOST_SEQUENCE_ROWS, WeakSettings, pooling_divisor
 
-_SEQUENCE_ROWS_RANGE = (8, 1000)
+_SEQUENCE_ROWS_RANGE = (8, MOST_SEQUENCE_ROWS)
 
 
 class DeluSettings(WeakSettings):
@@ -17,10 +17,7 @@ class DeluSettings(WeakSettings):
 
     after_training = WeakSettings.after_training | {"class_threshold", "thresholds", "min_rows"}
 
-    learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 1e-3
-    projection_width: PositiveInt | Literal["none"] = 64
-    projection_rms: PositiveFloat = 0.3
 
     # The network
     attention_dropout: Dropout = 0.5

@@ -1,4 +1,4 @@
-"""The default decoding of a CAS, `decoding=peaks`. The papers' own are with their methods."""
+"""The decoding `peaks`, which suits short clips that each hold an action or two."""
 
 import math
 

@@ -1,0 +1,76 @@
+"""A first guess at where a tag's events lie, before any network is trained.
+
+It is negative mining (Siva, Russell and Xiang, ECCV 2012): an event is unlike everything in the
+videos that lack its tag. Merely unusual moments are not, since those videos have them too.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from models.data import Rows, TrainingSet
+from models.windows import apply_in_chunks, mean_row, row_chunks
+
+_REFERENCE_VIDEOS = 64  # at most
+_EXEMPLARS = 2048  # of all the reference videos together
+_MOST_EXEMPLARS_A_VIDEO = 256
+_MOST_CANDIDATES = 30_000  # of a video's rows, among which its exemplars are sought
+_AVERAGED_ROWS = 3
+_CPU = torch.device("cpu")
+
+
+def novelty_curves(
+    data: TrainingSet, videos: list[int], rng: np.random.Generator
+) -> Iterator[Tensor]:
+    """Yield, for each of some videos, its rows' (T, K) distance from the videos without each tag.
+
+    Those videos are stood for by a bounded number of exemplars, so the work is linear in the hours.
+    Where no other video lacks a tag, the distance is from the video's own mean.
+    """
+    references = rng.permutation(len(data.videos))[:_REFERENCE_VIDEOS]
+    count = min(_EXEMPLARS // len(references), _MOST_EXEMPLARS_A_VIDEO)
+    exemplars = torch.cat([_exemplars(data.videos[index], count) for index in references])
+    for index in videos:
+        is_other = torch.from_numpy(references != index)
+        lacks_tag = (data.tags[references] == 0) & is_other[:, None]  # (references, K)
+        yield _distances(data.videos[index], exemplars, lacks_tag)
+
+
+def _distances(video: Rows, exemplars: Tensor, lacks_tag: Tensor) -> Tensor:
+    """Give the (T, K) distance of each row from the nearest exemplar that lacks each tag."""
+    mean = mean_row(video)
+
+    def distances(chunk: Tensor) -> Tensor:
+        changes = _changes(chunk, mean)
+        by_exemplar = torch.cdist(changes, exemplars).unflatten(1, (len(lacks_tag), -1))
+        by_reference = by_exemplar.amin(dim=2)  # (T, references)
+        from_mean = changes.norm(dim=1, keepdim=True)
+        nearest = [torch.cat([by_reference[:, lacks], from_mean], dim=1) for lacks in lacks_tag.T]
+        return torch.stack([candidates.amin(dim=1) for candidates in nearest], dim=1)
+
+    return apply_in_chunks(distances, video, _CPU, _AVERAGED_ROWS // 2)
+
+
+def _exemplars(video: Rows, count: int) -> Tensor:
+    """Choose (count, D) rows that cover a video: each is the farthest from all before it."""
+    mean, step = mean_row(video), -(-len(video) // _MOST_CANDIDATES)
+    rows = torch.cat([_changes(chunk, mean)[::step].clone() for chunk in row_chunks(video)])
+    squared_norms = rows.square().sum(dim=1)
+    squared_distances, chosen = squared_norms, []
+    for _ in range(count):
+        farthest = int(squared_distances.argmax())
+        chosen.append(farthest)
+        to_farthest = squared_norms - 2 * (rows @ rows[farthest]) + squared_norms[farthest]
+        squared_distances = squared_distances.minimum(to_farthest)
+    return rows[chosen]
+
+
+def _changes(rows: Tensor, video_mean: Tensor) -> Tensor:
+    """Take the scene, which is the video's mean, from (T, D) rows, and average out their noise."""
+    averaged = functional.avg_pool1d(
+        rows.T, _AVERAGED_ROWS, stride=1, padding=_AVERAGED_ROWS // 2, count_include_pad=False
+    )
+    return averaged.T.contiguous() - video_mean
