@@ -29,6 +29,9 @@ _INFERENCE_TOP_K_DIVISOR = 10
 _SEGMENT_EVIDENCE_DIVISOR = 2  # a segment's uncertainty is that of its more attended half
 _CLASS_SCORE_WEIGHT = 0.2
 _NMS_SIGMA = 0.3
+# The attention is sparse, and covers only the middle of a rare event. So with decoding=contrast, a
+# class's curve also has this much of its logit above the background's.
+_UNATTENDED_WEIGHT = 0.2
 
 
 class Delu(WeakMethod[DeluSettings]):
@@ -107,7 +110,8 @@ class Delu(WeakMethod[DeluSettings]):
         elif settings.decoding == "peaks":
             detections = decode_peaks(attended_cas, settings)
         else:
-            heights = suppressed - suppressed.amin(dim=1, keepdim=True)
+            attended = suppressed - suppressed.amin(dim=1, keepdim=True)
+            heights = attended + _UNATTENDED_WEIGHT * (cas - cas[:, -1:])
             detections = decode_contrast(heights[:, :-1], cas, settings)
 
         def uncertainty_of(rows: slice, divisor: int) -> float:
