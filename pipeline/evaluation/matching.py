@@ -226,22 +226,6 @@ def verdicts_by_time(
     return list(compress(verdicts, is_right | lie_mostly_in(ranked, known_time)))
 
 
-def verdicts_by_tag(
-    annotation: VideoAnnotation, label: str, segments: Iterable[Segment]
-) -> list[Verdict]:
-    """Judge a video's best segment of a class against its tags, to set a threshold.
-
-    A video without a segment has the score 0. One that was only partly watched, and has neither
-    the tag nor a segment in that part, gets no verdict.
-    """
-    of_class = [segment for segment in segments if segment.label == label]
-    scores = [segment.score for segment in without_unwatched(annotation, of_class)]
-    is_tagged = label in annotation.tags
-    if scores or is_tagged or annotation.is_watched_throughout:
-        return [Verdict(max(scores, default=0.0), is_tagged)]
-    return []
-
-
 def _timed_labels(
     annotation: VideoAnnotation, video: str, label: str
 ) -> tuple[list[Segment], list[Segment]]:

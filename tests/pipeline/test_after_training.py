@@ -8,7 +8,7 @@ from models.contract import Settings
 from models.methods import METHODS
 from pipeline.training import fitting
 from pipeline.training.trainer import Trainer
-from tests.releases.projects import unpack_release
+from tests.releases.projects import STORED_WTALC_SETTINGS, unpack_release
 from tests.runs import import_collection, quick_run, skip_plots, trained_weights
 
 WITH_VALIDATION = ("train",) * 4 + ("val",) * 2 + ("test",)
@@ -89,7 +89,7 @@ def test_the_declared_settings_are_those_that_only_prediction_reads(method, monk
 def test_the_choice_of_checkpoint_says_how_it_was_decoded():
     import_collection(WITH_VALIDATION)
     choice = quick_run(changes={"decoding": "paper", "min_confidence": 0.5}).checkpoint
-    assert choice.chosen_by == "average mAP on 2 val videos, decoded with decoding=peaks"
+    assert choice.chosen_by == "average mAP on 2 val videos, decoded with decoding=contrast"
 
 
 def test_every_seed_and_another_name_reuse_the_weights(monkeypatch):
@@ -109,7 +109,7 @@ def test_uboco_without_an_encoder_keeps_its_projection(capsys):
 def test_a_stored_runs_weights_serve_another_decoding(monkeypatch):
     unpack_release()
     forbid_training(monkeypatch)
-    settings = {"iterations": 300, "decoding": "paper", "threshold_drop": 0.3}
+    settings = STORED_WTALC_SETTINGS | {"decoding": "paper", "threshold_drop": 0.3}
     stored = load_file("workspace/runs/wtalc/checkpoint.safetensors")
     run = pipeline.run("wtalc", labels="rows/labels.csv", settings=settings)
     del stored["thresholds"]

@@ -18,7 +18,6 @@ from pipeline.annotations.reading import read_for_run
 from pipeline.training import fitting, tag_thresholds
 from pipeline.training.detector import ProjectedRows
 from pipeline.training.settings import choose_settings
-from pipeline.training.tag_thresholds import class_threshold
 from tests.runs import checkpoint_bytes, quick_run, read_rows, skip_plots
 from tools.seeded import seeded_tensors
 
@@ -226,13 +225,6 @@ def test_a_benchmarks_reported_subset_never_chooses(subsets, splits):
     assert [annotation.split for annotation in labels.values() if annotation.tags] == splits
 
 
-def test_a_threshold_lies_in_the_best_gap():
-    tagged = np.array([True, True, False, True, False, False])
-    assert 0.2 < class_threshold(np.array([0.9, 0.8, 0.7, 0.6, 0.2, 0]), tagged) < 0.6
-    assert 0 < class_threshold(np.array([0.9, 0.5]), tagged[:2]) < 0.5
-    assert class_threshold(np.zeros(6), tagged) == 1
-
-
 def test_bounds_within_rows_lie_where_the_level_is_crossed():
     scores = np.array([4.0, 0, 2, 4, 4])
     assert crossings(scores, runs(scores >= 1), 1).tolist() == [[0, 1.25], [2, 5]]
@@ -292,11 +284,11 @@ def test_the_best_checkpoint_is_kept_and_val_videos_set_the_thresholds(monkeypat
     write_labels("val.csv", ["train"] * 12 + ["val"] * 15 + ["test"] * 3, (5, 9))
     verdict_counts = []
 
-    def counting(scores, is_right):
-        verdict_counts.append(len(scores))
-        return class_threshold(scores, is_right)
+    def counting(label, examples):
+        verdict_counts.append(len(examples))
+        return 0.2
 
-    monkeypatch.setattr(tag_thresholds, "class_threshold", counting)
+    monkeypatch.setattr(tag_thresholds, "_class_threshold", counting)
     run = pipeline.run("wtalc", labels="val.csv", settings={"iterations": 50})
     assert verdict_counts == [15, 15]
     assert run.checkpoint.iteration > 5  # the first is the worst

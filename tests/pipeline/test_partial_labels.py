@@ -290,8 +290,8 @@ def test_a_rejection_in_a_val_video_helps_to_set_its_threshold(monkeypatch):
     judged = set()
     monkeypatch.setattr(
         tag_thresholds,
-        "verdicts_by_tag",
-        lambda truth, label, _: judged.add((truth.video, label)) or [],
+        "_seconds",
+        lambda label, examples: judged.update((each.truth.video, label) for each in examples) or 1,
     )
     quick_run(labels="mixed.csv")
     assert ("v14", "a") in judged

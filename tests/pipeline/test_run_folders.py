@@ -12,7 +12,7 @@ import pipeline
 from pipeline.outputs.report import of_run
 from pipeline.storage.runs import RunFolder, find_run
 from pipeline.training import experiment, trainer
-from tests.releases.projects import unpack_release
+from tests.releases.projects import STORED_WTALC_SETTINGS, unpack_release
 from tests.runs import import_collection, quick_run, trained_weights
 
 RUNS = Path("workspace/runs")
@@ -121,7 +121,7 @@ def test_of_a_stored_run_only_an_edited_table_is_kept_twice():
     unpack_release()
     with (RUNS / "wtalc/predictions.csv").open("a") as file:
         file.write("edited\n")
-    pipeline.run("wtalc", labels="rows/labels.csv", settings={"iterations": 300})
+    pipeline.run("wtalc", labels="rows/labels.csv", settings=STORED_WTALC_SETTINGS)
     assert [path.name for path in RUNS.glob("wtalc/*.kept-*")] == ["predictions.kept-1.csv"]
 
 

@@ -9,7 +9,7 @@ import pytest
 import pipeline
 from pipeline.annotations.annotation import BOUNDARY, Point, Span, VideoAnnotation
 from pipeline.core.segments import Segment, union
-from pipeline.evaluation.matching import lie_mostly_in, verdicts_by_tag, verdicts_by_time
+from pipeline.evaluation.matching import lie_mostly_in, verdicts_by_time
 from pipeline.evaluation.protocols import Rules
 from pipeline.evaluation.results import VideoResult, predictions_csv, results_json
 from pipeline.evaluation.tasks import TASKS
@@ -230,17 +230,3 @@ SHORTLIST = [
 def test_thresholds_get_verdicts_only_where_the_labels_can_judge(labels, expected):
     annotation = VideoAnnotation("v", watched=FIRST_MINUTE, **labels)
     assert verdicts_by_time(annotation, "a", SHORTLIST, 0.3) == expected
-
-
-@pytest.mark.parametrize(
-    ("labels", "label", "expected"),
-    [
-        ({}, "a", [(0.9, False)]),
-        ({}, "c", [(0, False)]),
-        ({"watched": FIRST_MINUTE}, "a", [(0.6, False)]),
-        ({"watched": FIRST_MINUTE}, "c", []),
-        ({"watched": (), "untimed_tags": frozenset("a")}, "a", [(0.9, True)]),
-    ],
-)
-def test_tags_judge_a_videos_best_watched_segment(labels, label, expected):
-    assert verdicts_by_tag(VideoAnnotation("v", **labels), label, SHORTLIST) == expected

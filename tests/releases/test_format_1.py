@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from tests.releases.projects import unpack_release
+from tests.releases.projects import STORED_WTALC_SETTINGS, unpack_release
 
 METHODS = ("delu", "wtalc", "timestamp", "bsnpp", "uboco", "sboco")
 SOUND_VIDEOS = [f"v{number}.mp4" for number in range(6)]
@@ -62,7 +62,8 @@ def test_extracted_features_open_whole():
 
 def test_repeating_a_stored_run_does_not_train_again(command):
     weights = Path("workspace/runs/wtalc/checkpoint.safetensors").read_bytes()
-    status, _, messages = command("run wtalc --labels rows/labels.csv --set iterations=300")
+    changes = " ".join(f"--set {key}={value}" for key, value in STORED_WTALC_SETTINGS.items())
+    status, _, messages = command(f"run wtalc --labels rows/labels.csv {changes}")
     assert status == 0
     assert "already trained" in messages
     assert Path("workspace/runs/wtalc/checkpoint.safetensors").read_bytes() == weights
