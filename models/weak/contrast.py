@@ -138,7 +138,8 @@ def _flank_contrast(curve: Scores, spans: Runs) -> Scores:
     flank_rows = np.maximum(np.round(_FLANK_SHARE * lengths), 1).astype(np.int64)
     widened = (spans + flank_rows[:, None] * [-1, 1]).clip(0, len(curve))
     flank_shares = 1 - lengths / span_lengths(widened)
-    return (span_means(curve, spans) - span_means(curve, widened)) / flank_shares.clip(min=_TINY)
+    excess = span_means(curve, spans) - span_means(curve, widened)
+    return np.asarray(excess / flank_shares.clip(min=_TINY))
 
 
 def _span_maxima(scores: Scores, spans: Runs) -> Scores:

@@ -28,10 +28,9 @@ def tag_thresholds(classes: Sequence[str], examples: Sequence[JudgedExample]) ->
 
 
 def _class_threshold(label: str, examples: Sequence[JudgedExample]) -> float:
-    tagged, untagged = [], []
-    for example in examples:
-        if label in example.classes:
-            (tagged if label in example.truth.tags else untagged).append(example)
+    judged = [example for example in examples if label in example.classes]
+    tagged = [example for example in judged if label in example.truth.tags]
+    untagged = [example for example in judged if label not in example.truth.tags]
     listed_if_tagged, listed_if_untagged = (_listed(label, part) for part in (tagged, untagged))
     tagged_seconds, untagged_seconds = (_seconds(label, part) for part in (tagged, untagged))
 
