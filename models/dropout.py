@@ -1,5 +1,7 @@
 """Dropout that is quick on a CPU, where PyTorch's own takes a third of a small model's training."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,7 +16,8 @@ def dropout(values: Tensor, probability: float, training: bool = True) -> Tensor
     """
     if not (training and probability) or values.device.type != "cpu":
         return functional.dropout(values, probability, training)
-    words = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    words = values.new_empty(math.ceil(values.numel() / 4), dtype=torch.int64)
+    words.random_(-(2**63), None)
     draws = words.view(torch.int16)[: values.numel()].view(values.shape)
     dropped_levels = min(round(probability * _LEVELS), _LEVELS - 1)
     is_kept = draws >= dropped_levels - _LEVELS // 2
