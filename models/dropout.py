@@ -24,7 +24,7 @@ def dropout(values: Tensor, probability: float, training: bool = True) -> Tensor
     return values * is_kept.to(values.dtype).mul_(_LEVELS / (_LEVELS - dropped_levels))
 
 
-class Dropout(nn.Dropout):
+class FastDropout(nn.Dropout):
     """The function `dropout` as a layer."""
 
     def forward(self, values: Tensor) -> Tensor:

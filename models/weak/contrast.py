@@ -2,7 +2,7 @@
 
 Every class proposes the runs of its curve above nine levels. A run's rank has three parts: whether
 its surroundings hold the class, whether the run does, and whether it has the shape of one whole
-event. None of them depends on how much of the video is idle.
+event. More idle time changes little in any of them.
 """
 
 import math
@@ -27,8 +27,8 @@ _SCENE_ROWS = 384  # around a run. They stand for the papers' video, which is ab
 _SCENE_HOP_ROWS = 64
 # Top-k pooling takes an eighth of the rows, but so few that one short event shows.
 _TOP_K_DIVISOR = 8
-_MOST_VIDEO_ROWS = 8
-_MOST_SCENE_ROWS = 4
+_LARGEST_VIDEO_K = 8
+_LARGEST_SCENE_K = 4
 
 # The weights of a run's rank, which is a logarithm
 _CONTEXT_WEIGHT = 0.75  # of the class's log probability among the classes, in video and in scene
@@ -88,15 +88,15 @@ def _context_ranks(cas: Tensor) -> Scores:
         (hops, K + 1): the part of a run's rank that its surroundings give.
     """
 
-    def pooled(logits: Tensor, most_rows: int) -> Tensor:
-        return top_k_mean(logits, min(math.ceil(len(logits) / _TOP_K_DIVISOR), most_rows))
+    def pooled(logits: Tensor, largest_k: int) -> Tensor:
+        return top_k_mean(logits, min(math.ceil(len(logits) / _TOP_K_DIVISOR), largest_k))
 
     centres = np.arange(0, len(cas), _SCENE_HOP_ROWS) + _SCENE_HOP_ROWS // 2
     starts = (centres - _SCENE_ROWS // 2).clip(0, max(len(cas) - _SCENE_ROWS, 0))
-    scenes = [pooled(cas[start : start + _SCENE_ROWS], _MOST_SCENE_ROWS) for start in starts]
+    scenes = [pooled(cas[start : start + _SCENE_ROWS], _LARGEST_SCENE_K) for start in starts]
     in_scene = torch.stack(scenes).log_softmax(dim=1)
-    in_video = pooled(cas, _MOST_VIDEO_ROWS).log_softmax(dim=0)
-    above_background = functional.logsigmoid(pooled(cas - cas[:, -1:], _MOST_VIDEO_ROWS))
+    in_video = pooled(cas, _LARGEST_VIDEO_K).log_softmax(dim=0)
+    above_background = functional.logsigmoid(pooled(cas - cas[:, -1:], _LARGEST_VIDEO_K))
     return (_CONTEXT_WEIGHT * (in_scene + in_video) + above_background).numpy()
 
 

@@ -41,7 +41,7 @@ class WeakMethod(Method[WeakSettingsT, TaggedBatch]):
     def _pooled_rows(self, video: Rows) -> int:
         """Give the length of which a video-level score pools a share.
 
-        With mining, that is at most a sample's length, so that a rare event counts as in training.
+        With mining, a long video counts as one sample, so that a rare event shows as in training.
         """
         if self.miner is None:
             return len(video)

@@ -8,6 +8,7 @@ does the same for a video's most convincing false peaks, which are its hard nega
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from heapq import nlargest
 from itertools import groupby
 
 import numpy as np
@@ -18,7 +19,8 @@ from torch import Tensor, nn
 from models.segments import Scores, smooth
 
 _WINDOW_ROWS = 8
-_PEAKS = 16  # that are kept, for each tag of a video and for its hard negatives
+_PEAKS_PER_CLASS = 16  # that are kept of a video
+_NEGATIVE_CLASSES = 3  # whose false peaks are kept of a video
 # A class is rare in a video if fewer of the rows are nearer to its highest score than its median.
 _RARE_SHARE = 1 / 20
 # A peak is drawn e times less often for each such share of the height by which it is lower.
@@ -35,15 +37,17 @@ class _Peaks:
 
     rows: NDArray[np.int64]  # (N,)
     weights: Scores  # (N,), from 0 to 1, where the highest has 1
+    highest_score: float = 0.0  # It only compares classes while mining, and is not stored.
 
     @classmethod
     def of(cls, scores: Scores) -> "_Peaks":
         padded = np.pad(scores, (0, -len(scores) % _WINDOW_ROWS), constant_values=-np.inf)
         windows = padded.reshape(-1, _WINDOW_ROWS)
         rows = np.arange(len(windows)) * _WINDOW_ROWS + windows.argmax(axis=1)
-        rows = rows[np.argsort(-scores[rows], kind="stable")[:_PEAKS]]
+        rows = rows[np.argsort(-scores[rows], kind="stable")[:_PEAKS_PER_CLASS]]
         height = max(scores.max() - np.median(scores), 1e-9)
-        return cls(rows, np.exp((scores[rows] - scores.max()) / (_TEMPERATURE * height)))
+        weights = np.exp((scores[rows] - scores.max()) / (_TEMPERATURE * height))
+        return cls(rows, weights, float(scores.max()))
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         return rng.choice(self.rows, count, p=self.weights / self.weights.sum())
@@ -51,6 +55,14 @@ class _Peaks:
     def lie_in(self, rows: NDArray[np.int64]) -> bool:
         """Tell whether any of the peaks that are nearly the highest is among these rows."""
         return bool(np.isin(self.rows[self.weights > 1 / np.e], rows).any())
+
+
+def _is_rare(scores: Scores) -> bool:
+    """Tell whether a class's (T,) curve is low throughout but for a few peaks."""
+    floor, median = np.quantile(scores, [_RARE_SHARE, 0.5])
+    height = scores.max() - median
+    # If the class fills most of the video, its median is high, and its peaks are only noise.
+    return bool(height > median - floor and np.mean(scores > median + height / 2) < _RARE_SHARE)
 
 
 class Miner(nn.Module):
@@ -76,13 +88,16 @@ class Miner(nn.Module):
                 scores = smooth(raw_scores, 3)
                 if not tags[video, label]:
                     false_peaks[video][label] = _Peaks.of(scores)
-                elif np.mean(scores > (scores.max() + np.median(scores)) / 2) < _RARE_SHARE:
+                elif _is_rare(scores):
                     self._peaks[video][label] = _Peaks.of(scores)
 
         # Ordinary samples hold enough negatives for a class that is nowhere rare.
         rare_classes = {label for by_class in self._peaks.values() for label in by_class}
         for video, by_class in false_peaks.items():
-            if hardest := [by_class[label] for label in by_class if label in rare_classes]:
+            hardest = [by_class[label] for label in by_class if label in rare_classes]
+            if len(hardest) > _NEGATIVE_CLASSES:
+                hardest = nlargest(_NEGATIVE_CLASSES, hardest, lambda peaks: peaks.highest_score)
+            if hardest:
                 rows = np.concatenate([peaks.rows for peaks in hardest])
                 weights = np.concatenate([peaks.weights for peaks in hardest])
                 self._peaks[video][_NEGATIVE] = _Peaks(rows, weights)

@@ -15,7 +15,7 @@ from models.data import Rows, TrainingSet
 from models.windows import apply_in_chunks, mean_row, row_chunks
 
 _REFERENCE_VIDEOS = 64  # at most
-_EXEMPLARS = 2048  # of all the reference videos together
+_EXEMPLAR_COUNT = 2048  # of all the reference videos together
 _MOST_EXEMPLARS_A_VIDEO = 256
 _MOST_CANDIDATES = 30_000  # of a video's rows, among which its exemplars are sought
 _AVERAGED_ROWS = 3
@@ -28,10 +28,10 @@ def novelty_curves(
     """Yield, for each of some videos, its rows' (T, K) distance from the videos without each tag.
 
     Those videos are stood for by a bounded number of exemplars, so the work is linear in the hours.
-    Where no other video lacks a tag, the distance is from the video's own mean.
+    The video's own mean is an exemplar too, and the only one if no other video lacks the tag.
     """
     references = rng.permutation(len(data.videos))[:_REFERENCE_VIDEOS]
-    count = min(_EXEMPLARS // len(references), _MOST_EXEMPLARS_A_VIDEO)
+    count = min(_EXEMPLAR_COUNT // len(references), _MOST_EXEMPLARS_A_VIDEO)
     exemplars = torch.cat([_exemplars(data.videos[index], count) for index in references])
     for index in videos:
         is_other = torch.from_numpy(references != index)

@@ -116,7 +116,7 @@ def random_crop(length: int, num_snippets: int, rng: np.random.Generator) -> NDA
 
 
 def thin_out(length: int, num_snippets: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Take a `stratified_sample` of a long video, which no event escapes, or all of a short one."""
+    """Take a `stratified_sample` from the whole length of a long video, or all of a short one."""
     return stratified_sample(length, min(length, num_snippets), rng)
 
 

@@ -179,7 +179,7 @@ class WTalc(WeakMethod[WTalcSettings]):
     def load_published(self, tensors: Mapping[str, Tensor]) -> None:
         """Load the authors' state dict, without the layer `fc1`, which they never use."""
         used = {key: tensor for key, tensor in tensors.items() if not key.startswith("fc1.")}
-        self.load_state_dict(used)
+        nn.ModuleDict({"fc": self.fc, "classifier": self.classifier}).load_state_dict(used)
 
     def predict(self, video: Rows) -> Prediction:
         """Compute a video's CAS, and decode it as `settings.decoding` says."""

@@ -232,7 +232,8 @@ class Trainer:
         for numbered_name, values in groups["curves"].items():
             self._curves[numbered_name.partition(" ")[2]] = values.tolist()
         self._method.load_state_dict(groups["weights"])
-        self._candidate.load_state_dict(groups["mean"] or groups["weights"])
+        if groups["mean"]:
+            self._candidate.load_state_dict(groups["mean"])
         moments = {
             int(group.removeprefix("adam ")): groups[group]
             for group in groups

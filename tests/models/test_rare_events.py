@@ -12,6 +12,7 @@ from models.weak.mining import Miner
 from models.weak.novelty import novelty_curves
 from models.weak.sampling import TaggedBatch, thin_out
 from models.weak.wtalc import WTalcSettings
+from pipeline.training import trainer
 from tests.models.test_methods import build, train
 
 EVENT_ROWS = 5
@@ -65,6 +66,27 @@ def test_an_event_of_a_thousandth_of_its_video_is_learnt(name):
     assert [of_video[0].start_row for of_video in found[:2]] == pytest.approx(starts[:2], abs=2)
 
 
+def test_a_resumed_training_has_the_same_peaks_and_weights(monkeypatch):
+    data = recordings(3, seed=0, rows=600)[0]
+    straight, stopped, resumed = (build("wtalc", (8,), 2, data=data, iterations=12) for _ in "abc")
+    train(straight, data, "straight")
+    monkeypatch.setattr(trainer, "SAVE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(trainer, "_TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(stopped, "learning_rate", lambda done: 3e-3 / (done < 1 / 3))
+    with pytest.raises(ZeroDivisionError):
+        train(stopped, data)
+    train(resumed, data)
+    torch.testing.assert_close(resumed.state_dict(), straight.state_dict(), rtol=0, atol=0)
+
+
+def test_published_weights_load_whether_or_not_the_settings_mine():
+    published = build("wtalc", (8,), 2, preset="thumos14").state_dict()
+    published["fc.bias"] += 1
+    method = build("wtalc", (8,), 2)
+    method.load_published(published)
+    assert method.fc.bias.tolist() == published["fc.bias"].tolist()
+
+
 def enriched(miner, tags, seed=0):
     rng = np.random.default_rng(seed)
     return miner.enrich(0, 2000, thin_out(2000, 128, rng), tags[0], rng)
@@ -85,8 +107,9 @@ def test_a_sample_keeps_only_the_tags_whose_events_it_holds(seed):
     assert tags[np.argmax(counts)] == 1
 
 
-def test_a_class_that_fills_half_of_its_video_is_sampled_evenly():
-    rows, _ = enriched(*mined(curve_with((0, 900))))
+@pytest.mark.parametrize("filled_rows", [300, 900, 1600])
+def test_a_class_that_fills_much_of_its_video_is_sampled_evenly(filled_rows):
+    rows, _ = enriched(*mined(curve_with((0, filled_rows))))
     assert rows.tolist() == thin_out(2000, 128, np.random.default_rng(0)).tolist()
 
 

@@ -22,6 +22,10 @@ def test_it_rises_above_the_false_segments_of_untagged_videos():
     assert 0.55 < threshold(video([0.95] * 6 + [0.5] * 40, True), video([0.5] * 40)) < 0.9
 
 
+def test_it_parts_scores_that_are_all_near_one():
+    assert 0.98 < threshold(video([0.9999] * 10 + [0.98] * 40, True), video([0.98] * 40)) < 0.9999
+
+
 def test_it_keeps_a_tagged_videos_fainter_events_where_untagged_ones_have_none():
     assert threshold(video([0.95] + [0.4] * 9, True), video([0.01] * 40)) < 0.3
 

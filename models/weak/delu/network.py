@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.dropout import Dropout
+from models.dropout import FastDropout
 
 _MIN_WIDTH = 128  # layers are as wide as the features, but narrow ones drown in dropout
 _LEAKY_SLOPE = 0.2
@@ -43,19 +43,19 @@ class CrossModalConsensus(nn.Module):
         super().__init__()
         hidden_width = max(main_width // 2, _MIN_WIDTH // 4)
         self.channel_conv = nn.Sequential(
-            _conv(main_width, main_width, 3), nn.LeakyReLU(_LEAKY_SLOPE), Dropout(dropout)
+            _conv(main_width, main_width, 3), nn.LeakyReLU(_LEAKY_SLOPE), FastDropout(dropout)
         )
         self.bit_wise_attn = nn.Sequential(
-            _conv(auxiliary_width, main_width, 3), nn.LeakyReLU(_LEAKY_SLOPE), Dropout(dropout)
+            _conv(auxiliary_width, main_width, 3), nn.LeakyReLU(_LEAKY_SLOPE), FastDropout(dropout)
         )
         self.attention = nn.Sequential(
             _conv(main_width, hidden_width, 3),
             nn.LeakyReLU(_LEAKY_SLOPE),
-            Dropout(dropout),
+            FastDropout(dropout),
             _conv(hidden_width, hidden_width, 3),
             nn.LeakyReLU(_LEAKY_SLOPE),
             _conv(hidden_width, 1, 1),
-            Dropout(dropout),  # before the sigmoid, as in the authors' code
+            FastDropout(dropout),  # before the sigmoid, as in the authors' code
             nn.Sigmoid(),
         )
 
@@ -98,13 +98,13 @@ class CO2Net(nn.Module):
         self.vAttn = CrossModalConsensus(self._rgb_width, self._flow_width, attention_dropout)
         self.fAttn = CrossModalConsensus(self._flow_width, self._rgb_width, attention_dropout)
         self.fusion = nn.Sequential(
-            _conv(both_widths, width, 1), nn.LeakyReLU(_LEAKY_SLOPE), Dropout(dropout)
+            _conv(both_widths, width, 1), nn.LeakyReLU(_LEAKY_SLOPE), FastDropout(dropout)
         )
         self.classifier = nn.Sequential(
-            Dropout(dropout),
+            FastDropout(dropout),
             _conv(width, width, 3),
             nn.LeakyReLU(_LEAKY_SLOPE),
-            Dropout(dropout),
+            FastDropout(dropout),
             _conv(width, num_classes + 1, 1),
         )
 
