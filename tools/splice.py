@@ -10,6 +10,7 @@ import csv
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -46,11 +47,13 @@ def splice(clips: Sequence[Path], path: Path, rng: np.random.Generator) -> list[
         stream.width, stream.height, stream.thread_count = width, height, 1
         for clip in clips:
             with av.open(str(clip)) as opened:
-                pictures = [frame.to_ndarray(format="rgb24") for frame in opened.decode(video=0)]
-            length = min(round(rng.uniform(*_PIECE_SECONDS) * fps), len(pictures))
-            start = rng.integers(len(pictures) - length + 1)
-            for picture in pictures[start : start + length]:
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+                frame_count = sum(1 for _ in opened.decode(video=0))
+            length = min(round(rng.uniform(*_PIECE_SECONDS) * fps), frame_count)
+            start = int(rng.integers(frame_count - length + 1))
+            with av.open(str(clip)) as opened:
+                for frame in islice(opened.decode(video=0), start, start + length):
+                    picture = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24"), "rgb24")
+                    container.mux(stream.encode(picture))
             piece_frames.append(length)
         container.mux(stream.encode())
     return [round(frames / float(fps), 3) for frames in np.cumsum(piece_frames)[:-1].tolist()]
@@ -70,6 +73,11 @@ def main(
     """Write spliced videos of each scene and split. By default, all clips are of one scene."""
     with labels.open(newline="") as file:
         split_by_clip = {Path(row["video"]).stem: row["split"] for row in csv.DictReader(file)}
+    if (out / "videos").exists():
+        raise typer.BadParameter(f"{out} already holds videos; give a new folder")
+    for pattern in scenes or ():
+        if not any(re.search(pattern, clip) for clip in split_by_clip):
+            raise typer.BadParameter(f"--scene {pattern} matches none of the labels' videos")
     (out / "videos").mkdir(parents=True)
     rng = np.random.default_rng(seed)
     rows: list[tuple[str, float, str]] = []

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from models.contract import Dropout, Presets, Settings, Share, Supervision, clamp
 from models.data import DatasetStats
@@ -100,6 +100,13 @@ class UBoCoSettings(BoundarySettings):
     # The weight of a loss that holds the encoder's TSM near the input features'. Without it, the
     # encoder keeps only the differences that it was trained on, and misses those of new footage.
     anchor_weight: NonNegativeFloat = 5.0
+
+    @model_validator(mode="after")
+    def _check_reach(self) -> Self:
+        # One step on either side has no variation of its own to compare a change with.
+        if self.contrast == "relative" and self.kernel_reach_steps == 1:
+            raise ValueError("kernel_reach_steps=1 needs contrast=absolute")
+        return self
 
     @property
     def learns_from(self) -> Supervision:

@@ -177,3 +177,8 @@ def test_a_rare_event_is_found_in_a_scene_that_centring_put_at_the_origin():
     video = 0.2 * torch.randn(200, 32, generator=torch.Generator().manual_seed(0))
     video[100:110] += torch.tensor([1.0, -1.0]).repeat(16)
     assert sorted(scores_by_row(video)) == [100, 110]
+
+
+def test_a_relative_kernel_needs_two_steps_on_either_side():
+    with pytest.raises(ValueError, match="needs contrast=absolute"):
+        UBoCoSettings(kernel_reach_steps=1)
