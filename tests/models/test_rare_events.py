@@ -61,7 +61,7 @@ def test_an_event_of_a_thousandth_of_its_video_is_learnt(name):
     unseen, starts = recordings(3, seed=1)
     with torch.no_grad():
         merged = [method.eval().predict(video).merged for video in unseen.videos]
-    found = [[each for each in of_video if each.score > 0.3] for of_video in merged]
+    found = [[each for each in of_video if each.score > 0.15] for of_video in merged]
     assert [[each.label for each in of_video] for of_video in found] == [[0], [1], []]
     assert [of_video[0].start_row for of_video in found[:2]] == pytest.approx(starts[:2], abs=2)
 

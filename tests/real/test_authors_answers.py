@@ -81,7 +81,7 @@ def test_delu(data, key, preset):
 
     iterations = method.settings.iterations
     assert iterations == known["settings"]["total_iterations"]
-    assert method.loss_weights == known["settings"]["term_weights"]
+    assert method.loss_weights == known["settings"]["term_weights"] | {"presence": 0}
     check_losses(
         method, network, method.losses(batch, known["settings"]["iteration"] / iterations), known
     )

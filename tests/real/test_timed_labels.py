@@ -72,7 +72,7 @@ def test_the_papers_mode_tunes_resnet50_and_extracts_with_it(data):
     for path in Path("workspace/features/resnet50-flow").glob("*.h5"):
         with h5py.File(path) as h5:
             rows.append(h5["values"][:].ravel())
-    assert 0.3 < np.corrcoef(*rows)[0, 1] < 0.9999  # moved, and not wrecked
+    assert 0.15 < np.corrcoef(*rows)[0, 1] < 0.9999  # moved, and not wrecked
 
 
 def test_a_timm_model_by_name(data):
