@@ -18,9 +18,10 @@ from torch import Tensor
 from extractors.backbones.streams import find_stream
 from extractors.device.transfer import send_ahead
 from extractors.flow.quantise import STILL
-from extractors.video.interface import Frame, FrameSource, NeededFrames, ResumePoint
-from extractors.video.pixels import Pixels, centre, centre_crop, to_grey
-from pipeline.extraction.sampling import check_length, chunk_rows, picture_size
+from extractors.video.interface import FrameSource, NeededFrames, ResumePoint
+from extractors.video.pixels import centre
+from pipeline.extraction.frame_buffer import FrameBuffer
+from pipeline.extraction.sampling import check_length, chunk_rows
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowEntry
 from pipeline.storage.recipes import StreamRecipe
@@ -57,40 +58,6 @@ class Chunk:
 def crop_fields(fields: Fields, crop_px: int) -> Fields:
     """Cut the central square out of flow fields: (..., H, W) -> (..., crop_px, crop_px)."""
     return fields[..., centre(fields.shape[-2], crop_px), centre(fields.shape[-1], crop_px)]
-
-
-class FrameBuffer:
-    """A frame buffer is a window that moves forward over a video's frames.
-
-    It keeps only the needed frames. Past the video's end, it holds the last picture.
-    """
-
-    def __init__(self, pictures: Iterator[Frame], needed: NeededFrames) -> None:
-        self._pictures = pictures
-        self._needed = needed
-        self._rgb_by_frame: dict[int, Pixels] = {}
-        self._last_picture: Frame | None = None
-        self.frames_seen = 0
-
-    def advance_to(self, frames: range) -> None:
-        """Make these frames available, as far as the video has them, and let go of earlier ones."""
-        self._rgb_by_frame = {
-            frame: rgb for frame, rgb in self._rgb_by_frame.items() if frame >= frames.start
-        }
-        while self.frames_seen < frames.stop and (picture := next(self._pictures, None)):
-            if self.frames_seen >= frames.start and self.frames_seen in self._needed:
-                self._rgb_by_frame[self.frames_seen] = picture.rgb
-            self._last_picture = picture
-            self.frames_seen += 1
-
-    def __getitem__(self, frame: int) -> Pixels:
-        """Return a frame as RGB, uint8 (H, W, 3)."""
-        assert self._last_picture is not None
-        return self._rgb_by_frame[frame] if frame < self.frames_seen else self._last_picture.rgb
-
-    def has_pair(self, pair: int) -> bool:
-        """Tell whether both frames of a pair lie within the video, as far as it has been seen."""
-        return 0 <= pair < self.frames_seen - 1
 
 
 class ChunkReader:
@@ -131,7 +98,7 @@ class ChunkReader:
         stride = self._grid.stride_frames
         phases = frozenset(offset % stride for offset in offsets)
         needed = NeededFrames(stride, phases, self._earliest_frame(first_row), self._resume_point)
-        self._buffer = FrameBuffer(video.frames(recipe.fps, picture_size(recipe), needed), needed)
+        self._buffer = FrameBuffer(video, [entry.recipe for entry in entries], needed)
 
     @property
     def row_count(self) -> int:
@@ -200,13 +167,8 @@ class ChunkReader:
         for entry, numbers in numbers_by_entry.items():
             index_of = index_by_pair if entry.recipe.flow else index_by_frame
             input_indices[entry] = torch.tensor([[index_of[n] for n in row] for row in numbers])
-        rgb = self._cropped_frames(sorted(frames)) if frames else None
+        rgb = self._buffer.rgb_crops(sorted(frames), self._network_device) if frames else None
         return Chunk(rows, seconds, input_indices, rgb, flow, self._resume_point_before(rows.stop))
-
-    def _cropped_frames(self, frames: Sequence[int]) -> Tensor:
-        crops = [centre_crop(self._buffer[frame], self._crop_px, self._crop_px) for frame in frames]
-        stacked = send_ahead(np.stack(crops), self._network_device)
-        return stacked.permute(0, 3, 1, 2)  # (N, H, W, 3) -> (N, 3, H, W)
 
     def _flow_inputs(self, pairs: Sequence[int]) -> tuple[FlowInputs, dict[int, int]]:
         """Take each pair's field from the last chunk, else from the cache, else from the solver.
@@ -224,12 +186,12 @@ class ChunkReader:
         no_motion = np.full((2, self._crop_px, self._crop_px), STILL, np.uint8)
         crops = [crop_fields(cached_field, self._crop_px) for cached_field in cached.values()]
         index_by_frame = _index_by_number(sorted({*new, *(pair + 1 for pair in new)}))
-        greys = [to_grey(self._buffer[frame]) for frame in index_by_frame]
+        greys = self._buffer.grey_frames([*index_by_frame], self._solver_device) if new else None
         inputs = FlowInputs(
             cached_fields=send_ahead(np.stack([no_motion, *crops]), self._network_device),
             carried_indices=[self._last_index_by_pair[pair] for pair in carried],
             new_pairs=new,
-            grey_frames=send_ahead(np.stack(greys), self._solver_device) if new else None,
+            grey_frames=greys,
             first_frame_indices=[index_by_frame[pair] for pair in new],
         )
         self._last_index_by_pair = _index_by_number([*cached, *carried, *new], start=1)
