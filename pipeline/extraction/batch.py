@@ -240,6 +240,8 @@ class Batch:
             weights_by_stream=self.weights_by_stream,
             decoder=self.decoder,
             flow_budget_bytes=self.estimate.flow_budget_bytes,
+            seconds_by_name=seconds_by_name,
+            keeps_flow=workspace.choices.flow_cache_bytes != 0,
         )
         progress = VideoProgress("Extracting", seconds_by_name)
         begun: set[str] = set()  # the videos of which this job has computed a chunk

@@ -6,11 +6,12 @@ here may import that package.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
+    from pipeline.extraction.scheduling.identities import IdentityFile
     from pipeline.storage.recipes import StreamRecipe
     from pipeline.storage.workspace import Workspace
     from pipeline.videos.files import VideoFile
@@ -31,6 +32,22 @@ class Job:
     weights_by_stream: Mapping[str, Path]
     decoder: "DecoderName"
     flow_budget_bytes: int  # that the holder of this job may add to the flow cache
+    seconds_by_name: Mapping[str, float] = field(default_factory=dict)  # the videos' stated lengths
+    keeps_flow: bool = True  # False if the budget is zero by choice, and not because it is used up
+    identities: "IdentityFile | None" = None  # gives the digests that `sources` lack
+
+    def identified(
+        self, source: "VideoFile", raise_if_stopped: Callable[[], None]
+    ) -> "VideoFile | None":
+        """Return a video with its digest, after waiting for the command to hash it if need be.
+
+        Returns None if the video has turned out to need no work, or cannot be read.
+        """
+        if source.sha256 is not None:
+            return source
+        assert self.identities is not None
+        sha256 = self.identities.wait_for(source.name, raise_if_stopped)
+        return replace(source, sha256=sha256) if sha256 else None
 
     def has_failed_at(self, workspace: "Workspace", video_sha256: str) -> bool:
         """Tell whether a worker of this job, and not of an earlier one, gave up on a video."""
@@ -51,11 +68,15 @@ class Slot:
 
 @dataclass(frozen=True)
 class Advanced:
-    """A worker has computed some seconds of a video, or found them in the cache."""
+    """A worker has computed some seconds of a video, or found them in the cache.
+
+    With no seconds of either kind, it takes back a chunk that will have to be computed again.
+    """
 
     video: str
     computed_seconds: float
     cached_seconds: float
+    first_row: int = 0  # which names the chunk
 
 
 @dataclass(frozen=True)
