@@ -24,6 +24,7 @@ MAX_ROWS = 5_000_000  # of one video
 Crop = str | Sequence[int]  # "whole", "centre", "X,Y,W,H", or those four numbers
 
 _MIN_REGION_SIDE_PX = 8
+_LEAST_SECONDS_PER_WORKER = 120  # of one video, to pay for loading PyTorch and the networks
 
 
 def canonical_crop(crop: Crop) -> str:
@@ -83,6 +84,11 @@ def picture_size(recipe: StreamRecipe) -> Resize:
 def chunk_rows(grid: Grid) -> int:
     """Return the number of rows in a chunk, which is the unit of computing and of resuming."""
     return max(CHUNK_FRAMES // grid.stride_frames, 1)
+
+
+def most_sections(seconds: float) -> int:
+    """Say how many workers are worth starting for a video of this length, which they then split."""
+    return max(int(seconds // _LEAST_SECONDS_PER_WORKER), 1)
 
 
 def check_length(seconds: float, grid: Grid) -> None:
