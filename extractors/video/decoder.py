@@ -42,6 +42,8 @@ NO_FRAMES_MESSAGE = "none of its frames can be decoded; copy or export it again"
 _MAX_REORDER_FRAMES = 16
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)  # a file may end this much before its header says
 _RUN_UP_SECONDS = 2  # decoded before a resume point, for the decoder and the clock to settle
+_LONG_RUN_UP_SECONDS = 16  # a broadcast's seek goes on to the next key frame, which may be far
+_MOST_RUN_UP_FRAMES = 2000  # with fewer key frames than one in so many, a guess does not pay
 _REMEMBERED_PACKETS = 64
 
 
@@ -115,6 +117,35 @@ class Video:
                 return timeline.on_grid(self._tracking_damage(remaining), fps, resume_point.frame)
             self._rewind()
         return timeline.on_grid(self.timed_frames(size), fps)
+
+    def frames_from_guess(
+        self, fps: Fraction, size: FrameSize, grid_frame: int
+    ) -> Iterator[tuple[range, TimedFrame]]:
+        """Yield what `frames_on_grid` does from one frame on, without decoding the earlier ones.
+
+        That is a guess, which takes the file's clock to have run steadily, and the frame to be
+        undamaged. It is right if a pass from the start makes the same resume point at that frame.
+
+        Raises:
+            VideoError: If a seek does not reach that frame.
+        """
+        renderer = FrameRenderer(size)
+        first = next(self._in_time_order(renderer), None)  # which sets the shape of all the others
+        time_base = self._stream.time_base
+        if first is not None and first.frame.source.pts is not None and time_base is not None:
+            zero_seconds = self._zero_seconds(first.start_seconds)
+            for run_up_seconds in (_RUN_UP_SECONDS, _LONG_RUN_UP_SECONDS):
+                pts = round((zero_seconds + grid_frame / fps - run_up_seconds) / time_base)
+                frames = self._frames_by_file_clock(pts, zero_seconds, renderer)
+                for timed in itertools.islice(frames, _MOST_RUN_UP_FRAMES):
+                    shown_from = timeline.grid_frame_from(timed.start_seconds, fps)
+                    if shown_from > grid_frame:
+                        break
+                    if timeline.grid_frame_from(timed.end_seconds, fps) > grid_frame:
+                        timed.frame.is_damaged = False
+                        remaining = self._tracking_damage(itertools.chain([timed], frames))
+                        return timeline.on_grid(remaining, fps, shown_from)
+        raise VideoError(f"a seek does not reach {float(grid_frame / fps):.1f} s")
 
     def resume_point(self, grid_frame: int, timed: TimedFrame) -> ResumePoint:
         """Make a resume point at the frame that `frames_on_grid` has just given."""
@@ -296,6 +327,21 @@ class Video:
         return timeline.on_player_clock(
             self._in_time_order(renderer), last_length_seconds=self.clock.last_frame_seconds
         )
+
+    def _frames_by_file_clock(
+        self, pts: int, zero_seconds: Fraction, renderer: FrameRenderer
+    ) -> Iterator[TimedFrame]:
+        """Seek, and yield the frames from there, timed from `zero_seconds` on the file's clock."""
+        try:
+            self._seek(max(pts, self._stream.start_time or 0))
+        except av.FFmpegError:
+            return
+        frames = self._in_time_order(renderer)
+        if first := next(frames, None):
+            from_first = timeline.on_player_clock(
+                itertools.chain([first], frames), last_length_seconds=self.clock.last_frame_seconds
+            )
+            yield from timeline.shifted(from_first, first.start_seconds - zero_seconds)
 
     def _seek_to(self, point: ResumePoint, size: FrameSize) -> Iterator[TimedFrame] | None:
         """Return the frames from a resume point on, or None if its frame is not found again.

@@ -179,13 +179,17 @@ class NeededFrames:
     """This says which frames of the resampled video will be looked at. No other is scaled.
 
     `frame in needed` is true from `first_frame` on, where `frame % period_frames` is in `phases`.
-    Decoding starts at `resume_point`, if there is one, which lies at or before `first_frame`.
+    Decoding starts at `resume_point`, if there is one, which lies at or before `first_frame`. With
+    `guesses_start` it starts at `first_frame`, at a time that the file's clock gives. A resume
+    point is made at each picture that one of `resume_frames` shows.
     """
 
     period_frames: int
     phases: frozenset[int]
     first_frame: int = 0
     resume_point: ResumePoint | None = None
+    resume_frames: range = range(0)
+    guesses_start: bool = False
 
     def __contains__(self, frame: int) -> bool:
         return frame >= self.first_frame and frame % self.period_frames in self.phases

@@ -95,6 +95,11 @@ def on_player_clock(
     yield _held(held.frame, held_from, lead_seconds + length_seconds)
 
 
+def grid_frame_from(seconds: Fraction, fps: Fraction) -> int:
+    """Return the first number k whose time k / fps is not before a time that a file states."""
+    return math.ceil((seconds - ROUNDING_SECONDS) * fps)
+
+
 def on_grid(
     frames: Iterable[Timed[T]], fps: Fraction, first: int = 0
 ) -> Iterator[tuple[range, Timed[T]]]:
@@ -103,7 +108,7 @@ def on_grid(
     The frames are on a player's clock, and the numbers start at `first`.
     """
     for timed in frames:
-        stop = max(math.ceil((timed.end_seconds - ROUNDING_SECONDS) * fps), 1)
+        stop = max(grid_frame_from(timed.end_seconds, fps), 1)
         if stop > first:
             yield range(first, stop), timed
             first = stop

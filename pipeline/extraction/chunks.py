@@ -5,6 +5,7 @@ field, and has the number of its first frame.
 """
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -97,7 +98,9 @@ class ChunkReader:
         first_row, self._resume_point = self._where_to_resume()
         stride = self._grid.stride_frames
         phases = frozenset(offset % stride for offset in offsets)
-        needed = NeededFrames(stride, phases, self._earliest_frame(first_row), self._resume_point)
+        first_frame = self._earliest_frame(first_row)
+        chunk_starts = range(first_frame, sys.maxsize, chunk_rows(self._grid) * stride)
+        needed = NeededFrames(stride, phases, first_frame, self._resume_point, chunk_starts)
         self._buffer = FrameBuffer(video, [entry.recipe for entry in entries], needed)
 
     @property
@@ -115,7 +118,9 @@ class ChunkReader:
                 yield Chunk(rows, float(grid.seconds(stop_frame - start_frame)))
                 continue
             last_row_stop = grid.first_frame(rows[-1]) + self._row_extent.stop
-            self._buffer.advance_to(range(self._earliest_frame(rows.start), last_row_stop))
+            # The next chunk's earliest frame gives the resume point that is stored with this one.
+            seen_stop = max(last_row_stop, self._earliest_frame(rows.stop) + 1)
+            self._buffer.advance_to(range(self._earliest_frame(rows.start), seen_stop))
             if self.row_count <= rows.start:
                 return
             check_length(float(grid.seconds(start_frame)), grid)

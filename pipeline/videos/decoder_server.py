@@ -28,7 +28,6 @@ from pipeline.videos.decoder_process import (
     WriteReply,
 )
 
-_RESUME_POINT_INTERVAL_FRAMES = 64
 _HEARTBEAT_INTERVAL_SECONDS = 1.0
 _UNSEEN_SIDE_PX = 16  # the size of frames that nobody looks at
 
@@ -93,25 +92,27 @@ class Operations:
         return Done(info)
 
     def frames(self, fps: Fraction, size: FrameSize, needed: NeededFrames | None) -> Done:
-        """Send the resampled frames, and now and then a resume point.
+        """Send the resampled frames, and the resume points that are asked for.
 
         A picture is rendered if a needed frame shows it. So is the video's last, which pads the
         last row of features. Each picture is therefore held back until the next is known.
         """
         resume_point = needed.resume_point if needed else None
-        resume_point_due = _RESUME_POINT_INTERVAL_FRAMES
         held: DecodedFrame | None = None
         held_count, is_needed = 0, False
         with self._open() as video:
-            for grid_frames, timed in video.frames_on_grid(fps, size, resume_point):
+            if needed and needed.guesses_start:
+                pictures = video.frames_from_guess(fps, size, needed.first_frame)
+            else:
+                pictures = video.frames_on_grid(fps, size, resume_point)
+            for grid_frames, timed in pictures:
                 if held is None:
                     self._send(FrameReply(grid_frames.start))  # the frames before a resume point
                 else:
                     self._send(FrameReply(held_count, held.rgb if is_needed else None))
                 held, held_count = timed.frame, len(grid_frames)
                 is_needed = needed is None or any(frame in needed for frame in grid_frames)
-                if needed and is_needed and grid_frames.start >= resume_point_due:
-                    resume_point_due = grid_frames.start + _RESUME_POINT_INTERVAL_FRAMES
+                if needed and any(frame in needed.resume_frames for frame in grid_frames):
                     self._send(video.resume_point(grid_frames.start, timed))
             if held is not None:
                 self._send(FrameReply(held_count, held.rgb))
