@@ -13,7 +13,8 @@ import cv2
 import numpy as np
 
 from extractors.scene import moving_scene
-from extractors.video.interface import FrameSize, NeededFrames
+from extractors.video.batches import in_batches
+from extractors.video.interface import FrameBatch, FrameSize, NeededFrames, PixelForms
 from extractors.video.pixels import Pixels
 
 FPS = 25
@@ -42,10 +43,15 @@ class Looping:
     def __exit__(self, *exception: object) -> None:
         pass
 
-    def frames(self, fps: Fraction, size: FrameSize, needed: NeededFrames) -> Iterator[_ReadyFrame]:
-        """Yield the frames as they are, whatever size is asked for."""
-        endless = itertools.cycle(map(_ReadyFrame, self.loop))
-        return itertools.islice(endless, round(self.duration_seconds * fps))
+    def batches(
+        self, fps: Fraction, size: FrameSize, needed: NeededFrames, forms: PixelForms
+    ) -> Iterator[FrameBatch]:
+        """Yield the frames at their own size, whatever size is asked for."""
+        pictures = (
+            (range(frame, frame + 1), _ReadyFrame(self.loop[frame % len(self.loop)]))
+            for frame in range(round(self.duration_seconds * fps))
+        )
+        return in_batches(pictures, needed, forms)
 
 
 def write_h264(

@@ -26,6 +26,7 @@ from extractors.video.interface import (
     Damage,
     FrameSize,
     MissingRateError,
+    NeededFrames,
     ResumePoint,
     StopCheck,
     VideoError,
@@ -103,6 +104,17 @@ class Video:
     def frames(self, fps: Fraction, size: FrameSize) -> Iterator[DecodedFrame]:
         """Yield the frame on screen at 0, 1 / fps, 2 / fps and so on, by a player's clock."""
         return timeline.resample(self.timed_frames(size), fps)
+
+    def needed_frames(
+        self, fps: Fraction, size: FrameSize, needed: NeededFrames
+    ) -> Iterator[tuple[range, TimedFrame]]:
+        """Yield what `frames_on_grid` does, from where `needed` says that decoding starts.
+
+        A subclass may leave out the pictures that no needed frame shows, but never the last.
+        """
+        if needed.guesses_start:
+            return self.frames_from_guess(fps, size, needed.first_frame)
+        return self.frames_on_grid(fps, size, needed.resume_point)
 
     def frames_on_grid(
         self, fps: Fraction, size: FrameSize, resume_point: ResumePoint | None = None

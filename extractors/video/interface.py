@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from extractors.video.pixels import Pixels
 
 MAX_FLOW_SIDE_PX = 8192
+MAX_BATCH_BYTES = 2**22  # Only a batch of very large pictures has more.
 
 _MOST_GAPS_NAMED = 3
 _JOINED_GAPS_SECONDS = 0.5  # damaged stretches that lie closer than this are reported as one
@@ -194,6 +195,55 @@ class NeededFrames:
     def __contains__(self, frame: int) -> bool:
         return frame >= self.first_frame and frame % self.period_frames in self.phases
 
+    def includes_any(self, frames: range) -> bool:
+        """Tell whether any of these frames is needed."""
+        return any(map(self.__contains__, frames))
+
+
+@dataclass(frozen=True)
+class PixelForms:
+    """This says in which forms the pixels of needed frames are wanted.
+
+    Attributes:
+        crop_px: The side of the central square that is cut out in RGB.
+        rgb_phases: Those of the `NeededFrames.phases` at which that square is wanted.
+        grey: Whether every needed frame is wanted whole and in grey, for optical flow.
+    """
+
+    crop_px: int
+    rgb_phases: frozenset[int]
+    grey: bool
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """This holds the rising numbers of some frames, and a picture of one shape for each."""
+
+    frames: list[int] = field(default_factory=list)
+    pixels: "list[Pixels] | Pixels" = field(default_factory=list)
+
+    @property
+    def size_bytes(self) -> int:
+        """The size of all the pictures together."""
+        return sum(picture.nbytes for picture in self.pixels)
+
+
+@dataclass(frozen=True)
+class FrameBatch:
+    """A batch holds the needed frames from where the batch before it stopped.
+
+    Attributes:
+        stop_frame: The first frame that it does not cover. The video has all earlier ones.
+        rgb_crops: Each is uint8 (crop, crop, 3).
+        greys: Each is uint8 (H, W).
+        last_rgb_crop: In the video's last batch, the crop of its last frame, needed or not.
+    """
+
+    stop_frame: int
+    rgb_crops: Pictures
+    greys: Pictures
+    last_rgb_crop: "Pixels | None" = None
+
 
 class Frame(Protocol):
     """A frame of a video has pixels, which may be computed only when they are asked for."""
@@ -208,11 +258,11 @@ class FrameSource(Protocol):
 
     @property
     def duration_seconds(self) -> float:
-        """The video's length, which is final once `frames` has run out."""
+        """The video's length, which is final once `batches` has run out."""
 
     @property
     def damage(self) -> str | None:
-        """Where the video is damaged, in words, or None. It is final once `frames` has run out."""
+        """Where the video is damaged, in words, or None. It is final at the same time."""
 
     @property
     def resume_points(self) -> Sequence[ResumePoint]:
@@ -222,8 +272,13 @@ class FrameSource(Protocol):
 
     def __exit__(self, *exception: object) -> None: ...
 
-    def frames(self, fps: Fraction, size: FrameSize, needed: NeededFrames) -> Iterator[Frame]:
-        """Yield the frame on screen at 0, 1 / fps, 2 / fps and so on, by a player's clock."""
+    def batches(
+        self, fps: Fraction, size: FrameSize, needed: NeededFrames, forms: PixelForms
+    ) -> Iterator[FrameBatch]:
+        """Yield the needed ones of the frames on screen at 0, 1 / fps, 2 / fps and so on.
+
+        A batch's pictures may be overwritten as soon as the next batch is asked for.
+        """
 
 
 # Opens a file, given a stop check and the frame rate to assume if it is a raw stream with none.

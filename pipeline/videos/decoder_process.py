@@ -2,14 +2,17 @@
 
 A process takes one `Request` at a time on its standard input, and answers on its standard output
 with any number of replies, of which the last is `Done` or a `VideoError`. Both are pickled. The
-processes are kept from one request to the next. `decoder_server` is what runs inside them.
+pictures of a batch go through `shared_pixels` instead. The processes are kept from one request to
+the next. `decoder_server` is what runs inside them.
 """
 
 import atexit
+import os
 import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +21,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal
 
-from extractors.video.interface import ResumePoint, StopCheck, VideoError
+from extractors.video.interface import FrameBatch, ResumePoint, StopCheck, VideoError
 from pipeline.core.namespaces import ROOT
+from pipeline.videos.shared_pixels import SharedBatch, SharedPixels, new_memory_file
 
 if TYPE_CHECKING:
     from extractors.video.pixels import Pixels
@@ -28,7 +32,8 @@ DecoderName = Literal["pyav", "decord"]
 
 HANG_SECONDS = 60.0
 _POLL_SECONDS = 0.1
-# A process decodes ahead of its reader until either of these limits is reached.
+_CANCEL_SECONDS = 0.5  # about what it costs to start another process
+# A process sends single frames ahead of their reader until either of these limits is reached.
 _MOST_WAITING_REPLIES = 64
 _MOST_WAITING_BYTES = 2**25
 _START_SERVER = (
@@ -64,6 +69,16 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Cancel:
+    """This tells a decoding process to give up its request, and to send `Done`."""
+
+
+@dataclass(frozen=True)
+class SlotFreed:
+    """This tells a decoding process that the command has finished with its oldest batch."""
+
+
+@dataclass(frozen=True)
 class VideoInfo:
     """This is what the header and the first frame tell of a video.
 
@@ -89,14 +104,8 @@ class FrameReply:
     """This reply carries one picture, which stands for `count` consecutive frames."""
 
     count: int
-    pixels: "Pixels | None" = None  # None if none of these frames is needed
+    rgb: "Pixels"  # uint8 (H, W, 3)
     start_seconds: float = 0.0
-
-    @property
-    def rgb(self) -> "Pixels":
-        """The pixels of a frame that is needed, as uint8 (H, W, 3)."""
-        assert self.pixels is not None, "this frame was not among the needed ones"
-        return self.pixels
 
 
 @dataclass(frozen=True)
@@ -122,22 +131,28 @@ class Done:
     used_nvdec: bool = False
 
 
-Reply = FrameReply | ResumePoint | WriteReply | Heartbeat | Done
+Reply = FrameReply | FrameBatch | SharedBatch | ResumePoint | WriteReply | Heartbeat | Done
 
 
 class DecoderProcess:
     """This is one decoding process, with a thread that takes in its replies ahead of their use."""
 
     def __init__(self) -> None:
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START_SERVER, str(ROOT)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
+        # Every system lets a child inherit its three standard streams. So the shared memory goes in
+        # place of standard error, which the child has no other use for.
+        with new_memory_file() as memory:
+            self._shared_pixels = SharedPixels(memory.fileno())
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START_SERVER, str(ROOT)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=memory,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or NumPy starts one for each core
+            )
         self._replies: SimpleQueue[Reply | VideoError | None] = SimpleQueue()  # None: it has died
         self._waiting_bytes = 0
         self._room = threading.Condition()  # notified when a reply is taken, or at a kill
+        self._holds_a_slot = False
         self._killed = False
         threading.Thread(target=self._take_in_replies, name="replies", daemon=True).start()
 
@@ -148,17 +163,19 @@ class DecoderProcess:
 
     def send(self, request: Request) -> None:
         """Send a request. If the process has died, `receive` will say so."""
-        assert self._child.stdin is not None
-        with suppress(OSError):
-            pickle.dump(request, self._child.stdin)
-            self._child.stdin.flush()
+        self._write(request)
 
     def receive(self, check: StopCheck) -> Reply | VideoError:
         """Wait for the next reply, calling `check` meanwhile.
 
+        If the last reply was a batch, the process may overwrite its pictures from now on.
+
         Raises:
             DecoderDiedError: If the process has crashed, or sends nothing for `HANG_SECONDS`.
         """
+        if self._holds_a_slot:
+            self._holds_a_slot = False
+            self._write(SlotFreed())
         # Waits are counted, not timed, so that a suspended job does not wake to a false alarm.
         for _ in range(round(HANG_SECONDS / _POLL_SECONDS)):
             check()
@@ -172,8 +189,25 @@ class DecoderProcess:
             with self._room:
                 self._waiting_bytes -= _size_bytes(reply)
                 self._room.notify()
-            return reply
+            self._holds_a_slot = isinstance(reply, FrameBatch | SharedBatch)
+            return self._shared_pixels.view(reply) if isinstance(reply, SharedBatch) else reply
         raise DecoderDiedError(f"the decoder hung for {HANG_SECONDS:g} s; re-encode it")
+
+    def cancel(self) -> bool:
+        """Make the process give up its request, and tell whether it has done so in good time."""
+        deadline = time.monotonic() + _CANCEL_SECONDS
+
+        def check_the_time() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        self._write(Cancel())
+        try:
+            while not isinstance(self.receive(check_the_time), Done | VideoError):
+                pass
+        except (TimeoutError, DecoderDiedError):
+            return False
+        return True
 
     def kill(self) -> None:
         """End the process, without waiting long for one that is stuck on a dead disk."""
@@ -185,6 +219,12 @@ class DecoderProcess:
         with suppress(OSError, subprocess.TimeoutExpired):
             self._child.wait(1)
             self._child.stdin.close()
+
+    def _write(self, message: Request | Cancel | SlotFreed) -> None:
+        assert self._child.stdin is not None
+        with suppress(OSError):
+            pickle.dump(message, self._child.stdin)
+            self._child.stdin.flush()
 
     def _take_in_replies(self) -> None:
         assert self._child.stdout is not None
@@ -206,7 +246,7 @@ class DecoderProcess:
 
 
 def _size_bytes(reply: Reply | VideoError) -> int:
-    return reply.pixels.nbytes if isinstance(reply, FrameReply) and reply.pixels is not None else 0
+    return reply.rgb.nbytes if isinstance(reply, FrameReply) else 0
 
 
 _idle_processes: list[DecoderProcess] = []
@@ -215,7 +255,8 @@ _idle_processes: list[DecoderProcess] = []
 def replies_to(request: Request, check: StopCheck) -> Generator[Reply, None, None]:
     """Send a request to an idle or a new process, and yield its replies up to `Done`.
 
-    If the generator is closed before that, the process is killed.
+    If the generator is closed before that, the request is cancelled. A batch's pictures last until
+    the next reply is asked for.
 
     Raises:
         VideoError: If the video cannot be read, or the process crashes or hangs.
@@ -230,6 +271,9 @@ def replies_to(request: Request, check: StopCheck) -> Generator[Reply, None, Non
             if isinstance(reply, VideoError):
                 raise reply
             yield reply
+    except GeneratorExit:
+        is_finished = is_finished or process.cancel()
+        raise
     finally:
         if is_finished:
             _idle_processes.append(process)

@@ -6,27 +6,35 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from fractions import Fraction
+from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, cast
 
+import cv2
+
+from extractors.video.batches import in_batches
 from extractors.video.container import packets_sha256
 from extractors.video.decoder import Video
 from extractors.video.decord_video import DecordVideo
 from extractors.video.excerpts import SeekableVideo
-from extractors.video.interface import FrameSize, NeededFrames, VideoError
+from extractors.video.interface import FrameBatch, FrameSize, NeededFrames, PixelForms, VideoError
 from extractors.video.nvdec import NvdecVideo
 from extractors.video.rendering import DecodedFrame
 from pipeline.videos.decoder_process import (
+    Cancel,
     Done,
     FrameReply,
     Heartbeat,
     Reply,
     Request,
+    SlotFreed,
     VideoInfo,
     WriteReply,
 )
+from pipeline.videos.shared_pixels import SLOT_COUNT, SharedPixels
 
 _HEARTBEAT_INTERVAL_SECONDS = 1.0
 _UNSEEN_SIDE_PX = 16  # the size of frames that nobody looks at
@@ -36,38 +44,61 @@ Send = Callable[[Reply | VideoError], None]
 
 def serve() -> None:
     """Answer the requests on standard input until it ends."""
-    requests: SimpleQueue[Request] = SimpleQueue()
-    threading.Thread(target=_take_in_requests, args=[requests], daemon=True).start()
-    with os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # whatever a library prints stays out of the replies
+    cv2.setNumThreads(0)  # Its pictures are too small to share out.
+    shared_pixels = SharedPixels(2)  # which comes in place of standard error
+    inbox = _Inbox()
+    with os.fdopen(os.dup(1), "wb") as replies, Path(os.devnull).open("wb") as nowhere:
+        for descriptor in (1, 2):  # Whatever a library prints stays out of replies and pixels.
+            os.dup2(nowhere.fileno(), descriptor)
 
         def send(reply: Reply | VideoError) -> None:
+            if isinstance(reply, FrameBatch):
+                inbox.free_slots.acquire()
+                reply = shared_pixels.share(reply)
             pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()
 
         while True:
-            request = requests.get()
-            operation = getattr(Operations(request, send), request.operation)
+            request = inbox.requests.get()
+            operation = getattr(Operations(request, send, inbox.cancelled), request.operation)
             try:
                 send(operation(**request.arguments))
             except VideoError as error:
                 send(error)
+            except CancelledError:
+                send(Done())
 
 
-def _take_in_requests(requests: SimpleQueue[Request]) -> None:
-    """Queue the requests, and end this process when the command ends, however that dies."""
-    try:
-        while True:
-            requests.put(pickle.load(sys.stdin.buffer))
-    finally:
-        os._exit(0)
+class _Inbox:
+    """This takes in what the command sends, and ends this process when the command ends."""
+
+    def __init__(self) -> None:
+        self.requests: SimpleQueue[Request] = SimpleQueue()
+        self.free_slots = threading.Semaphore(SLOT_COUNT)
+        self.cancelled = threading.Event()  # the latest request
+        threading.Thread(target=self._take_in_messages, daemon=True).start()
+
+    def _take_in_messages(self) -> None:
+        try:
+            while True:
+                message = pickle.load(sys.stdin.buffer)
+                if isinstance(message, SlotFreed):
+                    self.free_slots.release()
+                elif isinstance(message, Cancel):
+                    self.cancelled.set()
+                else:
+                    self.cancelled.clear()
+                    self.requests.put(message)
+        finally:  # The pipe closes however the command dies.
+            os._exit(0)
 
 
 class Operations:
     """Each public method answers a request from the `VideoReader` method of the same name."""
 
-    def __init__(self, request: Request, send: Send) -> None:
+    def __init__(self, request: Request, send: Send, cancelled: threading.Event) -> None:
         self._request = request
+        self._cancelled = cancelled
         self._send = send
         self._heartbeat_due = time.monotonic()
 
@@ -91,31 +122,27 @@ class Operations:
             )
         return Done(info)
 
-    def frames(self, fps: Fraction, size: FrameSize, needed: NeededFrames | None) -> Done:
-        """Send the resampled frames, and the resume points that are asked for.
+    def batches(
+        self, fps: Fraction, size: FrameSize, needed: NeededFrames, forms: PixelForms
+    ) -> Done:
+        """Send the needed frames in batches, and the resume points that are asked for."""
 
-        A picture is rendered if a needed frame shows it. So is the video's last, which pads the
-        last row of features. Each picture is therefore held back until the next is known.
-        """
-        resume_point = needed.resume_point if needed else None
-        held: DecodedFrame | None = None
-        held_count, is_needed = 0, False
+        def pictures(video: Video) -> Iterator[tuple[range, DecodedFrame]]:
+            for frames, timed in video.needed_frames(fps, size, needed):
+                if any(frame in needed.resume_frames for frame in frames):
+                    self._send(video.resume_point(frames.start, timed))
+                yield frames, timed.frame
+
         with self._open() as video:
-            if needed and needed.guesses_start:
-                pictures = video.frames_from_guess(fps, size, needed.first_frame)
-            else:
-                pictures = video.frames_on_grid(fps, size, resume_point)
-            for grid_frames, timed in pictures:
-                if held is None:
-                    self._send(FrameReply(grid_frames.start))  # the frames before a resume point
-                else:
-                    self._send(FrameReply(held_count, held.rgb if is_needed else None))
-                held, held_count = timed.frame, len(grid_frames)
-                is_needed = needed is None or any(frame in needed for frame in grid_frames)
-                if needed and any(frame in needed.resume_frames for frame in grid_frames):
-                    self._send(video.resume_point(grid_frames.start, timed))
-            if held is not None:
-                self._send(FrameReply(held_count, held.rgb))
+            for batch in in_batches(pictures(video), needed, forms):
+                self._send(batch)
+        return self._decoded_to_the_end(video)
+
+    def frames(self, fps: Fraction, size: FrameSize) -> Done:
+        """Send each picture of the resampled video once, with the number of frames that show it."""
+        with self._open() as video:
+            for frames, timed in video.frames_on_grid(fps, size):
+                self._send(FrameReply(len(frames), timed.frame.rgb))
         return self._decoded_to_the_end(video)
 
     def stored_frames(self, size: FrameSize) -> Done:
@@ -134,7 +161,7 @@ class Operations:
 
     def packets_sha256(self, limit: int | None) -> Done:
         """Hash the compressed pictures."""
-        return Done(packets_sha256(self._request.path, limit, self._send_heartbeat))
+        return Done(packets_sha256(self._request.path, limit, self._check_in))
 
     def plays_in_browsers(self) -> Done:
         """Compare the format and the clock with what browsers take."""
@@ -161,21 +188,22 @@ class Operations:
     def _open(self) -> Video:
         request = self._request
         if request.decoder == "decord":
-            return DecordVideo(request.path, self._send_heartbeat)
+            return DecordVideo(request.path, self._check_in)
         video_class = NvdecVideo if request.try_nvdec else Video
-        return video_class(request.path, check=self._send_heartbeat, source_fps=request.source_fps)
+        return video_class(request.path, check=self._check_in, source_fps=request.source_fps)
 
     def _open_seekable(self) -> SeekableVideo:
         request = self._request
-        return SeekableVideo(
-            request.path, check=self._send_heartbeat, source_fps=request.source_fps
-        )
+        return SeekableVideo(request.path, check=self._check_in, source_fps=request.source_fps)
 
     def _decoded_to_the_end(self, video: Video) -> Done:
         used_nvdec = isinstance(video, NvdecVideo) and video.frames_from_nvdec > 0
         return Done(None, video.duration_seconds, video.damage, used_nvdec)
 
-    def _send_heartbeat(self) -> None:
+    def _check_in(self) -> None:
+        """Stop if the request is cancelled, and otherwise send a heartbeat now and then."""
+        if self._cancelled.is_set():
+            raise CancelledError
         if time.monotonic() > self._heartbeat_due:
             self._heartbeat_due = time.monotonic() + _HEARTBEAT_INTERVAL_SECONDS
             self._send(Heartbeat())

@@ -7,16 +7,18 @@ command. Importing this module loads neither FFmpeg nor OpenCV.
 import itertools
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeVar, cast
 
 from extractors.video.interface import (
     Frame,
+    FrameBatch,
     FrameSize,
     NeededFrames,
+    PixelForms,
     ResumePoint,
     StopCheck,
     never_stop,
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from extractors.video.pixels import Pixels
 
 __all__ = ["DecoderDiedError", "DecoderName", "Decoders", "VideoInfo", "VideoReader"]
+
+T = TypeVar("T", FrameReply, FrameBatch)
 
 _KEPT_RESUME_POINTS = 4
 
@@ -66,21 +70,21 @@ class Decoders:
 class VideoReader:
     """A reader gives a video's frames, stills and clips, all on the clock that a player keeps.
 
-    Go through `frames` or `stored_frames` inside a `with` block, which stops the decoding if they
-    are left early. The other methods need none. Every method raises `VideoError` if the video
-    cannot be read, and its subclass `DecoderDiedError` if the decoder crashes or hangs on it. A
-    `size` is sent to the decoding process, so it must be something that can be pickled.
+    Go through `batches`, `frames` or `stored_frames` inside a `with` block, which stops the
+    decoding if they are left early. The other methods need none. Every method raises `VideoError`
+    if the video cannot be read, and its subclass `DecoderDiedError` if the decoder crashes or hangs
+    on it. A `size` is sent to the decoding process, so it must be something that can be pickled.
 
     Args:
         path: The video file.
         check: Called several times a second. It may raise, to stop the work.
         source_fps: The frame rate of a raw stream that states none. Other files ignore it.
-        decoders: What decodes `frames` and `stored_frames`. The default is PyAV, in software.
+        decoders: What decodes for those three methods. The default is PyAV, in software.
 
     Attributes:
         duration_seconds: The video's length, known once its frames have run out.
         damage: Where the video is damaged, in words, or None. It is known at the same time.
-        resume_points: The latest few from which `frames` could go on, oldest first.
+        resume_points: The latest few from which `batches` could go on, oldest first.
     """
 
     def __init__(
@@ -111,19 +115,23 @@ class VideoReader:
         self._cleanup.close()
         self._has_nvdec_session = False
 
-    def frames(
-        self, fps: Fraction, size: FrameSize, needed: NeededFrames | None = None
-    ) -> Iterator[Frame]:
-        """Yield the frame on screen at 0, 1 / fps, 2 / fps and so on.
+    def batches(
+        self, fps: Fraction, size: FrameSize, needed: NeededFrames, forms: PixelForms
+    ) -> Iterator[FrameBatch]:
+        """Yield the needed ones of `frames`, many at a time and in the forms that are asked for.
 
-        If `needed` is given, only those frames and the video's last have pixels.
+        A batch's pictures are overwritten once the next batch is asked for.
         """
-        for reply in self._stream("frames", fps=fps, size=size, needed=needed):
+        return self._stream(FrameBatch, "batches", fps=fps, size=size, needed=needed, forms=forms)
+
+    def frames(self, fps: Fraction, size: FrameSize) -> Iterator[Frame]:
+        """Yield the frame on screen at 0, 1 / fps, 2 / fps and so on."""
+        for reply in self._stream(FrameReply, "frames", fps=fps, size=size):
             yield from itertools.repeat(reply, reply.count)
 
     def stored_frames(self, size: FrameSize) -> Iterator[tuple[float, "Pixels"]]:
         """Yield every stored frame once: its start in seconds, and its RGB as uint8 (H, W, 3)."""
-        for reply in self._stream("stored_frames", size=size):
+        for reply in self._stream(FrameReply, "stored_frames", size=size):
             yield reply.start_seconds, reply.rgb
 
     def stated_seconds(self) -> float | None:
@@ -186,12 +194,12 @@ class VideoReader:
                     file.write(reply.content)
             return reply
 
-    def _stream(self, operation: str, **arguments: Any) -> Generator[FrameReply, None, None]:
-        """Yield the frames that an operation sends, and take note of its other replies."""
+    def _stream(self, kind: type[T], operation: str, **arguments: Any) -> Iterator[T]:
+        """Yield an operation's replies of one kind, and take note of the others."""
         replies = replies_to(self._request(operation, arguments), self._check)
         self._cleanup.callback(replies.close)
         for reply in replies:
-            if isinstance(reply, FrameReply):
+            if isinstance(reply, kind):
                 yield reply
             elif isinstance(reply, ResumePoint):
                 self.resume_points.append(reply)

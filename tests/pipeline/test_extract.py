@@ -173,16 +173,18 @@ def test_videos_read_at_once_give_what_they_do_in_turn(monkeypatch, solved):
 
 def test_one_decoding_serves_both_streams_and_draws_only_their_frames(monkeypatch):
     clip("a.mp4", 64)
-    scaled, real = [], VideoReader.frames
+    greys, crops, real = [], [], VideoReader.batches
 
-    def frames(*arguments):
-        for frame in real(*arguments):
-            scaled.append(frame.pixels is not None)
-            yield frame
+    def batches(*arguments):
+        for batch in real(*arguments):
+            greys.extend(batch.greys.frames)
+            crops.extend(batch.rgb_crops.frames)
+            yield batch
 
-    monkeypatch.setattr(VideoReader, "frames", frames)
+    monkeypatch.setattr(VideoReader, "batches", batches)
     extract()
-    assert sum(scaled) == 4 * 6 + 1  # and the last, which would pad a row
+    assert len(greys) == 4 * 6
+    assert crops == [8, 24, 40, 56]
 
 
 @pytest.mark.usefixtures("short_chunks")

@@ -64,7 +64,7 @@ def requests(monkeypatch):
     seen, real = [], DecoderProcess.send
 
     def send(process, request):
-        if request.operation == "frames":
+        if request.operation == "batches":
             seen.append(request)
         real(process, request)
 
@@ -91,7 +91,7 @@ def test_a_decoder_that_dies_or_hangs_costs_one_video_until_the_next_run(monkeyp
     real, times = DecoderProcess.send, iter(range(3))
 
     def send(process, request):
-        is_target = request.operation == "frames" and request.path.name == "0.mp4"
+        is_target = request.operation == "batches" and request.path.name == "0.mp4"
         if is_target and next(times, None) is not None:
             process._child.send_signal(sent)
             monkeypatch.setattr(decoder_process, "HANG_SECONDS", 0.3 if reason == "hung" else 60)

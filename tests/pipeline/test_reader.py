@@ -2,6 +2,8 @@
 
 import errno
 import io
+import itertools
+import os
 import signal
 import time
 from fractions import Fraction
@@ -13,23 +15,29 @@ import pytest
 from extractors.video.container import packets_sha256
 from extractors.video.decoder import Video
 from extractors.video.excerpts import SeekableVideo
-from extractors.video.interface import NeededFrames, VideoError
+from extractors.video.interface import NeededFrames, PixelForms, VideoError
+from extractors.video.pixels import centre_crop, to_grey
 from pipeline.videos import decoder_process
 from pipeline.videos.decoder_process import DecoderProcess
 from pipeline.videos.files import stated_lengths_seconds
 from pipeline.videos.reader import DecoderDiedError, Decoders, VideoReader
+from pipeline.videos.shared_pixels import SLOT_COUNT
 from tests.videos import (
     cut_in_half,
     number_in,
     numbered,
     panning,
+    watch,
     with_sound,
     write_raw_stream_without_rate,
     write_video,
 )
 
 FPS = Fraction(25)
+EVERY_FRAME = NeededFrames(period_frames=1, phases=frozenset({0}))
+BOTH_FORMS = PixelForms(crop_px=48, rgb_phases=frozenset({0}), grey=True)
 OPERATIONS = {
+    "batches": lambda video: list(video.batches(FPS, 48, EVERY_FRAME, BOTH_FORMS)),
     "frames": lambda video: list(video.frames(FPS, 48)),
     "stored_frames": lambda video: list(video.stored_frames(48)),
     "stills": lambda video: video.stills([1.0], 48),
@@ -63,11 +71,51 @@ def test_stored_frames_come_once_each_with_their_times():
     assert [number_in(rgb) for rgb in frames] == list(range(6))
 
 
-def test_only_the_needed_frames_and_the_last_have_pixels():
-    needed = NeededFrames(period_frames=8, phases=frozenset({2}), first_frame=3)
-    with VideoReader(write_video(Path("a.mp4"), numbered(24))) as reader:
-        frames = list(reader.frames(FPS, 96, needed))
-    assert [k for k, frame in enumerate(frames) if frame.pixels is not None] == [10, 18, 23]
+def test_batches_hold_the_needed_frames_in_their_forms_and_the_last():
+    needed = NeededFrames(period_frames=8, phases=frozenset({2, 3}), first_frame=3)
+    forms = PixelForms(crop_px=64, rgb_phases=frozenset({2}), grey=True)
+    path = write_video(Path("a.mp4"), numbered(24))
+    frames, _ = watch(path)
+    crops = [centre_crop(rgb, 64, 64) for rgb in frames]
+    with VideoReader(path) as reader:
+        batch = next(reader.batches(FPS, 96, needed, forms))
+    assert batch.stop_frame == 24
+    assert batch.rgb_crops.frames == [10, 18]
+    assert batch.greys.frames == [3, 10, 11, 18, 19]
+    np.testing.assert_array_equal(batch.rgb_crops.pixels, [crops[10], crops[18]])
+    np.testing.assert_array_equal(batch.greys.pixels[0], to_grey(frames[3]))
+    np.testing.assert_array_equal(batch.last_rgb_crop, crops[23])
+
+
+def an_empty_file():
+    return Path("empty").open("w+b")
+
+
+@pytest.mark.parametrize("memory", ["usual", "as on macOS", "none"])
+def test_a_slow_reader_gets_every_batch_intact(monkeypatch, memory):
+    monkeypatch.setattr(decoder_process, "_idle_processes", [])
+    if memory == "as on macOS":
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    elif memory == "none":
+        monkeypatch.setattr(decoder_process, "new_memory_file", an_empty_file)
+    path = write_video(Path("a.mp4"), numbered(40), fps=1)
+    numbers, sizes = [], []
+    with VideoReader(path) as reader:
+        for batch in reader.batches(FPS, 48, EVERY_FRAME, BOTH_FORMS):
+            time.sleep(0 if numbers else 0.2)  # in which an unchecked process would go round
+            numbers += [number_in(grey[..., None].repeat(2, 2)) for grey in batch.greys.pixels]
+            sizes.append(len(batch.greys.frames))
+    decoder_process._kill_idle_processes()
+    assert len(sizes) > SLOT_COUNT
+    assert numbers == [frame // 25 for frame in range(1000)]
+
+
+def test_pictures_too_large_for_a_slot_arrive_all_the_same(path):
+    forms = PixelForms(crop_px=1200, rgb_phases=frozenset({0}), grey=False)
+    with VideoReader(path) as reader:
+        batches = reader.batches(FPS, 1200, EVERY_FRAME, forms)
+        shapes = [np.shape(batch.rgb_crops.pixels) for batch in itertools.islice(batches, 2)]
+    assert shapes == 2 * [(1, 1200, 1200, 3)]
 
 
 @pytest.mark.parametrize(("method", "arguments"), [("write_clip", (1, 2)), ("write_preview", ())])
@@ -104,6 +152,7 @@ def test_lengths_are_those_of_the_headers_that_can_be_read():
     ("operation", "signal_number", "reason"),
     [
         ("stored_frames", signal.SIGSEGV, "crashed"),
+        ("batches", signal.SIGSEGV, "crashed"),
         ("write_clip", signal.SIGSEGV, "crashed"),
         ("stills", signal.SIGSTOP, "hung"),
     ],
@@ -155,12 +204,26 @@ def test_large_frames_are_not_decoded_far_ahead_of_their_use(monkeypatch, path):
         assert process._replies.qsize() <= 4  # three frames, and perhaps a heartbeat
 
 
-def test_leaving_the_frames_early_ends_their_process(path):
+def test_leaving_the_batches_early_keeps_their_process_with_all_its_slots():
+    path = write_video(Path("a.mp4"), numbered(40), fps=1)
     VideoReader(path).stated_seconds()  # which leaves a process idle
     process = decoder_process._idle_processes[-1]
+    for _ in range(SLOT_COUNT + 1):
+        with VideoReader(path) as reader:
+            first = next(reader.batches(FPS, 48, EVERY_FRAME, BOTH_FORMS))
+        assert first.greys.frames[0] == 0
+    assert decoder_process._idle_processes[-1] is process
+
+
+def test_a_process_that_hangs_is_killed_when_its_batches_are_left(monkeypatch):
+    path = write_video(Path("a.mp4"), numbered(40), fps=1)
+    monkeypatch.setattr(decoder_process, "_CANCEL_SECONDS", 0.05)
+    VideoReader(path).stated_seconds()
+    process = decoder_process._idle_processes[-1]
     with VideoReader(path) as reader:
-        frames = reader.frames(FPS, 48)
-        next(frames)
+        batches = reader.batches(FPS, 48, EVERY_FRAME, BOTH_FORMS)
+        next(batches)
+        process._child.send_signal(signal.SIGSTOP)
     assert not process.is_alive
 
 
