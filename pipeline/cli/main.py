@@ -9,12 +9,14 @@ import sys
 from pipeline.cli.app import make_app
 from pipeline.cli.terminal import show, showing_log_and_progress
 from pipeline.core.errors import InputError
+from pipeline.core.garbage import skip_needless_collections
 from pipeline.core.namespaces import use_our_own_packages
 
 
 def main() -> None:
     """Run the command line, and turn what a user can correct into one line and status 2."""
     use_our_own_packages()
+    skip_needless_collections()
     # A scheduler's notice unwinds like Ctrl-C, which keeps what is computed and frees claims.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # a failed download gets our one line

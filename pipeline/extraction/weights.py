@@ -87,7 +87,7 @@ def weights_file(workspace: Workspace, recipe: StreamRecipe) -> Path:
     pin_kind, pin = find_stream(recipe.stream).weights.pin.split(":")
     may_be_published = pin_kind != "sha256" or sha256.startswith(pin)
     if pin == sha256 or (noted is None and may_be_published):
-        published = _download(recipe.stream)
+        published = _published_file(workspace, recipe.stream)
         if workspace.digests.sha256(published) == sha256:
             return published
     last_seen = f", which are no longer at {noted}" if noted else ""
@@ -125,15 +125,19 @@ def _weights_sha256(workspace: Workspace, stream: str, *, was_given: bool, downl
         raise InputError(f"{path} is gone; give it again with --weights {stream}=FILE")
     if not (download or find_stream(stream).weights.path.exists()):
         return ""
-    return workspace.digests.sha256(_download(stream))
+    return workspace.digests.sha256(_published_file(workspace, stream))
 
 
-def _download(stream: str) -> Path:
-    """Return the file of a stream's published weights, which is downloaded only once."""
-    published = find_stream(stream).weights
-    if not published.path.exists():
-        logger.info(f"Fetching the weights of {stream}")
+def _published_file(workspace: Workspace, stream: str) -> Path:
+    """Return the file of a stream's published weights, which is downloaded and checked once."""
+    published, digests = find_stream(stream).weights, workspace.digests
     try:
-        return published.fetch()
+        if not published.path.exists():
+            logger.info(f"Fetching the weights of {stream}")
+            published.fetch()
+        elif not f"sha256:{digests.sha256(published.path)}".startswith(published.pin):
+            # The file is another, or else its publisher states another kind of digest.
+            digests.is_sound(published.path, lambda: published.fetch().exists())
     except WeightsError as error:
         raise InputError(str(error)) from error
+    return published.path

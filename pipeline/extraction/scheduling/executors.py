@@ -24,6 +24,7 @@ from joblib.externals.loky.backend.utils import kill_process_tree
 
 from pipeline.core.devices import GpuError, resolve_device, visible_gpus
 from pipeline.core.errors import InputError
+from pipeline.core.garbage import skip_needless_collections
 from pipeline.core.namespaces import use_our_own_packages
 from pipeline.core.nvidia import describe_gpu_error, is_gpu_error
 from pipeline.core.wording import counted
@@ -180,6 +181,7 @@ def work(assignment: bytes, send: Send) -> None:
         send: Passes an event to the command. It is called from several threads.
     """
     use_our_own_packages()
+    skip_needless_collections()
     top_logger = logging.getLogger("pipeline")
     top_logger.handlers, top_logger.propagate = [_LogForwarder(send)], False
     top_logger.setLevel(logging.DEBUG)  # the command's own logger chooses what is shown
