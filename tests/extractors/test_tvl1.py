@@ -24,7 +24,9 @@ def test_flow_points_the_way_things_move():
 
 
 # Widths on either side of a whole vector, and sizes that lose pyramid levels.
-@pytest.mark.parametrize("shape", [(64, 80), (50, 81), (77, 47), (90, 113), (19, 33), (12, 9)])
+@pytest.mark.parametrize(
+    "shape", [(64, 80), (50, 81), (33, 45), (77, 47), (90, 113), (19, 33), (12, 9)]
+)
 def test_field_is_opencvs(shape):
     first = texture(*shape, seed=shape[1])
     frames = np.stack([first, moved(first, 1.5, 0.7, degrees=2)])
@@ -87,23 +89,16 @@ def test_quantising_follows_denseflow():
     assert quantise(flow, 20).tolist() == [0, 0, 127, STILL, 134, 255, 255]
 
 
-def test_vectors_shift_gather_and_reduce():
+def test_vectors_reduce_over_all_their_lanes():
     @njit
-    def work(row, out):
-        first, second = simd.load(row, 0), simd.load(row, 16)
-        simd.store(out, 0, simd.left_neighbours(first, second))
-        simd.store(out, 16, simd.right_neighbours(first, second))
-        simd.store(out, 32, simd.gather(row, 2 * simd.lane_numbers()))
-        return simd.lane_sum(first), simd.lane_min(first), simd.lane_max(first)
+    def reduce(row):
+        vector = simd.load(simd.pointer_to(row), 0)
+        below = simd.all_below(vector, simd.LANES), simd.all_below(vector, simd.LANES - 1)
+        return simd.lane_sum(vector), simd.lane_min(vector), simd.lane_max(vector), *below
 
-    row, out = np.random.default_rng(0).permutation(32).astype("f4"), np.zeros(48, "f4")
-    lane_sum, lane_min, lane_max = work(row, out)
-    assert lane_sum == row[:16].sum()
-    assert lane_min == row[:16].min()
-    assert lane_max == row[:16].max()
-    np.testing.assert_array_equal(out[:16], row[15:31])
-    np.testing.assert_array_equal(out[16:32], row[1:17])
-    np.testing.assert_array_equal(out[32:], row[::2])
+    for shift in range(simd.LANES):
+        row = np.roll(np.arange(simd.LANES, dtype="f4"), shift)
+        assert reduce(row) == (row.sum(), 0, simd.LANES - 1, True, False)
 
 
 def test_wild_motion_is_sampled_as_in_opencv():

@@ -1,4 +1,4 @@
-"""Solves TV-L1 optical flow between two frames I0 and I1, 16 pixels at a time.
+"""Solves TV-L1 optical flow between two frames I0 and I1, a vector of pixels at a time.
 
 It minimises  sum |grad u| + |grad v| + lambda |I1(x + (u, v)) - I0(x)|  over the flow (u, v), by
 the scheme of Zach, Pock and Bischof ("A Duality Based Approach for Realtime TV-L1 Optical Flow",
@@ -14,7 +14,8 @@ the scheme of Zach, Pock and Bischof ("A Duality Based Approach for Realtime TV-
    variation:  p = (p + (tau / theta) grad u) / (1 + (tau / theta) |grad u|),  and so q with v.
 
 Steps 2 to 4 repeat until the flow settles, and then the next warp begins. The papers write
-(u1, u2) for our (u, v), and (p1, p2) for our (p, q).
+(u1, u2) for our (u, v), and (p1, p2) for our (p, q). We store p and q divided by tau / theta, which
+saves step 4 its multiplications by that, and makes the factor of step 3 tau.
 
 An iteration here is step 4 of the previous one, and then steps 2 and 3. That is the usual
 sequence, cut at another point. Cut here, a row needs old flow only from below, and new dual values
@@ -29,28 +30,26 @@ from numba import njit
 from numpy.typing import NDArray
 
 from extractors.flow.cpu import pyramid
-from extractors.flow.cpu.pyramid import GX, GY, PLANES, PX, PY, QX, QY, RHO_0, Image, Layout, U, V
+from extractors.flow.cpu.pyramid import Layout, Level
 from extractors.flow.cpu.simd import (
     LANES,
     Floats,
+    Pointer,
     Vector,
     flush_subnormals,
     inline,
     inside_mask,
     lane_sum,
-    left_neighbours,
     load,
     maximum,
     minimum,
-    right_neighbours,
+    pointer_to,
     splat,
-    sqrt,
     store,
+    subroutine,
+    twice_length,
 )
 from extractors.flow.cpu.warp import warp_row
-from extractors.flow.settings import GRADIENT_FLOOR
-
-_NEXT_VECTOR = PLANES * LANES  # floats from a vector of the state to the one on its right
 
 
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
@@ -75,28 +74,23 @@ def solve(
     do nothing else, since it changes the thread's floating-point mode for good.
     """
     flush_subnormals()
-    lambda_theta = np.float32(lambda_ * theta)
-    upscale = 1 / scale_step
-    _build_pyramids(first_frame, second_frame, memory, layout, upscale, scratch)
+    spare, upscale = pointer_to(scratch), 1 / scale_step
+    _build_pyramids(first_frame, second_frame, memory, layout, upscale, spare)
 
     for index in range(len(layout) - 1, -1, -1):
-        level = layout[index]
-        first, second = pyramid.first_image(memory, level), pyramid.second_image(memory, level)
-        state = pyramid.state_image(memory, level, U)
-        pyramid.add_gradients(second)
-        _start_level(memory, layout, index, upscale, scratch)
-        dual_step = np.float32(0)  # a level's first iteration follows no other
-        for _ in range(warps):
+        level = _start_level(memory, layout, index, upscale, spare)
+        settled = epsilon * epsilon * level.height * level.width
+        for warp in range(warps):
             for iteration in range(max_iterations):
                 squared_change = splat(0)
-                for y in range(state.height):
+                for y in range(level.height):
                     if iteration == 0:
-                        warp_row(state, first, second, y, scratch)
-                    _dual_row(state, y, dual_step)
-                    row_change = _primal_row(state, y, lambda_theta, np.float32(theta))
+                        warp_row(level, y, tau, spare)
+                    if warp > 0 or iteration > 0:  # a level's first iteration follows no other
+                        _dual_row(level, y, theta / tau)
+                    row_change = _primal_row(level, y, lambda_ * theta / tau, tau)
                     squared_change = squared_change + row_change
-                dual_step = np.float32(tau / theta)
-                if lane_sum(squared_change) <= epsilon * epsilon * state.height * state.width:
+                if tau * tau * lane_sum(squared_change) <= settled:
                     break
 
 
@@ -107,88 +101,92 @@ def _build_pyramids(
     memory: Floats,
     layout: Layout,
     upscale: float,
-    scratch: Floats,
+    scratch: Pointer,
 ) -> None:
     """Copy both frames into the finest level, and shrink each level into the next."""
-    first, second = pyramid.first_image(memory, layout[0]), pyramid.second_image(memory, layout[0])
-    pyramid.fill(first, first_frame)
-    pyramid.fill(second, second_frame)
-    for level in layout[1:]:
-        finer_first, finer_second = first, second
-        first, second = pyramid.first_image(memory, level), pyramid.second_image(memory, level)
-        pyramid.resize(finer_first, first, upscale, upscale, 1.0, scratch)
-        pyramid.resize(finer_second, second, upscale, upscale, 1.0, scratch)
+    fine = pyramid.level_at(memory, layout, 0)
+    pyramid.fill(fine, fine.first, first_frame)
+    pyramid.fill(fine, fine.second, second_frame)
+    for index in range(1, len(layout)):
+        coarse = pyramid.level_at(memory, layout, index)
+        images, shrunk = (fine.first, fine.second), (coarse.first, coarse.second)
+        pyramid.resize(fine, images, coarse, shrunk, upscale, upscale, 1.0, scratch)
+        fine = coarse
 
 
 @inline
 def _start_level(
-    memory: Floats, layout: Layout, index: int, upscale: float, scratch: Floats
-) -> None:
-    """Zero the dual fields, and start from the coarser level's flow, in this level's pixels."""
-    state = pyramid.state_image(memory, layout[index], U)
-    for at in range(0, state.height * state.row_stride, _NEXT_VECTOR):
-        for plane in range(U, QY + 1, LANES):
-            store(state.pixels, at + plane, splat(0))
-    if index + 1 < len(layout):
-        for plane in (U, V):
-            coarse = pyramid.state_image(memory, layout[index + 1], plane)
-            fine = pyramid.state_image(memory, layout[index], plane)
-            ratio_y, ratio_x = coarse.height / fine.height, coarse.width / fine.width
-            pyramid.resize(coarse, fine, ratio_y, ratio_x, upscale, scratch)
+    memory: Floats, layout: Layout, index: int, upscale: float, scratch: Pointer
+) -> Level:
+    """Return a level with I1's gradient, zero dual fields, and the flow of the coarser level."""
+    level = pyramid.level_at(memory, layout, index)
+    pyramid.add_gradients(level)
+    for plane in (level.px, level.py, level.qx, level.qy):
+        pyramid.clear(level, plane)
+    if index == len(layout) - 1:
+        pyramid.clear(level, level.u)
+        pyramid.clear(level, level.v)
+    else:
+        coarse = pyramid.level_at(memory, layout, index + 1)
+        ratio_y, ratio_x = coarse.height / level.height, coarse.width / level.width
+        flow, enlarged = (coarse.u, coarse.v), (level.u, level.v)
+        pyramid.resize(coarse, flow, level, enlarged, ratio_y, ratio_x, upscale, scratch)
+    return level
 
 
-@inline
-def _primal_row(state: Image, y: int, lambda_theta: float, theta: float) -> Vector:
-    """Apply thresholding and the primal update to a row. Return the squared change, by lane."""
-    row, stride = state.pixels[y * state.row_stride :], state.row_stride
-    squared_change = left_px = left_qx = splat(0)
-    for at in range(0, stride, _NEXT_VECTOR):
-        u, v = load(row, at + U), load(row, at + V)
-        gx, gy = load(row, at + GX), load(row, at + GY)
+@subroutine
+def _primal_row(level: Level, y: int, step_limit: float, tau: float) -> Vector:
+    """Apply thresholding and the primal update to a row, and return the sum of squared changes.
+
+    Steps and changes count in units of tau, so `step_limit` is lambda theta / tau.
+    """
+    squared_du = squared_dv = splat(0)
+    for at in range(y * level.stride, y * level.stride + level.width, LANES):
+        u, v = load(level.u, at), load(level.v, at)
+        gx, gy = load(level.gx, at), load(level.gy, at)
 
         # The three cases of the papers' thresholding operator are one clamp.
-        rho = load(row, at + RHO_0) + gx * u + gy * v
-        step = rho / maximum(gx * gx + gy * gy, GRADIENT_FLOOR)
-        step = minimum(maximum(step, -lambda_theta), lambda_theta)
+        rho = load(level.rho_0, at) + gx * u + gy * v
+        step = minimum(maximum(rho * load(level.step_per_rho, at), -step_limit), step_limit)
 
-        # The divergence takes backward differences, as the adjoint of the forward gradient.
-        px, qx = load(row, at + PX), load(row, at + QX)
-        dpx_dx = px - left_neighbours(left_px, px)
-        div_p = dpx_dx + (load(row, at + PY) - load(row, at + PY - stride))
-        dqx_dx = qx - left_neighbours(left_qx, qx)
-        div_q = dqx_dx + (load(row, at + QY) - load(row, at + QY - stride))
-
-        du = theta * div_p - step * gx
-        dv = theta * div_q - step * gy
-        store(row, at + U, u + du)
-        store(row, at + V, v + dv)
-        squared_change = squared_change + (du * du + dv * dv)
-        left_px, left_qx = px, qx
-    return squared_change
+        du = _divergence(level.px, level.py, at, level.stride) - step * gx
+        dv = _divergence(level.qx, level.qy, at, level.stride) - step * gy
+        store(level.u, at, u + tau * du)
+        store(level.v, at, v + tau * dv)
+        squared_du, squared_dv = squared_du + du * du, squared_dv + dv * dv
+    return squared_du + squared_dv
 
 
 @inline
-def _dual_row(state: Image, y: int, step: float) -> None:
-    """Apply the dual update to p and q in a row. `step` is tau / theta."""
-    row, stride = state.pixels[y * state.row_stride :], state.row_stride
-    last = stride - _NEXT_VECTOR
+def _divergence(field_x: Pointer, field_y: Pointer, at: int, stride: int) -> Vector:
+    """Return a field's divergence by backward differences, the adjoint of the forward gradient."""
+    across = load(field_x, at) - load(field_x, at - 1)
+    return across + (load(field_y, at) - load(field_y, at - stride))
+
+
+@subroutine
+def _dual_row(level: Level, y: int, theta_per_tau: float) -> None:
+    """Apply the dual update to p and q in a row."""
     # The last row and the last column have no forward difference.
-    step_y = step if y < state.height - 1 else np.float32(0)
-    last_step_x = step * inside_mask(state.width - 1, last // PLANES)
-    for at in range(0, stride, _NEXT_VECTOR):
-        step_x = last_step_x if at == last else splat(step)
-        _dual_update(row, at + U, at + PX, stride, step_x, step_y)
-        _dual_update(row, at + V, at + QX, stride, step_x, step_y)
+    down = level.stride if y < level.height - 1 else 0
+    last_x = (level.width - 1) // LANES * LANES
+    start = y * level.stride
+    for at in range(start, start + last_x, LANES):
+        _dual_update(level, at, splat(1), down, theta_per_tau)
+    _dual_update(level, start + last_x, inside_mask(level.width - 1, last_x), down, theta_per_tau)
 
 
 @inline
-def _dual_update(
-    row: Floats, flow_at: int, dual_at: int, row_stride: int, step_x: Vector, step_y: float
-) -> None:
-    """Move one dual field along its flow component's forward differences, within the unit disc."""
-    flow = load(row, flow_at)
-    dx = step_x * (right_neighbours(flow, load(row, flow_at + _NEXT_VECTOR)) - flow)
-    dy = step_y * (load(row, flow_at + row_stride) - flow)
-    shrink = 1 / (1 + sqrt(dx * dx + dy * dy))
-    store(row, dual_at, (load(row, dual_at) + dx) * shrink)
-    store(row, dual_at + LANES, (load(row, dual_at + LANES) + dy) * shrink)
+def _dual_update(level: Level, at: int, has_right: Vector, down: int, theta_per_tau: float) -> None:
+    """Move a vector of each dual field along its flow component's gradient, and shrink it.
+
+    `has_right` is 1 or 0 in each lane, and `down` is the offset of the row below.
+    """
+    for flow, dual_x, dual_y in ((level.u, level.px, level.py), (level.v, level.qx, level.qy)):
+        dx = has_right * (load(flow, at + 1) - load(flow, at))
+        dy = load(flow, at + down) - load(flow, at)
+        # This is 1 / (1 + (tau / theta) |grad|).
+        shrink = 2 * theta_per_tau / (2 * theta_per_tau + twice_length(dx, dy))
+        moved_x, moved_y = load(dual_x, at) + dx, load(dual_y, at) + dy
+        store(dual_x, at, moved_x * shrink)
+        store(dual_y, at, moved_y * shrink)

@@ -1,14 +1,8 @@
 """Lays a frame pair's pyramid out in one flat buffer, and resizes images from level to level.
 
-Each level has three parts, whose rows are whole vectors of 16 floats:
-
-- the first image, I0;
-- the second image, I1, as (row, plane, column) in a border of zeros: the planes are the image and
-  its derivatives across and down;
-- the state, as (row, vector, plane, lane) between two rows of zeros: all that an iteration needs
-  of 16 pixels lies together, so a sweep is one stream through memory.
-
-Offsets and strides count floats.
+A level is a stack of planes of one shape. Their rows start on whole vectors, and zeros lie between
+the rows and between the planes. Those zeros are the boundary condition of the divergence, and the
+border of the bicubic warp. Offsets and strides count floats.
 """
 
 import math
@@ -18,36 +12,64 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extractors.flow.cpu.simd import LANES, Floats, gather, inline, inside_mask, load, store
+from extractors.flow.cpu.simd import (
+    LANES,
+    Floats,
+    Pointer,
+    absolute,
+    advance,
+    inline,
+    inside_mask,
+    lane_numbers,
+    load,
+    maximum,
+    pointer_to,
+    splat,
+    store,
+    subroutine,
+)
 
-# These are the offsets of the state's planes: the flow (U, V) in the level's pixels, the dual
-# fields (PX, PY) of u and (QX, QY) of v, the warped gradient (GX, GY) of I1, and the constant RHO_0
-# of the linearised residual, which is RHO_0 + GX u + GY v.
-PLANES = 9
-U, V, PX, PY, QX, QY, GX, GY, RHO_0 = range(0, PLANES * LANES, LANES)
+_GAP_COLUMNS = 3  # a bicubic sample gives no weight to a pixel further outside the image
+_GAP_ROWS = 7  # these hold every load of a vector whose samples lie outside the image
+# Planes start at different places within a page, as they would otherwise compete for the same few
+# lines of the first-level cache.
+_PAGE_FLOATS, _STAGGER_FLOATS = 1024, 96
 
-SECOND_IMAGE_PLANES = 3
-# The border holds every tap of a vector whose samples lie up to two pixels outside the image.
-_BORDER_X = 2 * LANES
-_BORDER_Y = 5
-
-# A layout is (levels, 6), finest first: each level's size, its width rounded up to whole vectors,
-# and the offsets of the top left pixels of its three parts.
+# A layout is (levels, 5), finest first. A row has a level's height, width, row stride and plane
+# stride, and the offset of its first plane's top left pixel.
 Layout = NDArray[np.int64]
-_HEIGHT, _WIDTH, _PADDED_WIDTH, _FIRST, _SECOND, _STATE = range(6)
 
 
-class Image(NamedTuple):
-    """An image is a view of one plane in the buffer.
+class Level(NamedTuple):
+    """A level holds all that the solver knows at one scale, as pointers to planes.
 
-    The vector at (x, y), for x a multiple of 16, starts at `y * row_stride + x * column_stride`.
+    In every plane, the pixel (x, y) is at the offset `y * stride + x`.
     """
 
-    pixels: Floats
     height: int
     width: int
-    row_stride: int
-    column_stride: int
+    stride: int
+    # The flow, in this level's pixels.
+    u: Pointer
+    v: Pointer
+    # The dual fields p of u and q of v, divided by tau / theta.
+    px: Pointer
+    py: Pointer
+    qx: Pointer
+    qy: Pointer
+    # The residual as linearised at the last warp is rho_0 + gx u + gy v.
+    rho_0: Pointer
+    gx: Pointer
+    gy: Pointer
+    step_per_rho: Pointer  # 1 / (tau |g|^2)
+    # The images I0 and I1, and the derivatives of I1 across and down.
+    first: Pointer
+    second: Pointer
+    second_dx: Pointer
+    second_dy: Pointer
+
+
+_PLANES = len(Level._fields) - 3
 
 
 def lay_out(shapes: Sequence[tuple[int, int]]) -> tuple[Layout, int]:
@@ -55,106 +77,139 @@ def lay_out(shapes: Sequence[tuple[int, int]]) -> tuple[Layout, int]:
     levels = []
     end = 0
     for height, width in shapes:
-        padded_width = math.ceil(width / LANES) * LANES
-        second_stride = SECOND_IMAGE_PLANES * (padded_width + 2 * _BORDER_X)
-        state_stride = PLANES * padded_width
-        first_start = end
-        second_start = first_start + (height + 1) * padded_width
-        state_start = second_start + (height + 2 * _BORDER_Y) * second_stride
-        end = state_start + (height + 2) * state_stride
-
-        second_corner = second_start + _BORDER_Y * second_stride + _BORDER_X
-        state_corner = state_start + state_stride
-        levels.append((height, width, padded_width, first_start, second_corner, state_corner))
+        stride = _round_up(width + _GAP_COLUMNS, LANES)
+        plane_stride = _round_up((height + _GAP_ROWS) * stride, _PAGE_FLOATS) + _STAGGER_FLOATS
+        start = end + _round_up(_GAP_ROWS * stride, _PAGE_FLOATS)
+        levels.append((height, width, stride, plane_stride, start))
+        end = start + _PLANES * plane_stride
     return np.array(levels, np.int64), end
 
 
+def _round_up(count: int, unit: int) -> int:
+    return math.ceil(count / unit) * unit
+
+
 def finest_flow(memory: Floats, layout: Layout) -> Floats:
-    """Return the finest level's flow in pixels, as (2, H, W)."""
-    height, width, padded_width, _, _, start = layout[0]
-    state = memory[start : start + height * PLANES * padded_width]
-    flow = state.reshape(height, -1, PLANES, LANES)[:, :, :2]  # (H, vectors, 2, lanes)
-    return flow.transpose(2, 0, 1, 3).reshape(2, height, padded_width)[..., :width]
+    """Return a view of the finest level's flow in pixels, as (2, H, W)."""
+    height, width, stride, plane_stride, start = layout[0]
+    planes = memory[start : start + 2 * plane_stride].reshape(2, plane_stride)
+    return planes[:, : height * stride].reshape(2, height, stride)[..., :width]
 
 
 @inline
-def first_image(memory: Floats, level: Layout) -> Image:
-    """Return a view of I0 at a level, which is one row of the layout."""
-    return Image(memory[level[_FIRST] :], level[_HEIGHT], level[_WIDTH], level[_PADDED_WIDTH], 1)
+def level_at(memory: Floats, layout: Layout, index: int) -> Level:
+    """Return a level of the pyramid. The finest has the index 0."""
+    plane_stride, start = layout[index, 3], layout[index, 4]
+
+    def plane(number: int) -> Pointer:
+        return advance(pointer_to(memory), start + number * plane_stride)
+
+    return Level(
+        height=layout[index, 0],
+        width=layout[index, 1],
+        stride=layout[index, 2],
+        u=plane(0),
+        v=plane(1),
+        px=plane(2),
+        py=plane(3),
+        qx=plane(4),
+        qy=plane(5),
+        rho_0=plane(6),
+        gx=plane(7),
+        gy=plane(8),
+        step_per_rho=plane(9),
+        first=plane(10),
+        second=plane(11),
+        second_dx=plane(12),
+        second_dy=plane(13),
+    )
 
 
 @inline
-def second_image(memory: Floats, level: Layout) -> Image:
-    """Return a view of I1 at a level. Each row is followed by those of its two derivatives."""
-    row_stride = SECOND_IMAGE_PLANES * (level[_PADDED_WIDTH] + 2 * _BORDER_X)
-    return Image(memory[level[_SECOND] :], level[_HEIGHT], level[_WIDTH], row_stride, 1)
+def fill(level: Level, plane: Pointer, frame: NDArray[np.uint8]) -> None:
+    """Copy a grey frame (H, W) into a plane of a level of that size."""
+    for y in range(level.height):
+        for x in range(level.width):
+            plane[y * level.stride + x] = frame[y, np.uintp(x)]
 
 
 @inline
-def state_image(memory: Floats, level: Layout, plane: int) -> Image:
-    """Return a view of one plane of a level's state. From `U`, the others lie at their offsets."""
-    pixels = memory[level[_STATE] + plane :]
-    return Image(pixels, level[_HEIGHT], level[_WIDTH], PLANES * level[_PADDED_WIDTH], PLANES)
+def clear(level: Level, plane: Pointer) -> None:
+    """Set a plane of a level to zero."""
+    for at in range(0, level.height * level.stride, LANES):
+        store(plane, at, splat(0))
 
 
-@inline
-def fill(image: Image, frame: NDArray[np.uint8]) -> None:
-    """Copy a grey frame (H, W) into an image of the same size."""
-    for y in range(image.height):
-        row, frame_row = image.pixels[y * image.row_stride :], frame[y]
-        for x in range(image.width):
-            row[x] = frame_row[x]
+def resize_scratch_floats(width: int) -> int:
+    """Return how much scratch `resize` needs, at most, for frames of this width."""
+    return 3 * LANES * (width + LANES)
 
 
-@inline
+@subroutine
 def resize(
-    source: Image, target: Image, ratio_y: float, ratio_x: float, gain: float, scratch: Floats
+    source: Level,
+    source_planes: tuple[Pointer, Pointer],
+    target: Level,
+    target_planes: tuple[Pointer, Pointer],
+    ratio_y: float,
+    ratio_x: float,
+    gain: float,
+    scratch: Pointer,
 ) -> None:
-    """Fill `target` with `source`, resized bilinearly as in OpenCV and multiplied by `gain`.
+    """Resize two planes of one level into another, bilinearly as in OpenCV, and multiply by `gain`.
 
-    The ratios say how many pixels of the source make one of the target.
+    The ratios say how many pixels of the source make one of the target. As in the warp, nothing is
+    gathered: a vector is a sum of a few plain loads, its taps, which are weighted lane by lane.
     """
-    span = target.width + LANES
-    left_columns, right_weights = scratch[:span], scratch[span : 2 * span]
-    blended_row = scratch[2 * span :]
-    for x in range(span):
-        left_columns[x], right_weights[x] = _source_position(x, ratio_x, source.width)
+    taps = int(abs(ratio_x - 1) * (LANES - 1)) + 3
+    # For each vector of a row, the scratch holds its first tap's column and every tap's weights.
+    for x in range(0, target.width, LANES):
+        window = advance(scratch, x * (1 + taps))
+        for lane in range(LANES):
+            window[lane] = _source_position(x + lane, ratio_x, source.width)
+        positions = load(window, 0)
+        first_tap = math.floor((x + 0.5) * ratio_x - 0.5 + min(ratio_x - 1, 0) * (LANES - 1))
+        window[0] = first_tap
+        for tap in range(taps):
+            weight = maximum(1 - absolute(positions - (first_tap + tap + lane_numbers())), 0)
+            store(window, (1 + tap) * LANES, weight * inside_mask(target.width, x))
+
     for y in range(target.height):
-        top_row, bottom_weight = _source_position(y, ratio_y, source.height)
-        for x in range(0, source.width, LANES):
-            at = top_row * source.row_stride + x * source.column_stride
-            above, below = load(source.pixels, at), load(source.pixels, at + source.row_stride)
-            store(blended_row, x, above + (below - above) * bottom_weight)
-        for x in range(0, target.width, LANES):
-            left = gather(blended_row, load(left_columns, x))
-            right = gather(blended_row[1:], load(left_columns, x))
-            value = gain * (left + load(right_weights, x) * (right - left))
-            at = y * target.row_stride + x * target.column_stride
-            store(target.pixels, at, value * inside_mask(target.width, x))
+        position = _source_position(y, ratio_y, source.height)
+        top_row = int(position)
+        bottom_weight = position - np.float32(top_row)
+        for index in range(2):
+            row = advance(source_planes[index], top_row * source.stride)
+            for x in range(0, target.width, LANES):
+                window = advance(scratch, x * (1 + taps))
+                top = bottom = splat(0)
+                for tap in range(taps):
+                    weight, column = load(window, (1 + tap) * LANES), int(window[0]) + tap
+                    top = top + weight * load(row, column)
+                    bottom = bottom + weight * load(row, column + source.stride)
+                value = gain * (top + bottom_weight * (bottom - top))
+                store(target_planes[index], y * target.stride + x, value)
 
 
 @inline
-def _source_position(index: int, ratio: float, size: int) -> tuple[int, np.float32]:
-    """Return the source row or column just before a resized one, and the next one's weight."""
+def _source_position(index: int, ratio: float, size: int) -> np.float32:
+    """Return where the centre of a resized row or column lies in a source of this size."""
     centre = np.float32((index + 0.5) * ratio - 0.5)
-    centre = min(max(centre, np.float32(0)), np.float32(size - 1))
-    return int(centre), centre - np.float32(int(centre))
+    return min(max(centre, np.float32(0)), np.float32(size - 1))
 
 
-@inline
-def add_gradients(second: Image) -> None:
+@subroutine
+def add_gradients(level: Level) -> None:
     """Fill the planes of I1's derivatives with central differences, replicating the edges."""
-    pixels, height, width, row_stride, _ = second
-    plane_stride = row_stride // SECOND_IMAGE_PLANES
-    last_x = width - 1
-    for y in range(height):
-        at = y * row_stride
-        above, below = max(y - 1, 0) * row_stride, min(y + 1, height - 1) * row_stride
-        for x in range(0, width, LANES):
-            across = load(pixels, at + x + 1) - load(pixels, at + x - 1)
-            down = load(pixels, below + x) - load(pixels, above + x)
-            store(pixels, at + plane_stride + x, 0.5 * across * inside_mask(width, x))
-            store(pixels, at + 2 * plane_stride + x, 0.5 * down)
+    image, stride, last_x = level.second, level.stride, level.width - 1
+    for y in range(level.height):
+        at = y * stride
+        above, below = max(y - 1, 0) * stride, min(y + 1, level.height - 1) * stride
+        for x in range(0, level.width, LANES):
+            across = load(image, at + x + 1) - load(image, at + x - 1)
+            down = load(image, below + x) - load(image, above + x)
+            store(level.second_dx, at + x, 0.5 * across * inside_mask(level.width, x))
+            store(level.second_dy, at + x, 0.5 * down)
         for x in (0, last_x):
-            left, right = pixels[at + max(x - 1, 0)], pixels[at + min(x + 1, last_x)]
-            pixels[at + plane_stride + x] = (right - left) / 2
+            left, right = image[at + max(x - 1, 0)], image[at + min(x + 1, last_x)]
+            level.second_dx[at + x] = (right - left) / 2

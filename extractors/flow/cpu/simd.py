@@ -1,14 +1,13 @@
-"""Gives Numba a vector type of 16 floats, its lanes, with arithmetic operators.
+"""Gives Numba a vector of floats as wide as the processor's registers, and pointers to floats.
 
 The auto-vectoriser gives up on a stencil that reads and writes one buffer, and cannot see that a
-bicubic sample is a small convolution. With this type the kernel states its vectors outright. LLVM
-maps one to an AVX-512 register, two AVX2 registers or four NEON ones, so one source serves all.
+bicubic sample is a small convolution. With these types the kernel states its vectors outright, and
+one source serves AVX-512, AVX2 and NEON. A vector's floats are called its lanes.
 
-Loads and stores take a flat float32 array and an element offset, and check no bounds.
+Loads and stores take a pointer and an offset in floats, and check no bounds.
 """
 
 import operator
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -16,22 +15,48 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
-LANES = 16
+# Numba compiles for this target, and keeps the cached code of each target apart.
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+
+
+def _has(feature: str) -> bool:
+    return f"+{feature}" in _FEATURES.split(",")
+
+
+_IS_X86 = _TRIPLE.startswith("x86_64")
+_NAMES = {"avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX"}
+INSTRUCTIONS = next(filter(_has, _NAMES), None)
+INSTRUCTIONS = _NAMES[INSTRUCTIONS] if INSTRUCTIONS else "SSE" if _IS_X86 else "NEON"
+# Wider vectors would not fit in AVX2's 16 registers. With NEON, a vector takes two of 32.
+LANES = 16 if _has("avx512f") else 8
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 # Multiply-adds may fuse. Nothing is reordered, so equal input gives equal output, bit for bit.
 _FLAGS = ("contract",)
+_HAS_ESTIMATE = _has("avx")
+_LEAST_SQUARE = 1e-30  # keeps the reciprocal of a square root finite
 _MXCSR_FLUSHING = 0x9FC0  # the usual mode, with flush-to-zero and denormals-are-zero
 
 Floats = NDArray[np.float32]
-Vector = Any  # 16 floats, which exist only in compiled code
+# These two exist only in compiled code.
+Vector = Any
+Pointer = Any
 
 # Helpers take no reference counts (_nrt), which would cost an atomic operation for each call.
-inline = njit(forceinline=True, error_model="numpy", _nrt=False)
+_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+inline = njit(forceinline=True, **_OPTIONS)
+# A long loop is better off in a function of its own, where it has all the registers.
+subroutine = njit(**_OPTIONS)
 
 
 class _VectorType(types.Type):
@@ -40,6 +65,7 @@ class _VectorType(types.Type):
 
 
 _VECTOR = _VectorType()
+_POINTER = types.CPointer(types.float32)
 
 
 @register_model(_VectorType)
@@ -60,10 +86,14 @@ def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     return _shuffle(builder, first_lane, first_lane, [0] * LANES)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Emit the address of the vector in an array (argument 0) at an offset (argument 1)."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _FLOATS.as_pointer())
+def _vector_address(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer())
+
+
+def _call(builder: Any, name: str, result_type: Any, *arguments: Any) -> Any:
+    """Emit a call of one of LLVM's intrinsic functions."""
+    shape = ir.FunctionType(result_type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,12 +115,15 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 def _llvm_function(name: str) -> Any:
-    def emit(builder: Any, a: Any) -> Any:
-        shape = ir.FunctionType(_FLOATS, [_FLOATS])
-        function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{LANES}f32")
-        return builder.call(function, [a])
+    return _unary(lambda builder, a: _call(builder, f"llvm.{name}.v{LANES}f32", _FLOATS, a))
 
-    return _unary(emit)
+
+def _estimate_reciprocal_root(builder: Any, a: Any) -> Any:
+    """Emit AVX's estimate of 1 / sqrt(a), which has 11 good bits, or AVX-512's, which has 14."""
+    if _has("avx512f"):
+        every_lane = ir.IntType(LANES)(-1)
+        return _call(builder, "llvm.x86.avx512.rsqrt14.ps.512", _FLOATS, a, a, every_lane)
+    return _call(builder, "llvm.x86.avx.rsqrt.ps.256", _FLOATS, a)
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -106,8 +139,8 @@ def _across_lanes(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         folded = arguments[0]
-        for distance in (8, 4, 2, 1):
-            partners = [lane ^ distance for lane in range(LANES)]
+        for bit in range(LANES.bit_length() - 1):
+            partners = [lane ^ (1 << bit) for lane in range(LANES)]
             folded = emit(builder, folded, _shuffle(builder, folded, folded, partners))
         return builder.extract_element(folded, ir.IntType(32)(0))
 
@@ -126,16 +159,12 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
 
 
 splat = _unary(lambda builder, a: a)  # a vector with the same number in every lane
-sqrt = _llvm_function("sqrt")
+_sqrt = _llvm_function("sqrt")
+_reciprocal_root_estimate = _unary(_estimate_reciprocal_root)
 floor = _llvm_function("floor")
 absolute = _llvm_function("fabs")
 minimum = _binary(_lesser)
 maximum = _binary(_greater)
-# Where `b` follows `a` in a row, these give the pixels to the left of b's, and to the right of a's.
-left_neighbours = _binary(
-    lambda builder, a, b: _shuffle(builder, a, b, [*range(LANES - 1, 2 * LANES - 1)])
-)
-right_neighbours = _binary(lambda builder, a, b: _shuffle(builder, a, b, [*range(1, LANES + 1)]))
 lane_min = _across_lanes(_lesser)
 lane_max = _across_lanes(_greater)
 lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
@@ -147,43 +176,59 @@ _define_operator(operator.truediv, "fdiv")
 
 
 @intrinsic
-def load(typing: Any, array: Any, offset: Any) -> Any:
-    """Return `array[offset : offset + 16]` as a vector."""
+def pointer_to(typing: Any, array: Any) -> Any:
+    """Return a pointer to the start of a contiguous float32 array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        return context.make_array(signature.args[0])(context, builder, arguments[0]).data
 
-    return _VECTOR(array, types.intp), generate
+    return _POINTER(array), generate
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Set `array[offset : offset + 16]` to a vector."""
+def advance(typing: Any, pointer: Any, offset: Any) -> Any:
+    """Return a pointer to `pointer[offset]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], [arguments[1]])
+
+    return _POINTER(_POINTER, types.intp), generate
+
+
+@intrinsic
+def load(typing: Any, pointer: Any, offset: Any) -> Any:
+    """Return the vector that starts at `pointer[offset]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_vector_address(builder, *arguments), align=4)
+
+    return _VECTOR(_POINTER, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    """Write a vector to memory, starting at `pointer[offset]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _vector_address(builder, *arguments[:2]), align=4)
 
-    return types.void(array, types.intp, vector), generate
+    return types.void(_POINTER, types.intp, _VECTOR), generate
 
 
 @intrinsic
-def gather(typing: Any, array: Any, offsets: Any) -> Any:
-    """Return `array[offsets]` as a vector, where `offsets` is a vector of whole numbers."""
+def all_below(typing: Any, vector: Any, limit: Any) -> Any:
+    """Return whether every lane of a vector is less than a limit."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        indices, vector = builder.fptosi(arguments[1], _INDICES), ir.Constant(_FLOATS, None)
-        for lane in map(ir.IntType(32), range(LANES)):
-            place = builder.gep(data, [builder.extract_element(indices, lane)])
-            vector = builder.insert_element(vector, builder.load(place), lane)
-        return vector
+    def emit(builder: Any, vector: Any, limit: Any) -> Any:
+        lane_bits = builder.bitcast(builder.fcmp_ordered("<", vector, limit), ir.IntType(LANES))
+        return builder.icmp_signed("==", lane_bits, lane_bits.type(-1))
 
-    return _VECTOR(array, offsets), generate
+    return types.boolean(vector, limit), _lanewise(emit)
 
 
 @intrinsic
 def lane_numbers(typing: Any) -> Any:
-    """Return the vector 0, 1, ..., 15."""
+    """Return the vector 0, 1, ..., LANES - 1."""
     return _VECTOR(), lambda *_: ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)])
 
 
@@ -196,11 +241,10 @@ def flush_subnormals(typing: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if platform.machine().lower() in ("x86_64", "amd64"):
+        if _IS_X86:
             mode = cgutils.alloca_once_value(builder, ir.IntType(32)(_MXCSR_FLUSHING))
-            shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
-            function = cgutils.get_or_insert_function(builder.module, shape, "llvm.x86.sse.ldmxcsr")
-            builder.call(function, [builder.bitcast(mode, cgutils.voidptr_t)])
+            address = builder.bitcast(mode, cgutils.voidptr_t)
+            _call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
 
     return types.void(), generate
 
@@ -209,3 +253,18 @@ def flush_subnormals(typing: Any) -> Any:
 def inside_mask(width: int, x: int) -> Vector:
     """Return 1 in the lanes of the vector at column `x` that lie within `width`, and else 0."""
     return minimum(maximum((width - x) - lane_numbers(), 0), 1)
+
+
+@inline
+def twice_length(x: Vector, y: Vector) -> Vector:
+    """Return 2 sqrt(x^2 + y^2), to within a few units in the last place, or 1e-14 near zero.
+
+    With AVX, an estimate and a step of Newton's method are faster than the exact square root. That
+    step would end by halving its result, which the caller can fold into a constant.
+    """
+    square = x * x + (y * y + _LEAST_SQUARE)
+    if not _HAS_ESTIMATE:
+        return 2 * _sqrt(square)
+    reciprocal = _reciprocal_root_estimate(square)
+    length = square * reciprocal
+    return length * (3 - length * reciprocal)

@@ -68,10 +68,8 @@ class _Pyramid:
         self._settings = settings
         self._layout, float_count = pyramid.lay_out(settings.level_shapes(height, width))
         self._memory = _aligned_zeros(float_count)
-        # The warp needs a row's weights, and then those of one window that spans the whole image.
-        row_floats = (width + LANES) * warp.SCRATCH_PER_PIXEL
-        window_floats = (height + width + 3 * LANES) * LANES
-        self._scratch = _aligned_zeros(row_floats + window_floats)
+        scratch_floats = warp.scratch_floats(height, width), pyramid.resize_scratch_floats(width)
+        self._scratch = _aligned_zeros(max(scratch_floats))
 
     def flow(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Floats:
         """Return the flow in pixels, (2, H, W), between two grey frames (H, W)."""

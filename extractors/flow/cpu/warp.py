@@ -1,16 +1,24 @@
 """Warps the second image by the present flow and linearises the residual there, a row at a time.
 
 A bicubic sample is a weighted sum of 4 x 4 pixels, its taps. Neighbouring pixels move alike, so
-one small window of offsets holds the taps of all 16 pixels of a vector. Each offset is then a
-plain vector load, weighted lane by lane, and nothing is gathered.
+one small window of offsets holds the taps of all the pixels of a vector. Each offset is then a
+plain vector load, weighted lane by lane, and nothing is gathered. A vector is one of three kinds:
+
+- Still: no lane moves noticeably, and the interpolant's tangent plane gives the samples.
+- Usual: the lanes' displacements lie within two whole pixels, and the window is 5 x 5.
+- Torn: the lanes move apart, as at the edge of a moving thing, and the window is as wide as needed.
 """
 
-from extractors.flow.cpu.pyramid import GX, GY, PLANES, RHO_0, SECOND_IMAGE_PLANES, Image, U, V
+from typing import NamedTuple
+
+from extractors.flow.cpu.pyramid import Level
 from extractors.flow.cpu.simd import (
     LANES,
-    Floats,
+    Pointer,
     Vector,
     absolute,
+    advance,
+    all_below,
     floor,
     inline,
     inside_mask,
@@ -22,131 +30,183 @@ from extractors.flow.cpu.simd import (
     minimum,
     splat,
     store,
+    subroutine,
 )
-from extractors.flow.settings import KEYS_A
+from extractors.flow.settings import GRADIENT_FLOOR, KEYS_A
 
-_USUAL_TAPS = 5  # a window this wide serves 16 displacements that lie within two whole pixels
+# The tangent's error grows with the square of the displacement. Up to here it is like that of
+# moving the sample by 2^-16 pixels, which is float32's precision at column 128.
+_STILL_PX = 2.0**-8
+_USUAL_TAPS = 5
 _FAR_PX = 2.0**20  # takes a lane of the padding out of a minimum or a maximum
 
-# For each vector of a row, the scratch buffer holds its window across and then its window down.
-# These are the offsets within one window's record.
-_FIRST_TAP = 0  # the offset in pixels of the window's first tap
-_TAP_COUNT = 1
-_FROM_FIRST_TAP = LANES  # a vector: the distance from that tap to each lane's sample
-_WEIGHTS = 2 * LANES  # a vector for each of the usual taps
-_WINDOW_FLOATS = _WEIGHTS + _USUAL_TAPS * LANES
-SCRATCH_PER_PIXEL = 2 * _WINDOW_FLOATS // LANES
+# The scratch holds a record for each usual vector of a row. These are the offsets within one.
+_X, _FIRST_COLUMN, _FIRST_ROW = range(3)
+_WEIGHTS_ACROSS = LANES
+_WEIGHTS_DOWN = _WEIGHTS_ACROSS + _USUAL_TAPS * LANES
+_RECORD_FLOATS = _WEIGHTS_DOWN + _USUAL_TAPS * LANES
+
+Samples = tuple[Vector, Vector, Vector]  # I1, and its derivatives across and down
 
 
-@inline
-def warp_row(state: Image, first: Image, second: Image, y: int, scratch: Floats) -> None:
-    """Set GX, GY and RHO_0 in row `y` of the state, from I0 (`first`), I1 and the row's flow.
+class _Window(NamedTuple):
+    """A window says, along one axis, which offsets hold the taps of a vector's samples."""
 
-    The work is split into three short loops, so that the processor overlaps many turns of each.
-    As one loop, it would wait on a long chain from a displacement to its sample.
+    displacement: Vector  # of each lane's sample, in pixels
+    first_tap: int  # in pixels from each lane
+    taps: int
+
+
+def scratch_floats(height: int, width: int) -> int:
+    """Return how much scratch `warp_row` needs: a row's records, and the widest torn window."""
+    return (width // LANES + 1) * _RECORD_FLOATS + (height + width + 3 * LANES) * LANES
+
+
+@subroutine
+def warp_row(level: Level, y: int, tau: float, scratch: Pointer) -> None:
+    """Linearise the residual in row `y` around the present flow.
+
+    The usual vectors are weighed in one loop and sampled in a second. As one loop, the processor
+    would wait on a long chain from a displacement to its sample.
     """
-    row, width = state.pixels[y * state.row_stride :], state.width
-    for x in range(0, width, LANES):
-        windows, inside = scratch[x * SCRATCH_PER_PIXEL :], inside_mask(width, x)
-        _find_window(windows, x + lane_numbers(), load(row, x * PLANES + U), width, inside)
-        down = windows[_WINDOW_FLOATS:]
-        _find_window(down, splat(y), load(row, x * PLANES + V), state.height, inside)
+    records_end = 0
+    for x in range(0, level.width, LANES):
+        at, columns = y * level.stride + x, x + lane_numbers()
+        # The sample's place is rounded to float32, as in OpenCV.
+        dx = (columns + load(level.u, at)) - columns
+        dy = (y + load(level.v, at)) - y
+        reach_px = maximum(absolute(dx), absolute(dy))
+        if all_below(reach_px, _STILL_PX):
+            _linearise(level, x, y, _sample_still(level, at, dx, dy), tau)
+            continue
+        if all_below(reach_px, 1):
+            across, down = _Window(dx, -2, _USUAL_TAPS), _Window(dy, -2, _USUAL_TAPS)
+        else:
+            inside = inside_mask(level.width, x)
+            across = _find_window(columns, dx, level.width, inside)
+            down = _find_window(splat(y), dy, level.height, inside)
+        record = advance(scratch, records_end)
+        if max(across.taps, down.taps) > _USUAL_TAPS:
+            _linearise(level, x, y, _sample_torn(level, at, across, down, record), tau)
+            continue
+        record[_X], record[_FIRST_COLUMN], record[_FIRST_ROW] = x, across.first_tap, down.first_tap
+        _weigh_usual_taps(across, advance(record, _WEIGHTS_ACROSS))
+        _weigh_usual_taps(down, advance(record, _WEIGHTS_DOWN))
+        records_end += _RECORD_FLOATS
 
-    row_floats = first.row_stride * SCRATCH_PER_PIXEL
-    for at in range(0, row_floats, _WINDOW_FLOATS):
-        _weigh_usual_taps(scratch[at:])
-
-    wide_weights = scratch[row_floats:]
-    for x in range(0, width, LANES):
-        windows, at = scratch[x * SCRATCH_PER_PIXEL :], x * PLANES
-        warped, gx, gy = _sample(second, x, y, windows, windows[_WINDOW_FLOATS:], wide_weights)
-        inside = inside_mask(width, x)  # the padding gets no gradient, and so no flow
-        warped, gx, gy = warped * inside, gx * inside, gy * inside
-        gradient_dot_flow = gx * load(row, at + U) + gy * load(row, at + V)
-        store(row, at + GX, gx)
-        store(row, at + GY, gy)
-        unwarped = load(first.pixels, y * first.row_stride + x)
-        store(row, at + RHO_0, warped - gradient_dot_flow - unwarped)
+    for record_start in range(0, records_end, _RECORD_FLOATS):
+        record = advance(scratch, record_start)
+        x = int(record[_X])
+        corner = (y + int(record[_FIRST_ROW])) * level.stride + x + int(record[_FIRST_COLUMN])
+        weights = advance(record, _WEIGHTS_ACROSS)
+        _linearise(level, x, y, _convolve(level, corner, _USUAL_TAPS, _USUAL_TAPS, weights), tau)
 
 
 @inline
-def _find_window(window: Floats, position: Vector, flow: Vector, size: int, inside: Vector) -> None:
-    """Record the window that holds the taps of all the lanes inside the image, along one axis."""
-    displacement = minimum(maximum(position + flow, -2), size + 1) - position
+def _linearise(level: Level, x: int, y: int, samples: Samples, tau: float) -> None:
+    """Store the linearised residual of the vector at (x, y), given I1 at its displaced places."""
+    warped, gx, gy = samples
+    at = y * level.stride + x
+    gradient_dot_flow = gx * load(level.u, at) + gy * load(level.v, at)
+    store(level.rho_0, at, warped - gradient_dot_flow - load(level.first, at))
+    store(level.gx, at, gx)
+    store(level.gy, at, gy)
+    squared_gradient = maximum(gx * gx + gy * gy, GRADIENT_FLOOR)
+    # The padding takes no step, and so gets no flow.
+    store(level.step_per_rho, at, inside_mask(level.width, x) / (tau * squared_gradient))
+
+
+@inline
+def _sample_still(level: Level, at: int, dx: Vector, dy: Vector) -> Samples:
+    """Return the samples at displacements that are tiny."""
+    return (
+        _on_tangent(advance(level.second, at), level.stride, dx, dy),
+        _on_tangent(advance(level.second_dx, at), level.stride, dx, dy),
+        _on_tangent(advance(level.second_dy, at), level.stride, dx, dy),
+    )
+
+
+@inline
+def _on_tangent(pixels: Pointer, stride: int, dx: Vector, dy: Vector) -> Vector:
+    """Follow the interpolant's slope at a pixel, which is -a times its neighbours' difference."""
+    across = load(pixels, 1) - load(pixels, -1)
+    down = load(pixels, stride) - load(pixels, -stride)
+    return load(pixels, 0) - KEYS_A * (dx * across + dy * down)
+
+
+@inline
+def _find_window(position: Vector, displacement: Vector, size: int, inside: Vector) -> _Window:
+    """Return the window that holds the taps of all the lanes inside the image, along one axis."""
+    # Two pixels outside the image a sample is zero, as it is anywhere further out.
+    displacement = minimum(maximum(displacement, -2 - position), size + 1 - position)
     whole_px = floor(displacement)
     ignored = (1 - inside) * _FAR_PX
-    first_tap = lane_min(whole_px + ignored) - 1
-    window[_FIRST_TAP] = first_tap
-    window[_TAP_COUNT] = lane_max(whole_px - ignored) + 3 - first_tap
-    store(window, _FROM_FIRST_TAP, displacement - first_tap)
+    first_tap = int(lane_min(whole_px + ignored)) - 1
+    return _Window(displacement, first_tap, int(lane_max(whole_px - ignored)) + 3 - first_tap)
 
 
 @inline
-def _weigh_usual_taps(window: Floats) -> None:
-    """Record the weights of a window of five taps, of which a lane uses the first or last four."""
-    distance = load(window, _FROM_FIRST_TAP)
-    uses_last = floor(distance) - 1  # 1 or 0
+def _weigh_usual_taps(window: _Window, weights: Pointer) -> None:
+    """Store the weights of a window of five taps, of which a lane uses the first or last four."""
+    whole_px = floor(window.displacement)
+    uses_last = whole_px - (window.first_tap + 1)  # 1 or 0
     uses_first = 1 - uses_last
-    t = distance - floor(distance)  # where the sample lies between the lane's middle two taps
+    t = window.displacement - whole_px  # where the sample lies between the lane's middle two taps
     s = 1 - t
-    w0, w3 = KEYS_A * t * s * s, KEYS_A * s * t * t
-    w1 = ((KEYS_A + 2) * t - (KEYS_A + 3)) * t * t + 1
-    w2 = ((KEYS_A + 2) * s - (KEYS_A + 3)) * s * s + 1
-    store(window, _WEIGHTS, uses_first * w0)
-    store(window, _WEIGHTS + LANES, uses_first * w1 + uses_last * w0)
-    store(window, _WEIGHTS + 2 * LANES, uses_first * w2 + uses_last * w1)
-    store(window, _WEIGHTS + 3 * LANES, uses_first * w3 + uses_last * w2)
-    store(window, _WEIGHTS + 4 * LANES, uses_last * w3)
+    w0, w1, w2, w3 = _outer_weight(t), _inner_weight(t), _inner_weight(s), _outer_weight(s)
+    store(weights, 0, uses_first * w0)
+    store(weights, LANES, uses_first * w1 + uses_last * w0)
+    store(weights, 2 * LANES, uses_first * w2 + uses_last * w1)
+    store(weights, 3 * LANES, uses_first * w3 + uses_last * w2)
+    store(weights, 4 * LANES, uses_last * w3)
 
 
 @inline
-def _sample(
-    second: Image, x: int, y: int, across: Floats, down: Floats, wide_weights: Floats
-) -> tuple[Vector, Vector, Vector]:
-    """Return I1 and its gradient at the displaced places of the vector at (x, y)."""
-    corner = (y + int(down[_FIRST_TAP])) * second.row_stride + x + int(across[_FIRST_TAP])
-    columns, rows = int(across[_TAP_COUNT]), int(down[_TAP_COUNT])
-    if max(columns, rows) <= _USUAL_TAPS:  # constant counts let LLVM unroll the loops
-        return _convolve(
-            second, corner, across[_WEIGHTS:], _USUAL_TAPS, down[_WEIGHTS:], _USUAL_TAPS
-        )
-    # At the edge of a moving thing the lanes move apart, and the window is wider.
-    for i in range(columns):
-        store(wide_weights, i * LANES, _keys_weight(load(across, _FROM_FIRST_TAP) - i))
-    for j in range(rows):
-        store(wide_weights, (columns + j) * LANES, _keys_weight(load(down, _FROM_FIRST_TAP) - j))
-    return _convolve(second, corner, wide_weights, columns, wide_weights[columns * LANES :], rows)
+def _sample_torn(
+    level: Level, at: int, across: _Window, down: _Window, weights: Pointer
+) -> Samples:
+    """Return the samples of the vector at `at` from windows of any size. `weights` is scratch."""
+    _weigh_any_taps(across, weights)
+    _weigh_any_taps(down, advance(weights, across.taps * LANES))
+    corner = at + down.first_tap * level.stride + across.first_tap
+    return _convolve(level, corner, across.taps, down.taps, weights)
 
 
 @inline
-def _keys_weight(distance: Vector) -> Vector:
-    """Return the weight of a tap at this distance in pixels, by Keys's cubic convolution kernel.
-
-    The kernel's two cubics cross at a distance of 1, and on either side the lesser one holds.
-    """
-    d = minimum(absolute(distance), 2)
-    near = ((KEYS_A + 2) * d - (KEYS_A + 3)) * d * d + 1
-    return minimum(near, KEYS_A * (d - 1) * (d - 2) * (d - 2))
+def _weigh_any_taps(window: _Window, weights: Pointer) -> None:
+    """Store the weights of a window's taps. Of the kernel's two cubics, the lesser one holds."""
+    for tap in range(window.taps):
+        distance = minimum(absolute(window.displacement - (window.first_tap + tap)), 2)
+        store(weights, tap * LANES, minimum(_inner_weight(distance), _outer_weight(distance - 1)))
 
 
 @inline
-def _convolve(
-    second: Image, corner: int, across: Floats, columns: int, down: Floats, rows: int
-) -> tuple[Vector, Vector, Vector]:
+def _inner_weight(t: Vector) -> Vector:
+    """Return Keys's cubic convolution kernel at a distance of t pixels, for t up to 1."""
+    return ((KEYS_A + 2) * t - (KEYS_A + 3)) * t * t + 1
+
+
+@inline
+def _outer_weight(t: Vector) -> Vector:
+    """Return Keys's cubic convolution kernel at a distance of 1 + t pixels, for t up to 1."""
+    return KEYS_A * t * (1 - t) * (1 - t)
+
+
+@inline
+def _convolve(level: Level, corner: int, columns: int, rows: int, weights: Pointer) -> Samples:
     """Return the weighted sums of I1 and its two derivatives over a window at offset `corner`.
 
-    `across` holds a vector of weights for each of the window's columns, and `down` for each row.
+    `weights` holds a vector for each of the window's columns, and then one for each of its rows.
     """
-    plane_stride = second.row_stride // SECOND_IMAGE_PLANES
     value = gx = gy = splat(0)
-    for j in range(rows):
+    for row in range(rows):
         row_value = row_gx = row_gy = splat(0)
-        for i in range(columns):
-            weight, at = load(across, i * LANES), corner + j * second.row_stride + i
-            row_value = row_value + weight * load(second.pixels, at)
-            row_gx = row_gx + weight * load(second.pixels, at + plane_stride)
-            row_gy = row_gy + weight * load(second.pixels, at + 2 * plane_stride)
-        weight = load(down, j * LANES)
+        for column in range(columns):
+            weight, at = load(weights, column * LANES), corner + row * level.stride + column
+            row_value = row_value + weight * load(level.second, at)
+            row_gx = row_gx + weight * load(level.second_dx, at)
+            row_gy = row_gy + weight * load(level.second_dy, at)
+        weight = load(weights, (columns + row) * LANES)
         value = value + weight * row_value
         gx = gx + weight * row_gx
         gy = gy + weight * row_gy
