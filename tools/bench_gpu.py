@@ -10,7 +10,7 @@ is 1 if a check fails.
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,11 +30,13 @@ from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.scene import moving_scene
 from extractors.video.decoder import Video
-from extractors.video.interface import VideoOpener
+from extractors.video.interface import VideoError, VideoOpener
 from extractors.video.pixels import Pixels, to_grey
 from pipeline.extraction.engine import Engine, concurrent_videos, nvdec_sessions
 from pipeline.extraction.planning import make_recipe
 from pipeline.extraction.sampling import WHOLE, Sampling
+from pipeline.extraction.scheduling.protocol import Advanced, Event, Job, Send
+from pipeline.extraction.scheduling.readers import Readers
 from pipeline.storage.digests import signature
 from pipeline.storage.flow import FlowBudget
 from pipeline.storage.recipes import CENTRE
@@ -68,9 +70,11 @@ class _SteadyRate:
         self._chunks, self._video_seconds, self._started = 0, 0.0, time.perf_counter()
         self.times_real_time = 0.0
 
-    def on_advance(self, video: VideoFile, computed_seconds: float, cached_seconds: float) -> None:
+    def on_event(self, event: Event) -> None:
+        if not isinstance(event, Advanced):
+            return
         self._chunks += 1
-        self._video_seconds += computed_seconds
+        self._video_seconds += event.computed_seconds
         elapsed_seconds = time.perf_counter() - self._started
         self.times_real_time = self._video_seconds / elapsed_seconds
         if self._chunks == self._videos:
@@ -208,7 +212,7 @@ class Bench:
         rate = _SteadyRate(videos, self.timed_seconds)
         with suppress(_TimeIsUpError):
             self._extract(
-                self._networks, self._triton, open_video, path, crop, videos, rate.on_advance
+                self._networks, self._triton, open_video, path, crop, videos, rate.on_event
             )
         return f"{rate.times_real_time:.0f}"
 
@@ -220,21 +224,19 @@ class Bench:
         path: Path | None = None,
         crop: str = WHOLE,
         videos: int = 1,
-        on_advance: Callable[[VideoFile, float, float], None] = lambda *_: None,
+        send: Send = lambda _: None,
     ) -> Tensor:
         """Extract a video under several digests at once, and return its features."""
-
-        def on_finished(video: VideoFile, error: Exception | None) -> None:
-            if error:
-                raise error
-
         path = path or Path(__file__)  # Extraction watches a file for changes, so it needs one.
         files = [VideoFile(str(k), path, f"{k:032x}" * 2, signature(path)) for k in range(videos)]
         recipes = [make_recipe(stream, Sampling(crop=crop), "0" * 64) for stream in _I3D]
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             workspace, budget = Workspace(folder), FlowBudget(2**40)
-            engine = Engine(workspace, recipes, networks, solver.device, solver, budget, open_video)
-            engine.extract(files, videos, on_advance, on_finished)
+            engine = Engine(workspace, networks, solver.device, solver, budget, open_video)
+            job = Job("bench", workspace.path, files, recipes, {}, "pyav", budget.free_bytes)
+            Readers(engine, job, send).run(videos)
+            if problem := workspace.problem("0" * 64, "failed"):
+                raise VideoError(problem.reason)
             return torch.from_numpy(workspace.open("0" * 64, recipes)[:])
 
     def _greys(self, frames: Pixels, crop: str) -> Tensor:

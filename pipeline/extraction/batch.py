@@ -244,10 +244,11 @@ class Batch:
             keeps_flow=workspace.choices.flow_cache_bytes != 0,
         )
         progress = VideoProgress("Extracting", seconds_by_name)
-        begun: set[str] = set()  # the videos of which this job has computed a chunk
+        counted_seconds: dict[str, dict[int, float]] = defaultdict(dict)  # by video and first row
 
         def settle(source: VideoFile) -> None:
             del unsettled[source.name]
+            counted_seconds.pop(source.name, None)
             for copy in copies_by_sha256[source.sha256]:
                 report(copy)
             workspace.has_sound(source.sha256, recipes)  # verified while the system has it cached
@@ -258,11 +259,14 @@ class Batch:
             if source is None or source.sha256 is None:
                 return
             if isinstance(event, Advanced):
-                # Whoever takes a video up again finds the chunks that have been counted already.
-                cached_seconds = 0 if source.name in begun else event.cached_seconds
-                progress.advance_video(source.name, event.computed_seconds, cached_seconds)
-                if event.computed_seconds:
-                    begun.add(source.name)
+                chunks = counted_seconds[source.name]
+                if not (event.computed_seconds or event.cached_seconds):
+                    progress.advance_video(source.name, 0, -chunks.pop(event.first_row, 0))
+                elif event.first_row not in chunks:
+                    chunks[event.first_row] = event.computed_seconds + event.cached_seconds
+                    progress.advance_video(
+                        source.name, event.computed_seconds, event.cached_seconds
+                    )
             # A network file system may show this machine the outcome later than the worker's.
             elif workspace.has(source.sha256, recipes) or job.has_failed_at(
                 workspace, source.sha256

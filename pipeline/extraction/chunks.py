@@ -13,23 +13,21 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 from torch import Tensor
 
 from extractors.backbones.streams import find_stream
 from extractors.device.transfer import send_ahead
 from extractors.flow.quantise import STILL
-from extractors.video.interface import FrameSource, NeededFrames, ResumePoint
+from extractors.video.interface import FrameSource, NeededFrames, ResumePoint, VideoError
 from extractors.video.pixels import centre
 from pipeline.extraction.frame_buffer import FrameBuffer
 from pipeline.extraction.sampling import check_length, chunk_rows
+from pipeline.extraction.sections import RESUME_POINT, Start
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowEntry
 from pipeline.storage.recipes import StreamRecipe
 
 Fields = TypeVar("Fields", NDArray[Any], Tensor)
-
-_RESUME_POINT = TypeAdapter(ResumePoint)
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,10 @@ def crop_fields(fields: Fields, crop_px: int) -> Fields:
 class ChunkReader:
     """A chunk reader decodes a video once for all its streams, and yields its chunks in order.
 
-    It starts decoding shortly before the first chunk that any entry lacks.
-
     Args:
         video: The open video.
         entries: The unfinished cache entries, whose recipes share a grid and a crop.
+        start: The first chunk's row, and how the decoder gets there.
         flow_cache: The video's cached flow, if any of the streams sees flow.
         network_device: Where frames and cached fields are sent.
         solver_device: Where the grey frames of new pairs are sent.
@@ -78,6 +75,7 @@ class ChunkReader:
         self,
         video: FrameSource,
         entries: Sequence[FeatureEntry],
+        start: Start,
         flow_cache: FlowEntry | None,
         network_device: str,
         solver_device: str,
@@ -95,12 +93,18 @@ class ChunkReader:
         offsets = {offset for entry in entries for offset in _frame_offsets(entry.recipe)}
         # All the frames that a row covers or sees, counted from its first.
         self._row_extent = range(min(offsets), max(*offsets, self._grid.window_frames - 1) + 1)
-        first_row, self._resume_point = self._where_to_resume()
+        self._first_row, first_frame = start.row, self._earliest_frame(start.row)
+        is_in_time = start.resume_point and start.resume_point.frame <= first_frame
+        self._resume_point = start.resume_point if is_in_time else None
         stride = self._grid.stride_frames
-        phases = frozenset(offset % stride for offset in offsets)
-        first_frame = self._earliest_frame(first_row)
-        chunk_starts = range(first_frame, sys.maxsize, chunk_rows(self._grid) * stride)
-        needed = NeededFrames(stride, phases, first_frame, self._resume_point, chunk_starts)
+        needed = NeededFrames(
+            period_frames=stride,
+            phases=frozenset(offset % stride for offset in offsets),
+            first_frame=first_frame,
+            resume_point=self._resume_point,
+            resume_frames=range(first_frame, sys.maxsize, chunk_rows(self._grid) * stride),
+            guesses_start=start.is_guessed,
+        )
         self._buffer = FrameBuffer(video, [entry.recipe for entry in entries], needed)
 
     @property
@@ -108,9 +112,22 @@ class ChunkReader:
         """The number of rows in what has been decoded. It is final once the chunks run out."""
         return self._grid.row_count(self._buffer.frames_seen)
 
+    def guess(self) -> ResumePoint:
+        """Decode the first frame, and return its resume point. Call this before any chunk is read.
+
+        Raises:
+            VideoError: If the decoder cannot start there.
+        """
+        first_frame = self._earliest_frame(self._first_row)
+        self._buffer.advance_to(range(first_frame, first_frame + 1))
+        if not self._resume_point_before(self._first_row):
+            raise VideoError("its decoder makes no resume points")
+        assert self._resume_point is not None
+        return self._resume_point
+
     def __iter__(self) -> Iterator[Chunk]:
         grid = self._grid
-        for first_row in itertools.count(0, chunk_rows(grid)):
+        for first_row in itertools.count(self._first_row, chunk_rows(grid)):
             rows = range(first_row, first_row + chunk_rows(grid))
             start_frame, stop_frame = grid.first_frame(rows.start), grid.first_frame(rows.stop)
             lacking = [entry for entry in self._entries if not entry.has_rows(rows)]
@@ -124,7 +141,7 @@ class ChunkReader:
             if self.row_count <= rows.start:
                 return
             check_length(float(grid.seconds(start_frame)), grid)
-            if self.row_count < rows.stop:
+            if self.row_count < rows.stop or self._buffer.frames_seen < stop_frame:
                 stop_frame = self._buffer.frames_seen
             yield self._gather(rows, float(grid.seconds(stop_frame - start_frame)), lacking)
 
@@ -132,26 +149,13 @@ class ChunkReader:
         """Return the first frame that a row sees, which may lie before the row itself."""
         return self._grid.first_frame(row) + self._row_extent.start
 
-    def _where_to_resume(self) -> tuple[int, ResumePoint | None]:
-        """Return the first row that an entry lacks, and any stored resume point before it."""
-        for entry in self._entries:
-            entry.drop_damaged_parts()
-        size, row = chunk_rows(self._grid), 0
-        while all(entry.has_rows(range(row, row + size)) for entry in self._entries):
-            row += size
-        stored = self._entries[0].resume_point(range(row - size, row)) if row else b""
-        if not stored:
-            return row, None
-        resume_point = _RESUME_POINT.validate_json(stored)
-        return row, resume_point if resume_point.frame <= self._earliest_frame(row) else None
-
     def _resume_point_before(self, row: int) -> bytes:
         """Return, as JSON, the latest resume point from which this row can be decoded."""
         for resume_point in reversed(self._video.resume_points):
             if resume_point.frame <= self._earliest_frame(row):
                 self._resume_point = resume_point
                 break
-        return _RESUME_POINT.dump_json(self._resume_point) if self._resume_point else b""
+        return RESUME_POINT.dump_json(self._resume_point) if self._resume_point else b""
 
     def _gather(self, rows: range, seconds: float, lacking: Sequence[FeatureEntry]) -> Chunk:
         """Collect the frames and the flow that the entries which lack these rows need."""

@@ -84,7 +84,7 @@ def plan_cleaning(workspace: Workspace, kinds: Collection[str] | None = None) ->
         "temporary": abandoned(workspace.path.rglob(".*.tmp")),
         "other": other,
     }
-    busy_videos, paths = workspace.claims.held(), {}
+    busy_videos, paths = {name[:32] for name in workspace.claims.held()}, {}
     for kind in kinds:
         paths[kind] = [path for path in candidates[kind] if path.name[:32] not in busy_videos]
     return Cleaning(paths, {kind: sum(map(size_bytes, paths[kind])) for kind in paths})

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,28 +20,30 @@ from extractors.flow.solvers import Solver
 from extractors.video.interface import VideoError, VideoOpener
 from pipeline.core.errors import InputError
 from pipeline.extraction.chunks import Chunk, ChunkReader, FlowInputs, crop_fields
-from pipeline.extraction.overlap import Prefetcher, run_overlapped
-from pipeline.storage.claims import BusyError
+from pipeline.extraction.overlap import Prefetcher
+from pipeline.extraction.sections import Ending, Section, SplitVideo
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowBudget, FlowEntry
-from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
+
+# Takes a chunk's first row, its seconds if they were computed, and its seconds if they were cached.
+OnAdvance = Callable[[int, float, float], None]
 
 _MAX_CONCURRENT_VIDEOS = 12
 _GPU_BYTES_PER_VIDEO = 2**30  # for its chunks, and its share of the batches
 
 
 def concurrent_videos(device: str, cores: int | None = None) -> int:
-    """Say how many videos to decode at once, given a worker's cores (by default, all).
+    """Say how many videos, or sections of them, to decode at once, on a worker's cores.
 
     A GPU outruns several decoders, and leaves the cores to them. Without one, the decoders share
-    the cores with the flow and the networks.
+    the cores with the flow and the networks, and may need over half of them for large pictures.
     """
     cores = cores or int(cpu_count())
     if device == "cpu":
-        return min(max(cores // 4, 1), _MAX_CONCURRENT_VIDEOS)
+        return min(cores // 2 + 1, _MAX_CONCURRENT_VIDEOS)
     fitting_in_memory = free_bytes(device) // _GPU_BYTES_PER_VIDEO
     return max(min(cores * 3 // 4, fitting_in_memory, _MAX_CONCURRENT_VIDEOS), 2)
 
@@ -87,7 +87,6 @@ class Engine:
     """An engine holds what stays loaded from one video to the next."""
 
     workspace: Workspace
-    recipes: Sequence[StreamRecipe]  # which share a grid and a crop
     networks: Mapping[str, Network]  # by stream
     device: str  # of the networks
     solver: Solver | None  # None if no stream sees flow
@@ -96,69 +95,64 @@ class Engine:
 
     def extract(
         self,
-        sources: Sequence[VideoFile],
-        concurrency: int,
-        on_advance: Callable[[VideoFile, float, float], None],
-        on_finished: Callable[[VideoFile, Exception | None], None],
-        claiming: Callable[[VideoFile], AbstractContextManager[bool]] = lambda _: nullcontext(True),
-    ) -> None:
-        """Complete the cached features of videos. The callbacks run in the caller's thread.
+        source: VideoFile,
+        video: SplitVideo,
+        section: Section,
+        prefetcher: Prefetcher,
+        on_advance: OnAdvance,
+        ends_before: Callable[[int], bool],
+    ) -> Ending | None:
+        """Decode what a section lacks, and wait until its chunks are computed and stored.
 
         Args:
-            sources: Identified videos, which all differ in content.
-            concurrency: How many are decoded at once.
-            on_advance: Hears of each chunk's seconds: those computed, and those found cached.
-            on_finished: Hears of each video's end, with its `VideoError` or `BusyError` if any.
-            claiming: A video is read inside this context, and only if the context gives True.
+            source: The video's file.
+            video: Its unfinished streams.
+            section: The section, whose claim the caller holds.
+            prefetcher: That of the calling thread.
+            on_advance: Hears of each chunk, in the computing thread.
+            ends_before: Tells whether the section stops short of a row.
+
+        Returns:
+            The video's ending, or None if the section stopped before that.
         """
-
-        def read(source: VideoFile, prefetcher: Prefetcher) -> None:
-            with claiming(source) as should_extract:
-                if should_extract:
-                    self._extract_video(source, prefetcher, partial(on_advance, source))
-
-        def finish(source: VideoFile, outcome: Future[None]) -> None:
-            try:
-                outcome.result()
-            except (VideoError, BusyError) as error:
-                on_finished(source, error)
-            else:
-                on_finished(source, None)
-
-        # One unwritten chunk is all that a kill may cost a video.
-        run_overlapped(sources, read, finish, concurrency, max_unwritten=1)
-
-    def _extract_video(
-        self, source: VideoFile, prefetcher: Prefetcher, on_advance: Callable[[float, float], None]
-    ) -> None:
-        """Decode one video and submit its chunks, then join the stored chunks into its files."""
-        workspace, sha256 = self.workspace, source.sha256
-        assert sha256 is not None
-        entries = [workspace.entry(sha256, recipe) for recipe in self.recipes]
-        entries = [entry for entry in entries if not entry.done]
-        if not entries:
-            return
-        stages = _VideoStages(self, sha256, entries)
-        solver_device = self.solver.device if self.solver else self.device
-        source_fps = workspace.timings.source_fps(sha256)
-        stored_rows: list[range] = []
-        video = self.open_video(source.path, prefetcher.raise_if_stopped, source_fps)
-        with prefetcher, video:
-            chunks = ChunkReader(video, entries, stages.flow_cache, self.device, solver_device)
+        start = video.where_to_resume(section)
+        stages = _VideoStages(self, video, self._flow_cache(video, section))
+        devices = self.device, self.solver.device if self.solver else self.device
+        source_fps = self.workspace.timings.source_fps(video.sha256)
+        decoder = self.open_video(source.path, prefetcher.raise_if_stopped, source_fps)
+        with prefetcher, decoder:
+            chunks = ChunkReader(decoder, section.entries, start, stages.flow_cache, *devices)
+            if start.is_guessed:
+                video.save_guess(section, chunks.guess())
             for chunk in chunks:
                 _check_unchanged(source)
                 prefetcher.submit(partial(stages.compute, chunk, on_advance), stages.write)
-                stored_rows.append(chunk.rows)
+                if ends_before(chunk.rows.stop):
+                    return None
         _check_unchanged(source)
+        ending = Ending(chunks.row_count, decoder.duration_seconds, decoder.damage)
+        video.save_ending(section, ending)
+        return ending
+
+    def join(self, video: SplitVideo, ending: Ending) -> None:
+        """Write a video's files, from a first section that has reached its end."""
         # The feature files appear last, so that all else that a finished video needs is there.
-        if video.damage:
-            workspace.set_problem(sha256, Problem(state="partial", reason=video.damage))
-        workspace.clear_problem(sha256, "failed")
-        if stages.flow_cache:
-            stages.flow_cache.finish()
-        times = entries[0].recipe.grid.row_times(chunks.row_count, video.duration_seconds)
-        for entry in entries:
-            entry.finish(stored_rows, times, find_stream(entry.recipe.stream).width)
+        if ending.damage:
+            self.workspace.set_problem(video.sha256, Problem(state="partial", reason=ending.damage))
+        self.workspace.clear_problem(video.sha256, "failed")
+        if flow_cache := self._flow_cache(video, video.first_section):
+            flow_cache.finish()
+        times = video.grid.row_times(ending.row_count, ending.duration_seconds)
+        chunks = video.chunks(0, ending.row_count)
+        for entry in video.first_section.entries:
+            entry.finish(chunks, times, find_stream(entry.recipe.stream).width)
+        video.folders.remove()
+
+    def _flow_cache(self, video: SplitVideo, section: Section) -> FlowEntry | None:
+        if video.flow_recipe is None:
+            return None
+        folder = self.workspace.flow_folder
+        return FlowEntry(folder, video.sha256, video.flow_recipe, self.flow_budget, section.name)
 
 
 def _check_unchanged(source: VideoFile) -> None:
@@ -179,19 +173,14 @@ class _ComputedChunk:
 class _VideoStages:
     """These are the two stages that follow the reading of a video's chunk: compute and write."""
 
-    def __init__(self, engine: Engine, video_sha256: str, entries: Sequence[FeatureEntry]) -> None:
+    def __init__(self, engine: Engine, video: SplitVideo, flow_cache: FlowEntry | None) -> None:
+        self.flow_cache = flow_cache
         self._engine = engine
-        self._crop_px = entries[0].recipe.crop_px
-        self._flow_recipe = next(
-            (entry.recipe.flow for entry in entries if entry.recipe.flow), None
-        )
+        self._crop_px = video.first_section.entries[0].recipe.crop_px
+        self._flow_recipe = video.flow_recipe
         self._fields: Tensor | None = None  # (N, 2, crop, crop), of the last chunk that had any
-        self.flow_cache: FlowEntry | None = None
-        if self._flow_recipe:
-            folder = engine.workspace.flow_folder
-            self.flow_cache = FlowEntry(folder, video_sha256, self._flow_recipe, engine.flow_budget)
 
-    def compute(self, chunk: Chunk, on_advance: Callable[[float, float], None]) -> _ComputedChunk:
+    def compute(self, chunk: Chunk, on_advance: OnAdvance) -> _ComputedChunk:
         """Solve the chunk's missing flow, and run the network of each entry that lacks it."""
         new_fields = self._update_fields(chunk.flow) if chunk.flow else None
         features_by_entry = {}
@@ -201,13 +190,13 @@ class _VideoStages:
             network = self._engine.networks[entry.recipe.stream]
             features_by_entry[entry] = network(inputs, input_indices)
         new_flow = None
-        if chunk.flow and new_fields is not None and not self._engine.flow_budget.exceeded:
+        if chunk.flow and new_fields is not None and self._engine.flow_budget.has_room():
             new_flow = NewFlow(chunk.flow.new_pairs, new_fields)
         handed_over = {entry: hand_over(values) for entry, values in features_by_entry.items()}
         if features_by_entry:
-            on_advance(chunk.seconds, 0)
+            on_advance(chunk.rows.start, chunk.seconds, 0)
         else:
-            on_advance(0, chunk.seconds)
+            on_advance(chunk.rows.start, 0, chunk.seconds)
         return _ComputedChunk(chunk.rows, chunk.resume_point, handed_over, new_flow)
 
     def write(self, chunk: _ComputedChunk) -> None:

@@ -5,6 +5,7 @@ video 2: read --+--> compute -----+--> write      All computing is in the caller
 video 3: read --'                 '--> write      which alone drives the device and gets Ctrl-C.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
@@ -15,22 +16,43 @@ from typing import Any, Self, TypeVar
 T = TypeVar("T")
 
 
-class Prefetcher:
-    """A prefetcher lets one video's reader run ahead of its computing and writing.
+class _Calls:
+    """These are the calls that the computing thread makes in order, and its time without any."""
 
-    The reader submits its chunks inside a `with` block. Leaving the block waits for their writes.
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        # The seconds of all the waits that are over, and the start of one that is not.
+        self._waits: tuple[float, float | None] = 0.0, None
+
+    @property
+    def idle_seconds(self) -> float:
+        earlier_seconds, since = self._waits
+        return earlier_seconds + (0 if since is None else time.monotonic() - since)
+
+    def put(self, call: Callable[[], object]) -> None:
+        self._queue.put(call)
+
+    def make_next(self) -> None:
+        self._waits = self.idle_seconds, time.monotonic()
+        call = self._queue.get()
+        self._waits = self.idle_seconds, None
+        call()
+
+
+class Prefetcher:
+    """A prefetcher lets one reader run ahead of its computing and writing.
+
+    The reader submits a video's chunks inside a `with` block. Leaving it waits for their writes.
     """
 
-    def __init__(
-        self, calls: SimpleQueue[Callable[[], object]], stop: Future[Any], max_unwritten: int
-    ) -> None:
-        self._calls = calls  # that the computing thread makes, in order
+    def __init__(self, calls: _Calls, stop: Future[Any], max_unwritten: int) -> None:
+        self._calls = calls
         self._stop = stop
         self._max_unwritten = max_unwritten
-        self._writer = ThreadPoolExecutor(1, thread_name_prefix="write")
-        self._writes: deque[Future[None]] = deque()
 
     def __enter__(self) -> Self:
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="write")
+        self._writes: deque[Future[None]] = deque()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
@@ -58,6 +80,17 @@ class Prefetcher:
         self._calls.put(lambda: result.set_result(compute()))
         self._writes.append(self._writer.submit(write_when_computed))
 
+    def call_soon(self, call: Callable[[], object]) -> None:
+        """Have the computing thread make a call, after what has been submitted so far."""
+        self._calls.put(call)
+
+    def pause(self, seconds: float, until: Future[Any]) -> float:
+        """Wait, unless `until` is done sooner, and return the share that computing stood idle."""
+        idle_before_seconds = self._calls.idle_seconds
+        wait([until, self._stop], seconds, return_when=FIRST_COMPLETED)
+        self.raise_if_stopped()
+        return (self._calls.idle_seconds - idle_before_seconds) / seconds
+
     def raise_if_stopped(self) -> None:
         """Raise `CancelledError` once an error elsewhere, or Ctrl-C, has stopped the work."""
         if self._stop.done():
@@ -70,6 +103,7 @@ def run_overlapped(
     on_finished: Callable[[T, Future[Any]], None],
     concurrency: int,
     max_unwritten: int = 2,
+    prepare: Callable[[], object] = lambda: None,
 ) -> None:
     """Read videos in other threads, and compute the chunks that they submit in this one.
 
@@ -82,8 +116,9 @@ def run_overlapped(
         on_finished: Is called in this thread, with a future of what `read` returned or raised.
         concurrency: How many videos are read at once.
         max_unwritten: How many chunks of a video may be submitted, but not yet written.
+        prepare: Is called in this thread before anything else, while the readers begin.
     """
-    calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
+    calls = _Calls()
     stop: Future[None] = Future()
     unfinished = len(videos)
 
@@ -103,9 +138,9 @@ def run_overlapped(
         for video in videos:
             outcome = readers.submit(read_with_prefetcher, video)
             outcome.add_done_callback(partial(queue_finish, video))
+        prepare()
         while unfinished:
-            call = calls.get()
-            call()
+            calls.make_next()
     finally:
         stop.set_result(None)
         readers.shutdown(cancel_futures=True)

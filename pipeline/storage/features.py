@@ -1,14 +1,16 @@
 """The cache of features: an HDF5 file for each video and stream, and its unfinished parts."""
 
+import copy
 import functools
 import io
 import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 from zipfile import BadZipFile, ZipFile
 
 import h5py
@@ -20,11 +22,13 @@ from pipeline.core.grid import Seconds
 from pipeline.storage.files import FORMAT_VERSION, check_version, remove_entry, replacing
 from pipeline.storage.hdf5 import CHECKSUMMED, READ_ERRORS, is_damaged, reading_h5, writing_h5
 from pipeline.storage.recipes import Recipe, StreamRecipe
+from pipeline.storage.sections import section_folder
 
 logger = logging.getLogger(__name__)
 
 _ROWS_PER_H5_CHUNK = 16
 _VERIFIED_ROWS = 4096
+_PART_NAME = re.compile(r"(\d+)-(\d+)\.npz")
 _PART_MEMBERS = {"format_version.npy", "values.npy", "bookmark.npy"}
 
 P = ParamSpec("P")
@@ -166,16 +170,31 @@ class FeatureEntry(FeatureFile):
     def __init__(self, folder: Path, video_sha256: str, recipe: StreamRecipe) -> None:
         super().__init__(folder, video_sha256, recipe)
         self.recipe = recipe
-        self._parts = self.path.with_suffix(".parts")
+        self.parts_folder = self.path.with_suffix(".parts")
+
+    def in_section(self, section_name: str) -> Self:
+        """Return the entry that keeps the parts of a section, which `sections` describes."""
+        entry = copy.copy(self)
+        entry.parts_folder = section_folder(self.parts_folder, section_name)
+        return entry
 
     def has_rows(self, rows: range) -> bool:
         """Say whether this chunk of rows has been saved as a part."""
         return self._part(rows).exists()
 
+    def stored_chunks(self) -> set[range]:
+        """Return the rows of each chunk that has been saved as a part."""
+        try:
+            matches = [_PART_NAME.fullmatch(path.name) for path in self.parts_folder.iterdir()]
+        except FileNotFoundError:
+            return set()
+        return {range(int(match[1]), int(match[2])) for match in matches if match}
+
     @property
     def part_count(self) -> int:
-        """How many chunks have been saved so far."""
-        return len(list(self._parts.glob("*.npz")))
+        """How many chunks have been saved so far, in any section."""
+        names = {name for _, _, names in os.walk(self.parts_folder) for name in names}
+        return sum(1 for name in names if _PART_NAME.fullmatch(name))
 
     def add_rows(self, rows: range, values: NDArray[np.float32], resume_point: bytes = b"") -> None:
         """Save a chunk of rows as a part.
@@ -196,15 +215,14 @@ class FeatureEntry(FeatureFile):
     def finish(self, chunks: Sequence[range], times: Seconds, width: int) -> None:
         """Join the saved chunks into the file, as `write` does, and remove the parts."""
         self.write((self._read(rows, "values") for rows in chunks), times, width)
-        remove_entry(self._parts)
+        remove_entry(self.parts_folder)
 
     def drop_damaged_parts(self) -> None:
         """Remove the parts whose checksums fail, so that they are computed again."""
-        for path in self._parts.glob("*.npz"):
-            if match := re.fullmatch(r"(\d+)-(\d+)", path.stem):
-                with suppress(DamagedCacheError):
-                    for name in ("values", "bookmark"):
-                        self._read(range(int(match[1]), int(match[2])), name)
+        for rows in self.stored_chunks():
+            with suppress(DamagedCacheError):
+                for name in ("values", "bookmark"):
+                    self._read(rows, name)
 
     def _read(self, rows: range, name: str) -> NDArray[Any]:
         """Return an array of a part. A part is removed only if its checksums prove damage."""
@@ -224,7 +242,7 @@ class FeatureEntry(FeatureFile):
             raise DamagedCacheError(f"{path} was damaged; extract again") from error
 
     def _part(self, rows: range) -> Path:
-        return self._parts / f"{rows.start}-{rows.stop}.npz"
+        return self.parts_folder / f"{rows.start}-{rows.stop}.npz"
 
 
 def _is_sound_part(content: bytes) -> bool:

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import re
+import shutil
 import socket
 import time
 import uuid
@@ -22,6 +23,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pipeline.core.errors import InputError, first_fault
 
 FORMAT_VERSION = 2
+SECTIONS_FOLDER = "sections"  # within a folder of parts
 _ABANDONED_SECONDS = 3600
 _PART_NAME = re.compile(r"\d+-\d+\.npz|[0-9a-f]{32}\.h5")  # of features, or of flow
 _SCRATCH_NAME = re.compile(r"\.\w+-\d+\.[0-9a-f]{32}\.tmp")
@@ -98,6 +100,7 @@ def remove_entry(path: Path) -> None:
     if not path.is_dir():
         path.unlink(missing_ok=True)
         return
+    shutil.rmtree(path / SECTIONS_FOLDER, ignore_errors=True)
     for part in list(path.glob("*")):
         if _PART_NAME.fullmatch(part.name) or _SCRATCH_NAME.fullmatch(part.name):
             with suppress(OSError):

@@ -23,6 +23,7 @@ from pipeline.storage.hdf5 import (
     writing_h5,
 )
 from pipeline.storage.recipes import FlowRecipe
+from pipeline.storage.sections import section_folder
 
 Field = NDArray[np.uint8]  # (2, H, W)
 Pairs = NDArray[np.int64]  # rising; pair k runs from frame k to frame k + 1
@@ -34,6 +35,11 @@ _BYTES_PER_PAIR = 128  # and for a pair's index and times
 
 def _path(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Path:
     return folder / f"{video_sha256[:32]}-{recipe.fingerprint}.h5"
+
+
+def flow_parts_folder(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Path:
+    """Return where a video's flow is kept while it is under way."""
+    return _path(folder, video_sha256, recipe).with_suffix(".parts")
 
 
 def cached_pairs(folder: Path, video_sha256: str, recipe: FlowRecipe) -> Pairs:
@@ -58,6 +64,11 @@ class FlowBudget:
         self.exceeded = False
         self._lock = threading.Lock()
 
+    def has_room(self) -> bool:
+        """Say whether new flow is worth compressing. If not, the budget counts as exceeded."""
+        self.exceeded = self.exceeded or self.free_bytes <= 0
+        return not self.exceeded
+
     def take(self, size_bytes: int) -> bool:
         """Reserve room, and say whether there was any. After one refusal there is none."""
         with self._lock:
@@ -73,13 +84,20 @@ class FlowEntry:
     Each field is one gzip chunk, so parts are merged without being decompressed. A file that
     cannot be read is passed over, and removed only if it is proven damaged. One thread may read
     while another adds: `read` looks only in the files that were there at the start.
+
+    Given a section's name, it keeps its parts in that section's folder, and sees no other parts.
     """
 
     def __init__(
-        self, folder: Path, video_sha256: str, recipe: FlowRecipe, budget: FlowBudget
+        self,
+        folder: Path,
+        video_sha256: str,
+        recipe: FlowRecipe,
+        budget: FlowBudget,
+        section_name: str = "",
     ) -> None:
         self.path = _path(folder, video_sha256, recipe)
-        self._parts = self.path.with_suffix(".parts")
+        self._parts = section_folder(flow_parts_folder(folder, video_sha256, recipe), section_name)
         self._video_sha256 = video_sha256
         self._recipe = recipe
         self._budget = budget

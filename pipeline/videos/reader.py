@@ -41,7 +41,7 @@ __all__ = ["DecoderDiedError", "DecoderName", "Decoders", "VideoInfo", "VideoRea
 
 T = TypeVar("T", FrameReply, FrameBatch)
 
-_KEPT_RESUME_POINTS = 4
+_KEPT_RESUME_POINTS = 16  # since they arrive a batch ahead of the frames that are looked at
 
 
 class Decoders:

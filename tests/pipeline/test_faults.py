@@ -16,6 +16,7 @@ import pipeline
 from extractors.video import container, decoder
 from extractors.video.interface import VideoError
 from pipeline.extraction import engine, sampling
+from pipeline.extraction.scheduling import worker
 from pipeline.storage import claims, files
 from pipeline.storage.digests import Digests
 from pipeline.videos import decoder_process
@@ -189,7 +190,8 @@ def test_commands_at_once_share_the_work_and_keep_each_others_choices(requests):
     assert len(pipeline.Workspace().videos("tiny3d-rgb")) == 12
 
 
-def test_the_longest_goes_first(requests):
+def test_the_longest_goes_first(monkeypatch, requests):
+    monkeypatch.setattr(worker, "concurrent_videos", lambda *_: 1)
     clips(20, 60, 40)
     extract()
     assert [request.path.name for request in requests] == ["1.mp4", "2.mp4", "0.mp4"]

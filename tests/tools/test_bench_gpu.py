@@ -12,6 +12,7 @@ from extractors.flow.settings import TVL1Settings
 from extractors.video.decoder import Video
 from pipeline.extraction.planning import make_recipe
 from pipeline.extraction.sampling import Sampling, picture_size
+from pipeline.extraction.scheduling.protocol import Advanced
 from tests.videos import panning, write_video
 from tools import bench_gpu
 
@@ -55,10 +56,10 @@ def test_the_rate_leaves_out_the_first_wave_of_chunks(monkeypatch):
     rate = bench_gpu._SteadyRate(videos=2, least_seconds=3)
     for seconds in (50, 51, 52, 53, 54):
         clock.seconds = seconds
-        rate.on_advance(None, 10, 0)
+        rate.on_event(Advanced("a.mp4", 10, 0))
     clock.seconds = 55
     with pytest.raises(bench_gpu._TimeIsUpError):
-        rate.on_advance(None, 10, 0)
+        rate.on_event(Advanced("a.mp4", 10, 0))
     assert rate.times_real_time == 10
 
 

@@ -2,43 +2,25 @@
 
 import logging
 import socket
-import time
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import torch
 
 from extractors.backbones.network import Network
 from extractors.flow.solvers import choose_solver
-from extractors.video.interface import VideoError
 from pipeline.core.errors import InputError
 from pipeline.extraction.engine import Engine, concurrent_videos, load_network, nvdec_sessions
-from pipeline.extraction.scheduling.protocol import (
-    Advanced,
-    Finished,
-    Job,
-    Send,
-    Settled,
-    Slot,
-    Waiting,
-)
-from pipeline.storage.claims import BusyError
-from pipeline.storage.features import DamagedCacheError
+from pipeline.extraction.scheduling.protocol import Finished, Job, Send, Slot
+from pipeline.extraction.scheduling.readers import Readers
 from pipeline.storage.flow import FlowBudget
-from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile
-from pipeline.videos.reader import DecoderDiedError, Decoders
+from pipeline.videos.reader import Decoders
 
 logger = logging.getLogger(__name__)
 
-_TRIES = 2  # at a video whose decoder dies, or one of whose stored chunks turns out damaged
-_RETRY_SECONDS = 0.5
-
 
 class Worker:
-    """A worker loads the networks once, and then extracts each video that it can claim.
+    """A worker loads the networks once, and computes whatever its readers can claim.
 
     Raises:
         InputError: If this machine sees none of the videos, or the weights do not load.
@@ -50,13 +32,10 @@ class Worker:
         torch.set_num_threads(min(slot.cores, torch.get_num_threads()))
         self._job = job
         self._send = send
-        self._workspace = Workspace(job.workspace)
-        self._failed_tries = Counter[str]()
-        networks = {
-            stream: load_network(stream, path, slot.device)
-            for stream, path in job.weights_by_stream.items()
-        }
-        _log_networks(networks)
+        self._device = slot.device
+        self._networks: dict[str, Network] = {}
+        if slot.device != "cpu":  # on a CPU they load while the first chunks are decoded
+            self._load_networks()
         solver = None
         if any(recipe.flow for recipe in job.recipes):
             solver = choose_solver(slot.device, threads=slot.cores)
@@ -65,9 +44,8 @@ class Worker:
         self._concurrency = concurrent_videos(slot.device, slot.cores)
         self._decoders = Decoders(job.decoder, nvdec_sessions(slot.device, slot.cores))
         self._engine = Engine(
-            self._workspace,
-            job.recipes,
-            networks,
+            Workspace(job.workspace),
+            self._networks,
             slot.device,
             solver,
             FlowBudget(job.flow_budget_bytes),
@@ -76,58 +54,20 @@ class Worker:
 
     def run(self) -> None:
         """Work until every video is done or has failed, here or elsewhere, and send `Finished`."""
-        remaining = self._try_each(self._job.sources)
-        while remaining:
-            if any(not self._failed_tries[source.name] for source in remaining):
-                self._send(Waiting())
-            time.sleep(_RETRY_SECONDS)
-            remaining = self._try_each(remaining)
+        Readers(self._engine, self._job, self._send).run(self._concurrency, self._load_networks)
         self._send(Finished(self._remarks()))
 
-    def _try_each(self, sources: Sequence[VideoFile]) -> list[VideoFile]:
-        """Extract these videos, and return those that were claimed or deserve another try."""
-        unsettled: set[str] = set()
-
-        def on_advance(source: VideoFile, computed_seconds: float, cached_seconds: float) -> None:
-            self._send(Advanced(source.name, computed_seconds, cached_seconds))
-
-        def on_finished(source: VideoFile, error: Exception | None) -> None:
-            if isinstance(error, BusyError):
-                unsettled.add(source.name)
-            else:
-                self._send(Settled(source.name))
-
-        self._engine.extract(sources, self._concurrency, on_advance, on_finished, self._claiming)
-        return [source for source in sources if source.name in unsettled]
-
-    @contextmanager
-    def _claiming(self, source: VideoFile) -> Iterator[bool]:
-        """Hold a video's claim while it is extracted, and record its failure.
-
-        Yields:
-            False if another worker of this job has failed at the video already.
-
-        Raises:
-            BusyError: If someone else has the claim, or the video deserves another try.
-        """
-        assert source.sha256 is not None
-        with self._workspace.claims.holding(source.sha256[:32]):
-            try:
-                yield not self._job.has_failed_at(self._workspace, source.sha256)
-            except (VideoError, DamagedCacheError, FileNotFoundError) as error:
-                # Chunks vanish if another process took this one for dead, and finished the video.
-                may_pass = isinstance(error, DecoderDiedError) or not isinstance(error, VideoError)
-                self._failed_tries[source.name] += 1
-                if may_pass and self._failed_tries[source.name] < _TRIES:
-                    raise BusyError from error
-                problem = Problem(state="failed", reason=str(error), job=self._job.id)
-                self._workspace.set_problem(source.sha256, problem)
+    def _load_networks(self) -> None:
+        if not self._networks:
+            for stream, path in self._job.weights_by_stream.items():
+                self._networks[stream] = load_network(stream, path, self._device)
+            _log_networks(self._networks)
 
     def _remarks(self) -> list[str]:
         remarks = []
         if count := len(self._decoders.decoded_by_nvdec):
             remarks.append(f"NVDEC decoded {count} of the videos")
-        if self._engine.flow_budget.exceeded and self._workspace.choices.flow_cache_bytes != 0:
+        if self._engine.flow_budget.exceeded and self._job.keeps_flow:
             remarks.append("The flow cache is full (--flow-cache), so some flow was not kept")
         return remarks
 
