@@ -17,9 +17,9 @@ import typer
 from joblib import cpu_count
 from numpy.typing import NDArray
 
-from extractors.flow.cpu.simd import Floats
 from extractors.flow.settings import TVL1Settings
 from extractors.flow.tvl1 import tvl1
+from extractors.simd import Floats
 from extractors.video.decoder import Video
 from extractors.video.pixels import to_grey
 from tools.reference import opencv_flow

@@ -8,7 +8,7 @@ import torch
 from numba import njit
 
 import pipeline
-from extractors.flow.cpu import simd
+from extractors import simd
 from extractors.flow.quantise import STILL, quantise
 from extractors.flow.settings import TVL1Settings
 from tests.videos import moved, texture
@@ -92,7 +92,7 @@ def test_quantising_follows_denseflow():
 def test_vectors_reduce_over_all_their_lanes():
     @njit
     def reduce(row):
-        vector = simd.load(simd.pointer_to(row), 0)
+        vector = simd.load(row, 0)
         below = simd.all_below(vector, simd.LANES), simd.all_below(vector, simd.LANES - 1)
         return simd.lane_sum(vector), simd.lane_min(vector), simd.lane_max(vector), *below
 

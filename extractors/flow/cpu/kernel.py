@@ -31,11 +31,13 @@ from numpy.typing import NDArray
 
 from extractors.flow.cpu import pyramid
 from extractors.flow.cpu.pyramid import Layout, Level
-from extractors.flow.cpu.simd import (
+from extractors.flow.cpu.warp import warp_row
+from extractors.simd import (
     LANES,
     Floats,
     Pointer,
     Vector,
+    advance,
     flush_subnormals,
     inline,
     inside_mask,
@@ -43,13 +45,11 @@ from extractors.flow.cpu.simd import (
     load,
     maximum,
     minimum,
-    pointer_to,
     splat,
     store,
     subroutine,
     twice_length,
 )
-from extractors.flow.cpu.warp import warp_row
 
 
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
@@ -74,7 +74,7 @@ def solve(
     do nothing else, since it changes the thread's floating-point mode for good.
     """
     flush_subnormals()
-    spare, upscale = pointer_to(scratch), 1 / scale_step
+    spare, upscale = advance(scratch, 0), 1 / scale_step
     _build_pyramids(first_frame, second_frame, memory, layout, upscale, spare)
 
     for index in range(len(layout) - 1, -1, -1):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extractors.flow.cpu.simd import (
+from extractors.simd import (
     LANES,
     Floats,
     Pointer,
@@ -23,7 +23,6 @@ from extractors.flow.cpu.simd import (
     lane_numbers,
     load,
     maximum,
-    pointer_to,
     splat,
     store,
     subroutine,
@@ -102,7 +101,7 @@ def level_at(memory: Floats, layout: Layout, index: int) -> Level:
     plane_stride, start = layout[index, 3], layout[index, 4]
 
     def plane(number: int) -> Pointer:
-        return advance(pointer_to(memory), start + number * plane_stride)
+        return advance(memory, start + number * plane_stride)
 
     return Level(
         height=layout[index, 0],

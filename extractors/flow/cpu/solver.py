@@ -10,9 +10,9 @@ from joblib import cpu_count
 from numpy.typing import NDArray
 
 from extractors.flow.cpu import kernel, pyramid, warp
-from extractors.flow.cpu.simd import LANES, Floats
 from extractors.flow.quantise import quantise
 from extractors.flow.settings import TVL1Settings
+from extractors.simd import LANES, Floats
 
 
 class CpuSolver:

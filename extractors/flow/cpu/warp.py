@@ -12,7 +12,8 @@ plain vector load, weighted lane by lane, and nothing is gathered. A vector is o
 from typing import NamedTuple
 
 from extractors.flow.cpu.pyramid import Level
-from extractors.flow.cpu.simd import (
+from extractors.flow.settings import GRADIENT_FLOOR, KEYS_A
+from extractors.simd import (
     LANES,
     Pointer,
     Vector,
@@ -32,7 +33,6 @@ from extractors.flow.cpu.simd import (
     store,
     subroutine,
 )
-from extractors.flow.settings import GRADIENT_FLOOR, KEYS_A
 
 # The tangent's error grows with the square of the displacement. Up to here it is like that of
 # moving the sample by 2^-16 pixels, which is float32's precision at column 128.

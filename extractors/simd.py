@@ -4,7 +4,8 @@ The auto-vectoriser gives up on a stencil that reads and writes one buffer, and 
 bicubic sample is a small convolution. With these types the kernel states its vectors outright, and
 one source serves AVX-512, AVX2 and NEON. A vector's floats are called its lanes.
 
-Loads and stores take a pointer and an offset in floats, and check no bounds.
+Memory is addressed by a base, which is a contiguous float32 array or a pointer, and an offset in
+floats. No bounds are checked.
 """
 
 import operator
@@ -28,9 +29,13 @@ def _has(feature: str) -> bool:
 
 
 _IS_X86 = _TRIPLE.startswith("x86_64")
-_NAMES = {"avx512f": "AVX-512", "avx2": "AVX2", "avx": "AVX"}
-INSTRUCTIONS = next(filter(_has, _NAMES), None)
-INSTRUCTIONS = _NAMES[INSTRUCTIONS] if INSTRUCTIONS else "SSE" if _IS_X86 else "NEON"
+_X86_NAMES = [
+    name
+    for feature, name in [("avx512f", "AVX-512"), ("avx2", "AVX2"), ("avx", "AVX")]
+    if _has(feature)
+]
+# This names the widest vector instructions that compiled code uses, for benchmarks to report.
+INSTRUCTIONS = (*_X86_NAMES, "SSE")[0] if _IS_X86 else "NEON"
 # Wider vectors would not fit in AVX2's 16 registers. With NEON, a vector takes two of 32.
 LANES = 16 if _has("avx512f") else 8
 
@@ -86,8 +91,16 @@ def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     return _shuffle(builder, first_lane, first_lane, [0] * LANES)
 
 
-def _vector_address(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer())
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Emit the address of the float at an offset (argument 1) from a base (argument 0)."""
+    base, offset = arguments[:2]
+    if signature.args[0] != _POINTER:
+        base = context.make_array(signature.args[0])(context, builder, base).data
+    return builder.gep(base, [offset])
+
+
+def _vector_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(_address(context, builder, signature, arguments), _FLOATS.as_pointer())
 
 
 def _call(builder: Any, name: str, result_type: Any, *arguments: Any) -> Any:
@@ -176,43 +189,49 @@ _define_operator(operator.truediv, "fdiv")
 
 
 @intrinsic
-def pointer_to(typing: Any, array: Any) -> Any:
-    """Return a pointer to the start of a contiguous float32 array."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.make_array(signature.args[0])(context, builder, arguments[0]).data
-
-    return _POINTER(array), generate
+def advance(typing: Any, base: Any, offset: Any) -> Any:
+    """Return a pointer to `base[offset]`. It is cheaper to make than a slice of an array."""
+    return _POINTER(base, types.intp), _address
 
 
 @intrinsic
-def advance(typing: Any, pointer: Any, offset: Any) -> Any:
-    """Return a pointer to `pointer[offset]`."""
+def load(typing: Any, base: Any, offset: Any) -> Any:
+    """Return the vector that starts at `base[offset]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.gep(arguments[0], [arguments[1]])
+        return builder.load(_vector_address(context, builder, signature, arguments), align=4)
 
-    return _POINTER(_POINTER, types.intp), generate
+    return _VECTOR(base, types.intp), generate
 
 
 @intrinsic
-def load(typing: Any, pointer: Any, offset: Any) -> Any:
-    """Return the vector that starts at `pointer[offset]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_vector_address(builder, *arguments), align=4)
-
-    return _VECTOR(_POINTER, types.intp), generate
-
-
-@intrinsic
-def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
-    """Write a vector to memory, starting at `pointer[offset]`."""
+def store(typing: Any, base: Any, offset: Any, vector: Any) -> Any:
+    """Write a vector to memory, starting at `base[offset]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _vector_address(builder, *arguments[:2]), align=4)
+        address = _vector_address(context, builder, signature, arguments)
+        builder.store(arguments[2], address, align=4)
 
-    return types.void(_POINTER, types.intp, _VECTOR), generate
+    return types.void(base, types.intp, _VECTOR), generate
+
+
+@intrinsic
+def prefetch(typing: Any, base: Any, offset: Any) -> Any:
+    """Start to bring `base[offset]` into the cache. It may lie outside the base's memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments)
+        to_read, into_second_level, as_data = map(ir.IntType(32), (0, 2, 1))
+        hints = to_read, into_second_level, as_data
+        _call(
+            builder,
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            builder.bitcast(address, cgutils.voidptr_t),
+            *hints,
+        )
+
+    return types.void(base, types.intp), generate
 
 
 @intrinsic
