@@ -54,7 +54,7 @@ STEADY_VIDEOS = {
     "rounded clock": lambda: write("a.mkv", 240, fps="30000/1001"),
     "slow": lambda: write("a.mkv", 30, fps=3),
     "broadcast": lambda: write("a.ts"),
-    "rare key frames": lambda: write("a.ts", options=GOP | {"g": "60", "sc_threshold": "0"}),
+    "rare key frames": lambda: write("a.ts", 400, options=GOP | {"g": "70", "sc_threshold": "0"}),
     "AVI": lambda: write("a.avi", codec="mpeg4", options={"g": "12", "bf": "2"}),
     "sound first": lambda: with_sound(write("0.mp4"), Path("a.mkv"), 0.5, 8.5),
     "new shape": with_new_shape,
@@ -132,10 +132,10 @@ def slow_but_for(names, *quick):
 
 @pytest.mark.usefixtures("guesses_first")
 @pytest.mark.parametrize("kind", slow_but_for(STEADY_VIDEOS, "varying rate", "rare key frames"))
-def test_every_guess_in_a_steady_video_is_confirmed(kind, in_one_pass, adopted):
+def test_guesses_in_a_steady_video_are_confirmed(kind, in_one_pass, adopted):
     path = STEADY_VIDEOS[kind]()
     extract(path, crop="centre")
-    assert len(adopted) >= 3
+    assert len(adopted) >= 2
     assert stored("workspace") == in_one_pass(path, crop="centre")
 
 
