@@ -3,7 +3,7 @@
 import copy
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Self
@@ -39,13 +39,14 @@ from extractors.video.timeline import Timed
 TimedFrame = Timed[DecodedFrame]
 
 NO_FRAMES_MESSAGE = "none of its frames can be decoded; copy or export it again"
+MAX_REORDER_FRAMES = 16
+MAX_PACKETS_AHEAD = 512  # that a subclass may read before it decodes them
 
-_MAX_REORDER_FRAMES = 16
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)  # a file may end this much before its header says
 _RUN_UP_SECONDS = 2  # decoded before a resume point, for the decoder and the clock to settle
 _LONG_RUN_UP_SECONDS = 16  # a broadcast's seek goes on to the next key frame, which may be far
 _MOST_RUN_UP_FRAMES = 2000  # with fewer key frames than one in so many, a guess does not pay
-_REMEMBERED_PACKETS = 64
+_REMEMBERED_PACKETS = MAX_PACKETS_AHEAD + 64
 
 
 class Video:
@@ -227,6 +228,7 @@ class Video:
 
     def _remember_position(self, packet: "av.Packet[av.VideoStream]") -> None:
         positions = self._position_bytes_by_pts
+        positions.pop(packet.pts, None)  # After a seek, it is among the latest again.
         positions[packet.pts] = packet.pos
         if len(positions) > _REMEMBERED_PACKETS:
             oldest_pts = next(iter(positions))
@@ -234,9 +236,14 @@ class Video:
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """Yield every frame that can be decoded. Damage is noted and passed over."""
+        return self._decode(self._packets())
+
+    def _decode(
+        self, packets: Iterable["av.Packet[av.VideoStream] | None"]
+    ) -> Iterator[av.VideoFrame]:
         # A broadcast capture starts anywhere, so its first packets need not decode.
         errors_count = self._format not in BROADCAST_FORMATS
-        for packet in self._packets():
+        for packet in packets:
             try:
                 frames = self._stream.codec_context.decode(packet)
             except av.FFmpegError:
@@ -283,7 +290,7 @@ class Video:
     def _in_time_order(self, renderer: FrameRenderer) -> Iterator[TimedFrame]:
         frames = self._on_file_clock(renderer)
         if self._format in DECODING_ORDER_FORMATS:
-            return timeline.sort_times(frames, _MAX_REORDER_FRAMES)
+            return timeline.sort_times(frames, MAX_REORDER_FRAMES)
         return frames
 
     def _zero_seconds(self, first_frame_seconds: Fraction) -> Fraction:

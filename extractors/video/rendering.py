@@ -115,6 +115,8 @@ class FrameRenderer:
         Raises:
             VideoError: If its shape is too long, or the region to cut out reaches outside it.
         """
+        if not frame.width:
+            return DecodedFrame(self, frame, None)
         layout = (frame.width, frame.height, frame.rotation, pixel_aspect)
         if layout not in self._geometry_by_layout:
             self._geometry_by_layout[layout] = self._new_geometry(frame, pixel_aspect)
@@ -184,12 +186,16 @@ class DecodedFrame:
 
     Attributes:
         source: The frame as the decoder gave it.
+        is_skipped: Whether it is a blank frame of no size, which has only a time and no pixels.
         is_damaged: Whether it is damaged, or is the first frame after damage.
         position_bytes: Where its packet lies in the file, if that is known.
     """
 
-    def __init__(self, renderer: FrameRenderer, source: VideoFrame, geometry: _Geometry) -> None:
+    def __init__(
+        self, renderer: FrameRenderer, source: VideoFrame, geometry: _Geometry | None
+    ) -> None:
         self.source = source
+        self.is_skipped = geometry is None
         self.is_damaged = False
         self.position_bytes: int | None = None
         self._renderer = renderer
@@ -198,4 +204,5 @@ class DecodedFrame:
     @cached_property
     def rgb(self) -> Pixels:
         """The pixels, as uint8 (H, W, 3)."""
+        assert self._geometry is not None, "this picture was skipped"
         return self._renderer.render(self.source, self._geometry)

@@ -23,6 +23,7 @@ from extractors.video.excerpts import SeekableVideo
 from extractors.video.interface import FrameBatch, FrameSize, NeededFrames, PixelForms, VideoError
 from extractors.video.nvdec import NvdecVideo
 from extractors.video.rendering import DecodedFrame
+from extractors.video.skipping import SkippingVideo
 from pipeline.videos.decoder_process import (
     Cancel,
     Done,
@@ -189,7 +190,7 @@ class Operations:
         request = self._request
         if request.decoder == "decord":
             return DecordVideo(request.path, self._check_in)
-        video_class = NvdecVideo if request.try_nvdec else Video
+        video_class = NvdecVideo if request.try_nvdec else SkippingVideo
         return video_class(request.path, check=self._check_in, source_fps=request.source_fps)
 
     def _open_seekable(self) -> SeekableVideo:
