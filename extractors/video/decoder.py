@@ -1,6 +1,7 @@
 """Decodes one video from start to end with PyAV, with a few frames in memory at a time."""
 
 import copy
+import functools
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator
@@ -32,7 +33,7 @@ from extractors.video.interface import (
     VideoError,
     never_stop,
 )
-from extractors.video.losses import LossDetector, packet_end_seconds
+from extractors.video.losses import LossDetector, packet_end_ticks
 from extractors.video.rendering import DecodedFrame, FrameRenderer
 from extractors.video.timeline import Timed
 
@@ -94,6 +95,12 @@ class Video:
     def stated_seconds(self) -> float | None:
         """The length in the header, which may be missing or wrong."""
         return stated_seconds(self._container, self._stream)
+
+    @property
+    def stated_fps(self) -> float | None:
+        """The average number of stored frames a second, by the header, if that is known."""
+        fps = self._source_fps or self._stream.average_rate
+        return float(fps) if fps else None
 
     def timed_frames(self, size: FrameSize) -> Iterator[TimedFrame]:
         """Yield every stored frame once, with its time on screen by a player's clock."""
@@ -192,7 +199,7 @@ class Video:
         self._damage_so_far = Damage()
         self._damaged_since_last_frame = False
         self._position_bytes_by_pts: dict[int | None, int | None] = {}  # of the latest packets
-        self._read_to_seconds = Fraction(0)  # of picture or sound, on the file's clock
+        self._read_to_ticks_by_stream: dict[int, int] = {}
 
     def _check_format(self) -> None:
         """Let a subclass refuse `self._format` with a VideoError, before anything else is asked."""
@@ -213,11 +220,10 @@ class Video:
                 is_corrupt = packet.is_corrupt and self._format not in BROADCAST_FORMATS
                 if losses.lost_before(packet) or is_corrupt:
                     self._note_damage()
-                # A timecode track or a subtitle can span the whole file in one packet.
-                if packet.stream.type in ("audio", "video"):
-                    end_seconds = packet_end_seconds(packet) or Fraction(0)
-                    self._read_to_seconds = max(self._read_to_seconds, end_seconds)
-                if packet.size and packet.stream.index == self._stream.index:
+                stream_index, end_ticks = packet.stream_index, packet_end_ticks(packet) or 0
+                if end_ticks > self._read_to_ticks_by_stream.get(stream_index, 0):
+                    self._read_to_ticks_by_stream[stream_index] = end_ticks
+                if packet.size and stream_index == self._stream.index:
                     self._remember_position(packet)
                     yield packet
         except av.FFmpegError as error:
@@ -270,22 +276,25 @@ class Video:
         container_aspect = self._stream.sample_aspect_ratio
         if container_aspect == codec.sample_aspect_ratio:
             container_aspect = None
-        due_seconds = Fraction(0)
+        length_of = functools.lru_cache(lambda ticks: ticks * time_base)  # Most frames share one.
+        timed = None
         for frame in self._decoded():
-            if self._source_fps:
-                start_seconds, length_seconds = due_seconds, 1 / self._source_fps
+            if self._source_fps or frame.pts is None:
+                start_seconds = timed.end_seconds if timed else Fraction(0)
             else:
-                start_seconds = due_seconds if frame.pts is None else frame.pts * time_base
-                has_length = frame.duration > 0
-                length_seconds = frame.duration * time_base if has_length else period_seconds
-            due_seconds = start_seconds + length_seconds
+                start_seconds = time_base * frame.pts
+            if self._source_fps:
+                length_seconds = 1 / self._source_fps
+            else:
+                length_seconds = length_of(frame.duration) if frame.duration > 0 else period_seconds
 
             pixel_aspect = container_aspect or codec.sample_aspect_ratio or Fraction(1)
             decoded = renderer.prepare(frame, pixel_aspect)
             decoded.position_bytes = self._position_bytes_by_pts.get(frame.pts)
             decoded.is_damaged = self._damaged_since_last_frame
             self._damaged_since_last_frame = False
-            yield Timed(decoded, start_seconds, length_seconds)
+            timed = Timed(decoded, start_seconds, length_seconds)
+            yield timed
 
     def _in_time_order(self, renderer: FrameRenderer) -> Iterator[TimedFrame]:
         frames = self._on_file_clock(renderer)
@@ -303,15 +312,16 @@ class Video:
         previous = None
         for timed in frames:
             self.duration_seconds = float(timed.end_seconds)
-            # The frame before a fault is the one that is held while others are missing.
-            first_affected = previous if previous and timed.frame.is_damaged else timed
-            self._damage_so_far.add_frame(
-                float(first_affected.start_seconds),
-                self.duration_seconds,
-                is_damaged=timed.frame.is_damaged,
-                is_key_frame=bool(timed.frame.source.key_frame),
-            )
-            self.damage = str(self._damage_so_far) or self.damage
+            if timed.frame.is_damaged or self._damage_so_far.spreading:
+                # The frame before a fault is the one that is held while others are missing.
+                first_affected = previous if previous and timed.frame.is_damaged else timed
+                self._damage_so_far.add_frame(
+                    float(first_affected.start_seconds),
+                    self.duration_seconds,
+                    is_damaged=timed.frame.is_damaged,
+                    is_key_frame=bool(timed.frame.source.key_frame),
+                )
+                self.damage = str(self._damage_so_far) or self.damage
             previous = timed
             yield timed
         if previous is None:
@@ -338,7 +348,12 @@ class Video:
 
     def _is_cut_short(self, last_frame_seconds: Fraction = Fraction(0)) -> bool:
         """Tell, once all packets have been read, whether the header promises more."""
-        reached_seconds = self._read_to_seconds + _LENGTH_SLACK_SECONDS + last_frame_seconds
+        # Only picture and sound count: a timecode track or a subtitle can span the file at once.
+        read_to_seconds = max(
+            self._read_to_ticks_by_stream.get(stream.index, 0) * (stream.time_base or 0)
+            for stream in (*self._container.streams.video, *self._container.streams.audio)
+        )
+        reached_seconds = read_to_seconds + _LENGTH_SLACK_SECONDS + last_frame_seconds
         return reached_seconds < promised_seconds(self._container, self._stream)
 
     def _frames_after_seek(self, renderer: FrameRenderer) -> Iterator[TimedFrame]:

@@ -12,6 +12,7 @@ import av
 from extractors.video.container import BROADCAST_FORMATS
 from extractors.video.interface import VideoError
 
+_FORMATS_THAT_SHOW_LOSSES = ("avi", "matroska", *BROADCAST_FORMATS)
 _GAP_SECONDS = Fraction(1, 2)  # a shorter time without packets is jitter
 _REORDERED_FRAMES = 4
 _NEARBY_PACKETS = 8
@@ -26,12 +27,10 @@ _TS_PADDING_PID = 0x1FFF
 _TS_HAS_PAYLOAD = 0x10
 
 
-def packet_end_seconds(packet: "av.Packet[Any]") -> Fraction | None:
-    """Return when a packet's content ends on the file's clock, or None if it has no time."""
+def packet_end_ticks(packet: "av.Packet[Any]") -> int | None:
+    """Return when a packet's content ends, in its stream's time base, or None if it has no time."""
     stamp = packet.dts if packet.pts is None else packet.pts
-    if stamp is None or not packet.time_base:
-        return None
-    return (stamp + (packet.duration or 0)) * packet.time_base
+    return None if stamp is None else stamp + (packet.duration or 0)
 
 
 class LossDetector:
@@ -49,7 +48,8 @@ class LossDetector:
         self._block_position: int | None = None  # of the latest packet, which others may share
         self._read_to_bytes = 0
         self._has_skipped_bytes = False  # since the video's last packet
-        self._due_seconds: Fraction | None = None
+        self._time_base = video.time_base or Fraction(0)
+        self._due_ticks: int | None = None
         self._lost_frames = 0
         self._video_positions: deque[int] = deque(maxlen=_NEARBY_PACKETS)
         self._sound_gaps = _SoundGaps()
@@ -76,8 +76,10 @@ class LossDetector:
 
         In an AVI that has lost frames, this also corrects the packet's times.
         """
+        if self._format not in _FORMATS_THAT_SHOW_LOSSES:
+            return False
         self._count_bytes(packet)
-        if packet.stream.index != self._video.index or not packet.size:
+        if packet.stream_index != self._video.index or not packet.size:
             return False
         has_skipped_bytes = self._has_skipped_bytes
         self._has_skipped_bytes = False
@@ -97,15 +99,17 @@ class LossDetector:
         # A broadcast is stored by its decoding times, beside the sound of those times.
         is_in_order = self._format in BROADCAST_FORMATS
         stamp = packet.dts if is_in_order or packet.pts is None else packet.pts
-        if stamp is None or not packet.time_base:
+        if stamp is None:
             return None
-        length = (packet.duration or 0) * packet.time_base
-        end = stamp * packet.time_base + length
-        due = self._due_seconds
-        self._due_seconds = end if is_in_order else max(due or end, end)
-        if due is None or end <= due + _GAP_SECONDS + _REORDERED_FRAMES * length:
+        length = packet.duration or 0
+        end, due = stamp + length, self._due_ticks
+        self._due_ticks = end if is_in_order else max(due or end, end)
+        if due is None:
             return None
-        return due, end
+        excess_ticks = end - due - _REORDERED_FRAMES * length
+        if excess_ticks <= 0 or excess_ticks * self._time_base <= _GAP_SECONDS:
+            return None
+        return due * self._time_base, end * self._time_base
 
     def _count_bytes(self, packet: "av.Packet[Any]") -> None:
         if packet.pos is not None and packet.pos != self._block_position:
@@ -152,9 +156,10 @@ class _SoundGaps:
     def add_packet(self, packet: "av.Packet[Any]") -> None:
         if packet.stream.type != "audio" or self._stream_index not in (None, packet.stream.index):
             return
-        end_seconds = packet_end_seconds(packet)
-        if end_seconds is None:
+        end_ticks = packet_end_ticks(packet)
+        if end_ticks is None or not packet.time_base:
             return
+        end_seconds = end_ticks * packet.time_base
         if self._due_seconds is not None and end_seconds > self._due_seconds + _GAP_SECONDS:
             self._gaps_seconds.append((self._due_seconds, end_seconds))
         self._stream_index = packet.stream.index

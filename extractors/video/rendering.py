@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from av import FFmpegError, VideoFrame
 from av.video.reformatter import (
@@ -17,6 +18,7 @@ from av.video.reformatter import (
 
 from extractors.video.interface import FrameSize, Resize, VideoError
 from extractors.video.pixels import Pixels, centre_crop
+from extractors.video.planes import padded_rows
 from extractors.video.region import RegionCropper, RelativeRegion
 
 MAX_ASPECT = 16  # past this, a fixed short side makes pictures of unbounded size
@@ -117,13 +119,15 @@ class FrameRenderer:
         """
         if not frame.width:
             return DecodedFrame(self, frame, None)
-        layout = (frame.width, frame.height, frame.rotation, pixel_aspect)
+        layout = (frame.width, frame.height, frame.rotation, pixel_aspect.as_integer_ratio())
         if layout not in self._geometry_by_layout:
             self._geometry_by_layout[layout] = self._new_geometry(frame, pixel_aspect)
         return DecodedFrame(self, frame, self._geometry_by_layout[layout])
 
-    def render(self, frame: VideoFrame, geometry: _Geometry) -> Pixels:
+    def render(self, frame: VideoFrame, geometry: _Geometry, may_shrink: bool = True) -> Pixels:
         """Return a prepared frame as RGB, uint8 (H, W, 3).
+
+        Without `may_shrink`, Numba is not loaded, and the picture may be rounded differently.
 
         Raises:
             VideoError: If FFmpeg cannot convert its colours.
@@ -132,6 +136,10 @@ class FrameRenderer:
         colours = colour_options(frame)  # of the whole frame, whose size hints at its matrix
         if self._region:
             frame = self._cropper_by_geometry[geometry].crop(frame)
+        if may_shrink and frame.height >= 2 * geometry.height_px and not self._bicubic:
+            from extractors.video.shrink import shrink_to_height  # loads Numba
+
+            frame = shrink_to_height(frame, geometry.height_px)
         pixels = geometry.orient(self._scale_and_convert(frame, geometry, colours))
         if geometry.output_shape == self._output_shape:
             return np.ascontiguousarray(pixels)
@@ -159,10 +167,9 @@ class FrameRenderer:
         self, frame: VideoFrame, geometry: _Geometry, colours: dict[str, Any]
     ) -> Pixels:
         keeps_its_size = (frame.height, frame.width) == (geometry.height_px, geometry.width_px)
-        if frame.height >= 2 * geometry.height_px and not self._bicubic:
-            from extractors.video.shrink import shrink_to_height  # loads Numba
-
-            frame = shrink_to_height(frame, geometry.height_px)
+        # FFmpeg writes separate planes much faster than interleaved colours. The values are the
+        # same, except where it enlarges a frame's height or takes its short cut.
+        as_planes = frame.height >= geometry.height_px and not keeps_its_size
         try:
             # Unscaled planar frames take FFmpeg's short cut, as in other tools. NVDEC's should too.
             if keeps_its_size and frame.format.name == "nv12":
@@ -171,14 +178,17 @@ class FrameRenderer:
                 frame,
                 geometry.width_px,
                 geometry.height_px,
-                "rgb24",
+                "gbrp" if as_planes else "rgb24",
                 interpolation=_BICUBIC if self._bicubic else _BILINEAR,
                 threads=1,
                 **colours,
             )
         except FFmpegError as error:
             raise VideoError("its colour format is not supported; export it as BT.709") from error
-        return scaled.to_ndarray().view(np.uint8)
+        if not as_planes:
+            return scaled.to_ndarray().view(np.uint8)
+        green, blue, red = (padded_rows(plane)[:, : scaled.width] for plane in scaled.planes)
+        return np.asarray(cv2.merge([red, green, blue]), np.uint8)
 
 
 class DecodedFrame:
@@ -200,6 +210,14 @@ class DecodedFrame:
         self.position_bytes: int | None = None
         self._renderer = renderer
         self._geometry = geometry
+
+    def try_rendering(self) -> tuple[int, int]:
+        """Return the height and width of `rgb`, or raise its error, without waiting for Numba."""
+        assert self._geometry is not None
+        height_px, width_px, _ = self._renderer.render(
+            self.source, self._geometry, may_shrink=False
+        ).shape
+        return height_px, width_px
 
     @cached_property
     def rgb(self) -> Pixels:

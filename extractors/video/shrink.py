@@ -6,9 +6,10 @@ source. The other order gives the same picture from a quarter of the rows of 108
 
 import numpy as np
 from av import VideoFrame
-from av.video.plane import VideoPlane
 from numba import njit
 from numpy.typing import NDArray
+
+from extractors.video.planes import padded_rows
 
 # Chroma comes to the same height as luma, which turns 4:2:0 into 4:2:2. NVDEC delivers nv12.
 _SHRUNK_FORMATS = {"yuv420p": "yuv422p", "yuvj420p": "yuvj422p", "nv12": "yuv422p"}
@@ -24,23 +25,18 @@ def shrink_to_height(frame: VideoFrame, height_px: int) -> VideoFrame:
     shrunk = VideoFrame(frame.width, height_px, _SHRUNK_FORMATS[frame.format.name])
     for tag in ("colorspace", "color_range", "color_trc", "color_primaries"):
         setattr(shrunk, tag, getattr(frame, tag))
-    luma, chroma_u, chroma_v = map(_padded_rows, shrunk.planes)
+    luma, chroma_u, chroma_v = map(padded_rows, shrunk.planes)
     chroma_width = shrunk.planes[1].width
-    _shrink_rows(_padded_rows(frame.planes[0]), frame.width, luma)
+    _shrink_rows(padded_rows(frame.planes[0]), frame.width, luma)
     if frame.format.name == "nv12":  # whose U and V alternate in one plane
         interleaved = np.empty((height_px, 2 * chroma_width), np.uint8)
-        _shrink_rows(_padded_rows(frame.planes[1]), 2 * chroma_width, interleaved)
+        _shrink_rows(padded_rows(frame.planes[1]), 2 * chroma_width, interleaved)
         chroma_u[:, :chroma_width] = interleaved[:, 0::2]
         chroma_v[:, :chroma_width] = interleaved[:, 1::2]
     else:
-        _shrink_rows(_padded_rows(frame.planes[1]), chroma_width, chroma_u)
-        _shrink_rows(_padded_rows(frame.planes[2]), chroma_width, chroma_v)
+        _shrink_rows(padded_rows(frame.planes[1]), chroma_width, chroma_u)
+        _shrink_rows(padded_rows(frame.planes[2]), chroma_width, chroma_v)
     return shrunk
-
-
-def _padded_rows(plane: VideoPlane) -> NDArray[np.uint8]:
-    """Return a view (H, bytes in a row) of a plane, with the padding at the end of each row."""
-    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
 
 
 @njit(cache=True, nogil=True)

@@ -4,11 +4,11 @@ Times are exact fractions of a second. The frames may be of any type, so nothing
 """
 
 import heapq
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Generic, TypeVar
 
@@ -17,7 +17,7 @@ from extractors.video.interface import VideoError
 T = TypeVar("T")
 
 # Matroska, FLV and ASF round times to milliseconds: at 30 a second, frame 2 is "due" at 67 ms.
-ROUNDING_SECONDS = Fraction(1, 1000)
+_ROUNDING_PER_SECOND = 1000
 MAX_STILL_HOURS = 6
 _RESET_SECONDS = 1  # a longer step back is a new clock; a shorter one is jitter
 
@@ -30,7 +30,7 @@ class Timed(Generic[T]):
     start_seconds: Fraction
     length_seconds: Fraction
 
-    @property
+    @cached_property
     def end_seconds(self) -> Fraction:
         """The time at which the frame leaves the screen."""
         return self.start_seconds + self.length_seconds
@@ -39,7 +39,7 @@ class Timed(Generic[T]):
 def shifted(frames: Iterable[Timed[T]], seconds: Fraction) -> Iterator[Timed[T]]:
     """Yield the frames with all their times later by `seconds`."""
     for timed in frames:
-        yield replace(timed, start_seconds=timed.start_seconds + seconds)
+        yield Timed(timed.frame, timed.start_seconds + seconds, timed.length_seconds)
 
 
 def sort_times(frames: Iterable[Timed[T]], depth: int) -> Iterator[Timed[T]]:
@@ -84,9 +84,11 @@ def on_player_clock(
     origin_seconds = zero_seconds(held.start_seconds)  # the file's time at the player's 0
     held_from = Fraction(0)
     for following in remaining:
-        if following.start_seconds - origin_seconds < held_from - _RESET_SECONDS:
-            origin_seconds = following.start_seconds - held_from - held.length_seconds
-        held_until = max(following.start_seconds - origin_seconds, held_from)
+        held_until = following.start_seconds - origin_seconds
+        if held_until < held_from:
+            if held_until < held_from - _RESET_SECONDS:
+                origin_seconds = following.start_seconds - held_from - held.length_seconds
+            held_until = max(following.start_seconds - origin_seconds, held_from)
         yield _held(held.frame, held_from, held_until - held_from)
         held, held_from = following, held_until
     # A video's only frame is shown from 0, even if the sound starts before it.
@@ -97,7 +99,9 @@ def on_player_clock(
 
 def grid_frame_from(seconds: Fraction, fps: Fraction) -> int:
     """Return the first number k whose time k / fps is not before a time that a file states."""
-    return math.ceil((seconds - ROUNDING_SECONDS) * fps)
+    # This is ceil((seconds - rounding) * fps) in whole numbers, as fractions are slow.
+    numerator = (seconds.numerator * _ROUNDING_PER_SECOND - seconds.denominator) * fps.numerator
+    return -(-numerator // (seconds.denominator * _ROUNDING_PER_SECOND * fps.denominator))
 
 
 def on_grid(
@@ -129,9 +133,9 @@ def _without_outliers(frames: Iterable[Timed[T]]) -> Iterator[Timed[T]]:
         start = timed.start_seconds
         if before is not None and following is not None:
             after = following.start_seconds
-            if before < after and not before <= start <= after:
+            if not before <= start <= after and before < after:
                 start = (before + after) / 2
-        yield replace(timed, start_seconds=start)
+        yield timed if start is timed.start_seconds else replace(timed, start_seconds=start)
         before = start
 
 

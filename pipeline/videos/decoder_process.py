@@ -89,6 +89,7 @@ class VideoInfo:
         source_fps: The frame rate that was given, if the video states none and so needed it.
         starts_before_first_frame: Whether a player's clock starts earlier, as with leading sound.
         last_frame_misstates_its_length: Whether the track's end overrules the last frame's length.
+        stored_fps: The average frame rate in the header, which may be missing or wrong.
     """
 
     stated_seconds: float | None
@@ -97,6 +98,7 @@ class VideoInfo:
     source_fps: Fraction | None = None
     starts_before_first_frame: bool = False
     last_frame_misstates_its_length: bool = False
+    stored_fps: float | None = None
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,12 @@ def _size_bytes(reply: Reply | VideoError) -> int:
 
 
 _idle_processes: list[DecoderProcess] = []
+
+
+def start_spare_process() -> None:
+    """Start a process unless one is idle, so that it is ready by the time of the first request."""
+    if not _idle_processes:
+        _idle_processes.append(DecoderProcess())
 
 
 def replies_to(request: Request, check: StopCheck) -> Generator[Reply, None, None]:

@@ -112,15 +112,18 @@ class Operations:
         """Read the header, and render the first frame."""
         with self._open() as video:
             first = next(video.timed_frames(size)).frame
-            height_px, width_px, _ = first.rgb.shape
+            height_px, width_px = first.try_rendering()
             info = VideoInfo(
                 video.stated_seconds,
                 stored_px=first.source.height * first.source.width,
                 scaled_px=height_px * width_px,
+                stored_fps=video.stated_fps,
                 source_fps=self._request.source_fps if video.clock.lacks_rate else None,
                 starts_before_first_frame=video.lead_seconds > 0,
                 last_frame_misstates_its_length=video.clock.last_frame_misstates_its_length(),
             )
+        # This loads what rendering needs while the command is still loading its networks.
+        threading.Thread(target=lambda: first.rgb, daemon=True).start()
         return Done(info)
 
     def batches(

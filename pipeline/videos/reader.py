@@ -32,12 +32,20 @@ from pipeline.videos.decoder_process import (
     VideoInfo,
     WriteReply,
     replies_to,
+    start_spare_process,
 )
 
 if TYPE_CHECKING:
     from extractors.video.pixels import Pixels
 
-__all__ = ["DecoderDiedError", "DecoderName", "Decoders", "VideoInfo", "VideoReader"]
+__all__ = [
+    "DecoderDiedError",
+    "DecoderName",
+    "Decoders",
+    "VideoInfo",
+    "VideoReader",
+    "start_spare_process",
+]
 
 T = TypeVar("T", FrameReply, FrameBatch)
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import av
 import numpy as np
 import pytest
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, Interpolation
 
 from extractors.video import shrink
-from extractors.video.interface import VideoError
+from extractors.video.interface import Resize, VideoError
 from extractors.video.rendering import FrameRenderer
 from tests.videos import (
     FAST_START,
@@ -245,6 +245,18 @@ def test_an_avi_that_was_written_to_a_pipe_is_whole():
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
             container.mux(stream.encode())
     assert numbers(Path("a.avi")) == list(range(30))
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p", "yuv420p10le", "gray", "rgb24"])
+@pytest.mark.parametrize("shape", [(48, 90), (64, 64), (64, 114), (100, 150)])
+def test_pictures_are_exactly_ffmpegs_interleaved_rgb(pix_fmt, shape):
+    """Flow features move with the rounding of pixels, so caches depend on every level."""
+    pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    frame = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(format=pix_fmt)
+    ours = FrameRenderer(Resize(64, squashed=True)).prepare(frame, Fraction(1)).rgb
+    flags = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
+    expected = frame.reformat(64, 64, "rgb24", interpolation=flags).to_ndarray()
+    np.testing.assert_array_equal(ours, expected)
 
 
 @pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuvj420p", "nv12"])

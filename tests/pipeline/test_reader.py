@@ -133,6 +133,19 @@ def test_stills_are_on_the_clock_of_the_frames(path):
     assert [number_in(rgb) for rgb in reader.stills([0, 1, 2], 96)] == numbers
 
 
+def test_a_probe_gives_the_sizes_and_the_rate():
+    info = VideoReader(write_video(Path("a.mp4"), numbered(5), fps=60)).probe(60)
+    assert (info.stored_px, info.scaled_px, info.stored_fps) == (96 * 160, 60 * 100, 60)
+
+
+def test_a_spare_process_is_started_only_if_none_is_idle(monkeypatch):
+    monkeypatch.setattr(decoder_process, "_idle_processes", [])
+    decoder_process.start_spare_process()
+    decoder_process.start_spare_process()
+    (process,) = decoder_process._idle_processes
+    process.kill()
+
+
 def test_packets_are_hashed_up_to_the_limit(path):
     assert VideoReader(path).packets_sha256(5) == packets_sha256(path, 5)
 
