@@ -47,7 +47,7 @@ def extract(
         Option(
             "The most flow to keep, such as 0, 50GB or auto.",
             "SIZE",
-            "as last time; at first auto, a quarter of the free disk",
+            "as last time; at first auto: a quarter of the free disk, and none on a GPU",
         ),
     ] = None,
     decoder: Annotated[Literal["pyav", "decord"], Option("The library that decodes.")] = "pyav",

@@ -82,13 +82,15 @@ class Progress:
         self.skipped += skipped
         self._report()
 
+    def _seconds_left(self, speed: float) -> float | None:
+        return max(self.total - self.worked - self.skipped, 0) / speed if speed else None
+
     def _report(self, ended: bool = False) -> None:
         if self._callback is None:
             return
         done = self.worked + self.skipped
         speed = self.worked / self.elapsed_seconds
-        seconds_left = max(self.total - done, 0) / speed if speed else None
-        description = self._describe(speed)
+        description, seconds_left = self._describe(speed), self._seconds_left(speed)
         self._callback(
             ProgressUpdate(self._stage, done, self.total, description, seconds_left, ended)
         )
@@ -128,10 +130,10 @@ class VideoProgress(Progress):
         speed = self.worked / elapsed
         return f"{clock(self.worked)} of video in {clock(elapsed)}, {speed:.1f}x real time"
 
-    def advance_video(self, video: str, worked: float, skipped: float = 0) -> None:
-        """Add seconds of one video that were just computed, and seconds that were cached."""
-        self._seconds_to_do[video] -= worked + skipped
-        self.advance(worked, skipped)
+    def advance_video(self, video: str, seconds: float) -> None:
+        """Add seconds of one video that were just computed."""
+        self._seconds_to_do[video] -= seconds
+        self.advance(seconds)
 
     def finish(self, video: str) -> None:
         """Count a video as done or failed, and correct the total to its real length."""

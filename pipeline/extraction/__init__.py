@@ -3,8 +3,10 @@
 `features` is the way in for the commands. An extraction then passes through these steps:
 
 1. `planning` settles a recipe for each stream, from its `sampling` and its `weights`.
-2. `batch` finds the videos that lack those features or need `retiming`, and makes an `estimate`.
-3. `scheduling` runs workers in this process, in other processes or on a Ray cluster.
+2. `batch` finds the videos that lack those features or need `retiming`, and makes an `estimate`
+   from the table of `costs`.
+3. `running` has `scheduling` run workers in this process, in other processes or on a Ray cluster.
+   Meanwhile it is `identifying` the new files, and its `job_progress` measures the `pace`.
 4. Each worker's `engine` cuts videos into `chunks`, and lets their decoding, computing and
    writing `overlap`. Each chunk's rows are stored as a part, and the last joins the parts into
    the video's file (`storage.features.FeatureEntry`).

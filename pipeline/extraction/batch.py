@@ -9,33 +9,31 @@ A batch takes three steps, so that a command can stop, or store its choices, bet
 
 import logging
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self, get_args
+from typing import get_args
 
 from joblib import cpu_count
 
 from extractors.video.interface import MissingRateError, RegionError, VideoError
 from pipeline.core.devices import Device, resolve_device
 from pipeline.core.errors import InputError, look_up
-from pipeline.core.progress import VideoProgress
 from pipeline.core.wording import counted
 from pipeline.extraction.collection import FeatureCollection
-from pipeline.extraction.estimate import Capacity, Estimate, estimate_work, lengths_seconds
+from pipeline.extraction.costs import Capacity
+from pipeline.extraction.estimate import Estimate, PendingVideo, estimate_work, lengths_seconds
 from pipeline.extraction.planning import Plan
 from pipeline.extraction.retiming import Retiming
-from pipeline.extraction.sampling import check_length, picture_size
-from pipeline.extraction.scheduling import run_job
+from pipeline.extraction.running import JobRun, SaveNames
+from pipeline.extraction.sampling import check_length, most_sections, picture_size
 from pipeline.extraction.scheduling.cluster import RayExecutor
 from pipeline.extraction.scheduling.executors import local_executor
-from pipeline.extraction.scheduling.protocol import Advanced, Executor, Job, Settled
+from pipeline.extraction.scheduling.protocol import Executor, Job
 from pipeline.extraction.weights import weights_file
-from pipeline.storage.files import abandoned
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
@@ -68,6 +66,7 @@ class ExecutionOptions:
     workers: int | None = None  # the number of local processes, if not the default
     ray: str | None = None  # the address of a Ray cluster to run on
     shards: int = 1  # how many commands like this one share the disk
+    keeps_flow: bool | None = None  # whether to cache new flow, if not as `will_keep_flow` says
 
     def __post_init__(self) -> None:
         look_up(self.decoder, dict.fromkeys(get_args(DecoderName)), "decoder")
@@ -80,19 +79,30 @@ class ExecutionOptions:
         if self.device != "auto" and not self.ray:
             resolve_device(self.device)
 
-    def choose_executor(self, video_count: int) -> tuple[Executor, Capacity]:
-        """Return the executor for this many videos, and how much hardware they can use on it."""
+    def choose_executor(self, sections: int) -> tuple[Executor, Capacity]:
+        """Return the executor, and the hardware that so many videos, or sections, can use on it."""
         executor: Executor
         if self.ray:
             executor = RayExecutor(self.ray, self.device)
         else:
-            executor = local_executor(resolve_device(self.device), self.workers, video_count)
+            executor = local_executor(resolve_device(self.device), self.workers, sections)
         with executor:
-            slots = executor.slots()[:video_count]
+            slots = executor.slots()[:sections]
         if slots[0].device != "cpu":
-            return executor, Capacity(slots[0].device, len(slots))
+            return executor, Capacity(slots[0].device, len(slots), sections)
         cores = sum(slot.cores for slot in slots) if self.ray else int(cpu_count())
-        return executor, Capacity("cpu", cores)
+        return executor, Capacity("cpu", cores, sections)
+
+    def will_keep_flow(self, workspace: Workspace, device: str) -> bool:
+        """Tell whether new flow is to be cached.
+
+        An NVIDIA GPU solves a pair again sooner than a core compresses it, so there flow is kept
+        only if the user has given the cache a size.
+        """
+        size_bytes = workspace.choices.flow_cache_bytes
+        if self.keeps_flow is False or size_bytes == 0:
+            return False
+        return device != "cuda" or bool(self.keeps_flow or size_bytes)
 
 
 def problem_of(
@@ -114,78 +124,108 @@ class Batch:
     workspace: Workspace
     plan: Plan
     sources: Sequence[VideoFile]
-    decoder: DecoderName
+    execution: ExecutionOptions
     retiming: Retiming
     probes: Mapping[str, VideoInfo]  # of the videos that had to be opened, by name
     probe_errors: Mapping[str, VideoError]  # of those that did not open
     absent: frozenset[str]  # the videos that lack features, and whose files are not there
+    seconds_by_name: Mapping[str, float]  # the whole lengths of the videos to extract
     executor: Executor | None  # None if no video needs extracting
     estimate: Estimate
     weights_by_stream: Mapping[str, Path] = field(default_factory=dict)  # set by `prepared`
 
-    def prepared(self) -> Self:
-        """Log the estimate, and return the batch with its weights and its videos' digests.
+    def prepared(self) -> "Batch":
+        """Log the estimate, and return the batch with its weights.
 
         Raises:
             InputError: If the crop fits no video, the disk is too small, or weights are missing.
         """
-        workspace, recipes = self.workspace, self.plan.recipes
-        weights_by_stream = {}
+        workspace, estimate = self.workspace, self.estimate
         if self.executor is None:
             self._check_region_fits_a_video()
-        else:
-            for line in str(self.estimate).splitlines():
-                logger.info(line)
-            self.estimate.check_disk()
-            for recipe in recipes:
-                weights_by_stream[recipe.stream] = weights_file(workspace, recipe)
-        sources = identify_videos(self.sources, workspace.digests)
-        return replace(self, sources=sources, weights_by_stream=weights_by_stream)
+            return self
+        if estimate.possibly_cached and not estimate.fits_on_disk:
+            return self._surveyed(identify_videos(self.sources, workspace.digests)).prepared()
+        for line in str(estimate).splitlines():
+            logger.info(line)
+        estimate.check_disk()
+        weights = {recipe.stream: weights_file(workspace, recipe) for recipe in self.plan.recipes}
+        return replace(self, weights_by_stream=weights)
 
-    def run(self) -> Extraction:
-        """Extract what is missing, log each video's problem, and return the state of them all."""
+    def run(self, save_names: SaveNames = lambda sources: None) -> Extraction:
+        """Extract what is missing, log each video's problem, and return the state of them all.
+
+        Videos are hashed meanwhile. `save_names` is given them all whenever more have a digest.
+        """
+        extraction = self._extraction(save_names)
+        logger.info(_summary(extraction))
+        return extraction
+
+    def _extraction(self, save_names: SaveNames) -> Extraction:
         workspace, recipes = self.workspace, self.plan.recipes
         problems: dict[str, Problem] = {}
 
         def report(source: VideoFile) -> None:
-            if source.name not in problems and (problem := self._problem(source)):
+            is_news = source.name not in problems and not _was_mistaken(source)
+            if is_news and (problem := self._problem(source)):
                 problems[source.name] = problem
                 logger.warning(f"{source.name}: {problem.state}: {problem.reason}")
 
-        pending = []
-        for source in self.sources:
-            if self._make_ready_to_extract(source):
-                pending.append(source)
-            else:
+        run = JobRun(workspace, self.sources, self._make_ready_to_extract, report, save_names)
+        run.run(self._job(), self.executor, self.estimate)
+        sources = [video.source for video in run.videos.values()]
+        in_job = (run.videos[name] for name in self.seconds_by_name)
+        extracted = {source.sha256 for source, needs_work in in_job if needs_work}
+        # A video that only looked like a cached one, or like another of the job, is still to do.
+        left, sha256_by_name = [], {}
+        for source, needs_work in run.videos.values():
+            if _was_mistaken(source) or (needs_work and source.sha256 not in extracted):
+                left.append(replace(source, likely_sha256=None))
+                continue
+            if needs_work:  # as the copies of the job's videos did
                 report(source)
-        try:
-            if pending:
-                self._extract(pending, report)
-            sha256_by_name = {
-                source.name: source.sha256
-                for source in self.sources
-                if source.sha256
-                and not self._lacks_rate(source)
-                and workspace.has_sound(source.sha256, recipes)
-            }
-        finally:
-            workspace.digests.save()
-        self.retiming.warn_of_unchecked(s for s in self.sources if s.name in sha256_by_name)
-        extraction = Extraction(
+            has_features = workspace.has_sound(source.sha256, recipes)
+            if source.sha256 and has_features and not self._lacks_rate(source):
+                sha256_by_name[source.name] = source.sha256
+        workspace.digests.save()
+        self.retiming.warn_of_unchecked(s for s in sources if s.name in sha256_by_name)
+        computed = sum(sha256 in extracted for sha256 in sha256_by_name.values())
+        if left:
+            rest = self._surveyed(left).prepared()._extraction(lambda sources: None)
+            sha256_by_name = dict(sorted((sha256_by_name | rest.sha256_by_name).items()))
+            problems, computed = problems | rest.problems, computed + rest.computed
+        return Extraction(
             workspace,
             self.plan.feature_set,
             recipes,
             sha256_by_name,
             problems,
-            self.sources,
-            computed=sum(source.name in sha256_by_name for source in pending),
+            sources,
+            computed=computed,
             estimate=self.estimate,
         )
-        logger.info(_summary(extraction))
-        return extraction
+
+    def _job(self) -> Job:
+        sources = [source for source in self.sources if source.name in self.seconds_by_name]
+        return Job(
+            id=uuid.uuid4().hex,
+            workspace=self.workspace.path.absolute(),
+            sources=sorted(sources, key=lambda source: -self.seconds_by_name[source.name]),
+            recipes=self.plan.recipes,
+            weights_by_stream=self.weights_by_stream,
+            decoder=self.execution.decoder,
+            flow_budget_bytes=self.estimate.flow_budget_bytes,
+            seconds_by_name=self.seconds_by_name,
+            keeps_flow=self.execution.will_keep_flow(self.workspace, self.estimate.capacity.device),
+        )
+
+    def _surveyed(self, sources: Sequence[VideoFile]) -> "Batch":
+        """Return a batch like this one, of other videos."""
+        source_fps = self.retiming.given_source_fps
+        return survey_videos(self.workspace, sources, self.plan, self.execution, source_fps)
 
     def _check_region_fits_a_video(self) -> None:
-        if any(self.workspace.has(source.sha256, self.plan.recipes) for source in self.sources):
+        if any(self.workspace.has(s.expected_sha256, self.plan.recipes) for s in self.sources):
             return
         for name, error in self.probe_errors.items():
             if isinstance(error, RegionError):
@@ -203,17 +243,17 @@ class Batch:
             return Problem(state="failed", reason=str(self.probe_errors[source.name]))
         return problem_of(self.workspace, source, self.plan.recipes)
 
-    def _make_ready_to_extract(self, source: VideoFile) -> bool:
+    def _make_ready_to_extract(self, source: VideoFile, check: Callable[[], None]) -> bool:
         """Drop a video's wrongly timed or damaged features, and tell whether to extract it.
 
         A video that needs extracting, but did not open, is recorded as failed.
         """
         workspace, recipes = self.workspace, self.plan.recipes
         probe, error = self.probes.get(source.name), self.probe_errors.get(source.name)
-        if source.sha256 is None or (probe is None and error is None):
+        if source.sha256 is None or _was_mistaken(source) or (probe is None and error is None):
             return False
         if probe is not None:
-            self.retiming.settle(source, probe)
+            self.retiming.settle(source, probe, check)
         if workspace.has_sound(source.sha256, recipes):
             return False
         for path in workspace.drop_damaged(source.sha256, recipes):
@@ -222,66 +262,10 @@ class Batch:
             workspace.set_problem(source.sha256, Problem(state="failed", reason=str(error)))
         return error is None
 
-    def _extract(self, pending: Sequence[VideoFile], report: Callable[[VideoFile], None]) -> None:
-        """Have the workers extract these videos, and `report` each as soon as it is settled."""
-        workspace, recipes = self.workspace, self.plan.recipes
-        # Copies of a video share their cache entries, so only the first is extracted.
-        copies_by_sha256 = defaultdict(list)
-        for source in pending:
-            copies_by_sha256[source.sha256].append(source)
-        unsettled = {copies[0].name: copies[0] for copies in copies_by_sha256.values()}
-        lengths = lengths_seconds([self.probes[name] for name in unsettled])
-        seconds_by_name = dict(zip(unsettled, lengths, strict=True))
-        job = Job(
-            id=uuid.uuid4().hex,
-            workspace=workspace.path.absolute(),
-            sources=sorted(unsettled.values(), key=lambda source: -seconds_by_name[source.name]),
-            recipes=recipes,
-            weights_by_stream=self.weights_by_stream,
-            decoder=self.decoder,
-            flow_budget_bytes=self.estimate.flow_budget_bytes,
-            seconds_by_name=seconds_by_name,
-            keeps_flow=workspace.choices.flow_cache_bytes != 0,
-        )
-        progress = VideoProgress("Extracting", seconds_by_name)
-        counted_seconds: dict[str, dict[int, float]] = defaultdict(dict)  # by video and first row
 
-        def settle(source: VideoFile) -> None:
-            del unsettled[source.name]
-            counted_seconds.pop(source.name, None)
-            for copy in copies_by_sha256[source.sha256]:
-                report(copy)
-            workspace.has_sound(source.sha256, recipes)  # verified while the system has it cached
-            progress.finish(source.name)
-
-        def on_progress(event: Advanced | Settled) -> None:
-            source = unsettled.get(event.video)
-            if source is None or source.sha256 is None:
-                return
-            if isinstance(event, Advanced):
-                chunks = counted_seconds[source.name]
-                if not (event.computed_seconds or event.cached_seconds):
-                    progress.advance_video(source.name, 0, -chunks.pop(event.first_row, 0))
-                elif event.first_row not in chunks:
-                    chunks[event.first_row] = event.computed_seconds + event.cached_seconds
-                    progress.advance_video(
-                        source.name, event.computed_seconds, event.cached_seconds
-                    )
-            # A network file system may show this machine the outcome later than the worker's.
-            elif workspace.has(source.sha256, recipes) or job.has_failed_at(
-                workspace, source.sha256
-            ):
-                settle(source)
-
-        _remove_abandoned_files(workspace, recipes)
-        assert self.executor is not None
-        with progress:
-            remarks = run_job(self.executor, job, on_progress)
-            for source in list(unsettled.values()):
-                settle(source)
-        for line in (f"Extracted {progress.summary}", *remarks):
-            logger.info(line)
-        self.estimate.record_speed(workspace, progress.worked, progress.elapsed_seconds)
+def _was_mistaken(source: VideoFile) -> bool:
+    """Tell whether a video's hash has shown that it is not the one that it seemed to be."""
+    return source.sha256 is not None and source.likely_sha256 not in (None, source.sha256)
 
 
 def survey_videos(
@@ -293,40 +277,63 @@ def survey_videos(
 ) -> Batch:
     """Find out which videos need extracting, and what that will take. This changes nothing.
 
-    Only videos that lack features, or whose features may have the wrong times, are opened. New
-    ones need not be identified yet. `source_fps` is the frame rate of raw streams that state none.
+    Only videos that lack features, or whose features may have the wrong times, are opened. One
+    that has no digest yet is taken for what it seems to be. `source_fps` is the frame rate of raw
+    streams that state none.
     """
-    retiming = Retiming(workspace, source_fps)
-    readable = [source for source in sources if not source.unreadable]
-    lacking = {s.name for s in readable if not workspace.has_sound(s.sha256, plan.recipes)}
+    retiming, recipes = Retiming(workspace, source_fps), plan.recipes
+    readable = [replace(s, sha256=s.expected_sha256) for s in sources if not s.unreadable]
+    lacking = {s.name for s in readable if not workspace.has_sound(s.sha256, recipes)}
     in_doubt = [s for s in readable if s.name in lacking or not retiming.is_settled(s)]
     opened = [source for source in in_doubt if source.path.exists()]
-    outcomes = map_videos("Looking at", opened, partial(_probe, plan.recipes[0], retiming))
+    outcomes = map_videos("Looking at", opened, partial(_probe, recipes[0], retiming))
 
-    probes, probe_errors, pending = {}, {}, []
+    probes, probe_errors = {}, {}
+    pending_by_content: dict[str, PendingVideo] = {}  # Of copies, only the first is extracted.
     for source, outcome in zip(opened, outcomes, strict=True):
         if isinstance(outcome, VideoError):
             probe_errors[source.name] = outcome
             continue
         probes[source.name] = outcome
-        if source.name in lacking or retiming.has_wrong_times(source, outcome):
-            pending.append((source, outcome))
+        has_wrong_times = retiming.has_wrong_times(source, outcome)
+        if source.name in lacking or has_wrong_times:
+            video = PendingVideo(source, outcome, None if has_wrong_times else source.sha256)
+            pending_by_content.setdefault(source.sha256 or source.sample or source.name, video)
+    pending = list(pending_by_content.values())
+    lengths = lengths_seconds(pending)
 
     executor, capacity = None, Capacity("cpu", int(cpu_count()))
     if pending:
-        executor, capacity = execution.choose_executor(len(pending))
+        executor, capacity = execution.choose_executor(sum(map(most_sections, lengths)))
+    keeps_flow = execution.will_keep_flow(workspace, capacity.device)
+    estimate = estimate_work(
+        workspace, pending, recipes, capacity, shards=execution.shards, keeps_flow=keeps_flow
+    )
+    if new_count := sum(video.source.sha256 is None for video in pending):
+        unmatched_count = _count_unmatched_entries(workspace, recipes[0], readable)
+        estimate = replace(estimate, possibly_cached=min(new_count, unmatched_count))
     return Batch(
         workspace=workspace,
         plan=plan,
         sources=sources,
-        decoder=execution.decoder,
+        execution=execution,
         retiming=retiming,
         probes=probes,
         probe_errors=probe_errors,
         absent=frozenset(lacking - {source.name for source in opened}),
+        seconds_by_name=dict(zip(estimate.work_by_name, lengths, strict=True)),
         executor=executor,
-        estimate=estimate_work(workspace, pending, plan.recipes, capacity, execution.shards),
+        estimate=estimate,
     )
+
+
+def _count_unmatched_entries(
+    workspace: Workspace, recipe: StreamRecipe, sources: Sequence[VideoFile]
+) -> int:
+    """Count the cached videos whose files would not be recognised, as their digests are lost."""
+    entries = (workspace.features_folder / recipe.stream).glob(f"*-{recipe.fingerprint}.*")
+    known = workspace.digests.known_sha256s | {s.sha256 for s in sources if s.sha256}
+    return len({path.name[:32] for path in entries} - {sha256[:32] for sha256 in known})
 
 
 def _probe(
@@ -346,14 +353,6 @@ def _probe(
     except VideoError as error:
         return error
     return header
-
-
-def _remove_abandoned_files(workspace: Workspace, recipes: Sequence[StreamRecipe]) -> None:
-    """Remove the temporary files that killed workers have left in the caches."""
-    stream_folders = [workspace.features_folder / recipe.stream for recipe in recipes]
-    for folder in (workspace.flow_folder, *stream_folders):
-        for path in abandoned(folder.glob(".*.tmp")):
-            path.unlink(missing_ok=True)
 
 
 def _summary(extraction: Extraction) -> str:

@@ -1,95 +1,131 @@
-"""Estimates what an extraction will take, in time and on disk."""
+"""Estimates what an extraction will take, in time and on disk. Cached work is left out."""
 
 import shutil
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from extractors.backbones.streams import find_stream
 from pipeline.core.errors import InputError
 from pipeline.core.wording import clock, counted, in_bytes
+from pipeline.extraction.costs import COSTS, Capacity, Correction, Work
 from pipeline.extraction.sampling import chunk_rows
 from pipeline.storage.files import Record, size_bytes
 from pipeline.storage.flow import cached_pairs
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile
+from pipeline.videos.files import VideoFile, size_of
 from pipeline.videos.reader import VideoInfo
-
-# These costs are from docs/benchmarks.md. A workspace scales them by the speed it has measured.
-_CORE_SECONDS_PER_DECODED_PX = 2.5e-9
-_CORE_SECONDS_PER_FLOW_PX = 2.5e-7
-_CORE_SECONDS_PER_IMAGE_ROW = 0.08  # of a network that sees one frame, or a stack of five fields
-_CORE_SECONDS_PER_CLIP_ROW = 0.4  # of a 3D network
-_GPU_TIMES_REAL_TIME = 70  # of two-stream I3D on an H100, where decoding is cheap
-_DECODERS_PER_GPU = 5  # a GPU's many decoders together do the work of about so many lone ones
 
 _MAX_INPUTS_OF_IMAGE_NETWORK = 5
 _ASSUMED_STORED_FPS = 30
+_MAX_PLAUSIBLE_FPS = 480  # Some headers give the ticks of their clock as the rate.
 _ASSUMED_VIDEO_SECONDS = 60.0  # if no video states its length
+_LEAST_SECONDS_LEFT = 0.01  # of a video whose chunks are all stored, but not yet joined
 _FLOW_BYTES_PER_PX = 0.5  # of a compressed field
 _BYTES_PER_VALUE = 4
 _TIME_BYTES_PER_ROW = 16
 _HEADER_BYTES_PER_FILE = 6_000
-_MIN_MEASURABLE_SECONDS = 20
-
-
-class Capacity(NamedTuple):
-    """A capacity is the hardware that would do the work."""
-
-    device: str
-    units: int  # cores if the device is the CPU, and otherwise GPUs
 
 
 class Speeds(Record):
-    """This record holds the guessed time over the measured one, by features and device."""
+    """This record holds the corrections that a workspace has measured, by features and device."""
 
-    by_setting: dict[str, float] = Field(default_factory=dict)
+    model_config = ConfigDict(extra="ignore")  # such as the speeds of format version 1
+
+    costs: str = ""  # the fingerprint of the costs that they correct
+    correction_by_setting: dict[str, Correction] = Field(default_factory=dict)
 
     @staticmethod
     def path(workspace: Workspace) -> Path:
         """Return where a workspace keeps the record."""
         return workspace.path / "speeds.json"
 
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        """Read a workspace's record. It is empty if it is damaged, or is about other costs."""
+        with suppress(InputError):
+            speeds = cls.load(cls.path(workspace))
+            if speeds.costs == COSTS.fingerprint:
+                return speeds
+        return cls(costs=COSTS.fingerprint)
+
+
+class PendingVideo(NamedTuple):
+    """A pending video lacks features. No two in a list have the same content."""
+
+    source: VideoFile
+    probe: VideoInfo
+    cached_sha256: str | None = None  # under which some of its work may be cached
+
 
 @dataclass(frozen=True)
 class Estimate:
     """An estimate gives the time and the disk that the remaining work will take."""
 
-    videos: int
-    video_seconds: float
-    guessed_seconds: float  # from the built-in costs alone
-    speed: float | None  # the correction from `Speeds`, if there is one
+    work_by_name: dict[str, Work]  # what is left of each video
+    capacity: Capacity
+    setting: str  # the features and the device, as a key of `Speeds`
+    correction: Correction | None  # from `Speeds`, if this setting has been measured
     feature_bytes: int
     flow_bytes: int  # that will be kept
     flow_budget_bytes: int  # that may be kept
     free_bytes: int
-    setting: str  # the features and the device, as a key of `Speeds`
+    possibly_cached: int = 0  # how many of the videos may turn out cached, once they are hashed
+
+    @property
+    def videos(self) -> int:
+        """How many videos are to be extracted. Copies of a video count as one."""
+        return len(self.work_by_name)
+
+    @property
+    def work(self) -> Work:
+        """All that is left to do."""
+        return sum(self.work_by_name.values(), Work())
+
+    @property
+    def video_seconds(self) -> float:
+        """How much video is to be extracted."""
+        return self.work.video_seconds
 
     @property
     def work_seconds(self) -> float:
         """The expected time, corrected by the speed that was measured in this workspace."""
-        return self.guessed_seconds / (self.speed or 1)
+        if not self.work_by_name:
+            return 0.0
+        return COSTS.start_up_seconds + self.capacity.seconds(self.work, self.correction)
+
+    @property
+    def fits_on_disk(self) -> bool:
+        """Whether there is room for the features and the flow."""
+        return self.feature_bytes + self.flow_bytes <= self.free_bytes
 
     def __str__(self) -> str:
-        basis = "as measured here" if self.speed else "a rough guess; --limit 3 measures it"
-        return (
+        basis = "as measured here" if self.correction else "a rough guess; --limit 3 measures it"
+        lines = [
             f"To extract: {counted(self.videos, 'video')}, "
-            f"{self.video_seconds / 3600:.2f} hours ({clock(self.video_seconds)})\n"
-            f"Expected time: {clock(self.work_seconds)} ({basis})\n"
+            f"{self.video_seconds / 3600:.2f} hours ({clock(self.video_seconds)})",
+            f"Expected time: {clock(self.work_seconds)} ({basis})",
             f"Expected disk: {in_bytes(self.feature_bytes)} of features and "
-            f"{in_bytes(self.flow_bytes)} of flow; {in_bytes(self.free_bytes)} is free"
-        )
+            f"{in_bytes(self.flow_bytes)} of flow; {in_bytes(self.free_bytes)} is free",
+        ]
+        if self.possibly_cached:
+            lines.append(
+                f"Up to {counted(self.possibly_cached, 'video')} may be cached already, "
+                "which is not known until the files have been read"
+            )
+        return "\n".join(lines)
 
     def check_disk(self) -> None:
         """Raise `InputError` if the features and the flow will not fit on the disk."""
-        needed_bytes = self.feature_bytes + self.flow_bytes
-        if needed_bytes > self.free_bytes:
+        if not self.fits_on_disk:
+            needed_bytes = self.feature_bytes + self.flow_bytes
             less_flow = "lower --flow-cache, " if self.flow_bytes else ""
             raise InputError(
                 f"this needs about {in_bytes(needed_bytes)}, and {in_bytes(self.free_bytes)} is "
@@ -97,101 +133,128 @@ class Estimate:
                 "--workspace on a larger disk, or run `pipeline clean`"
             )
 
-    def record_speed(self, workspace: Workspace, video_seconds: float, work_seconds: float) -> None:
-        """Keep the speed of finished work for later estimates, if it ran long enough to tell."""
-        if work_seconds >= _MIN_MEASURABLE_SECONDS and video_seconds:
-            speeds = Speeds.load(Speeds.path(workspace))
-            share = video_seconds / self.video_seconds  # other commands may have done the rest
-            speeds.by_setting[self.setting] = share * self.guessed_seconds / work_seconds
+    def record(self, workspace: Workspace, correction: Correction) -> None:
+        """Keep a measured correction for later estimates, if the disk allows."""
+        speeds = Speeds.of(workspace)
+        speeds.correction_by_setting[self.setting] = correction
+        with suppress(OSError):
             speeds.save(Speeds.path(workspace))
 
 
-def lengths_seconds(probes: Sequence[VideoInfo]) -> list[float]:
+def lengths_seconds(videos: Sequence[PendingVideo]) -> list[float]:
     """Return each video's stated length, or the median of the others' where it states none."""
-    stated = [probe.stated_seconds for probe in probes if probe.stated_seconds]
-    typical = statistics.median(stated or [_ASSUMED_VIDEO_SECONDS])
-    return [probe.stated_seconds or typical for probe in probes]
+    stated = [video.probe.stated_seconds for video in videos]
+    typical = statistics.median(list(filter(None, stated)) or [_ASSUMED_VIDEO_SECONDS])
+    return [seconds or typical for seconds in stated]
 
 
 def estimate_work(
     workspace: Workspace,
-    pending: Sequence[tuple[VideoFile, VideoInfo]],
+    pending: Sequence[PendingVideo],
     recipes: Sequence[StreamRecipe],
     capacity: Capacity,
-    shards: int,
+    *,
+    shards: int = 1,
+    keeps_flow: bool = True,
 ) -> Estimate:
-    """Estimate the extraction of videos, without the chunks and the flow that are cached.
+    """Estimate the extraction of videos, without the streams, chunks and flow that are cached.
 
     Args:
         workspace: Where the results will go.
-        pending: The videos to extract, each with what its header says.
+        pending: The videos to extract.
         recipes: The streams to extract, which share a grid.
         capacity: What will do the work.
         shards: How many commands like this one share the disk.
+        keeps_flow: Whether new flow is to be cached, as far as its budget allows.
     """
-    grid, streams = recipes[0].grid, [find_stream(recipe.stream) for recipe in recipes]
-    fields_seen = max((stream.inputs for stream in streams if stream.modality == "flow"), default=0)
-    fields_per_row = min(fields_seen, grid.stride_frames)  # rows that overlap share their fields
-    remainders = [_remainder(workspace, source, probe, recipes) for source, probe in pending]
-    lengths = lengths_seconds([probe for probe, _ in remainders])
-
-    row_count = flow_px = decoded_px = 0.0
-    for (probe, cached_fields), seconds in zip(remainders, lengths, strict=True):
-        whole_rows = seconds * float(grid.rows_per_second)
-        row_count += whole_rows + 1
-        flow_px += max(whole_rows * fields_per_row - cached_fields, 0) * probe.scaled_px
-        decoded_px += seconds * _ASSUMED_STORED_FPS * probe.stored_px
-
-    decoding_seconds = decoded_px * _CORE_SECONDS_PER_DECODED_PX
-    core_seconds = decoding_seconds + flow_px * _CORE_SECONDS_PER_FLOW_PX
-    feature_bytes = 0.0
-    for stream in streams:
-        is_3d = stream.inputs > _MAX_INPUTS_OF_IMAGE_NETWORK
-        row_seconds = _CORE_SECONDS_PER_CLIP_ROW if is_3d else _CORE_SECONDS_PER_IMAGE_ROW
-        core_seconds += row_count * row_seconds
-        feature_bytes += row_count * (_BYTES_PER_VALUE * stream.width + _TIME_BYTES_PER_ROW)
-        feature_bytes += len(pending) * _HEADER_BYTES_PER_FILE
-    unit_seconds = core_seconds
-    if capacity.device != "cpu":  # A GPU waits for its decoders, of which each video has one.
-        decoders = min(len(pending) / capacity.units, _DECODERS_PER_GPU) or 1
-        unit_seconds = max(sum(lengths) / _GPU_TIMES_REAL_TIME, decoding_seconds / decoders)
-
+    remainders = [
+        _remainder(workspace, video, seconds, recipes, capacity.device)
+        for video, seconds in zip(pending, lengths_seconds(pending), strict=True)
+    ]
+    feature_bytes = sum(remainder.feature_bytes for remainder in remainders)
+    free_bytes, budget_bytes = _free_bytes(workspace.path), 0
+    if keeps_flow:
+        budget_bytes = _flow_budget_bytes(workspace, free_bytes, shards * feature_bytes) // shards
     stream_names = " + ".join(recipe.stream for recipe in recipes)
-    setting = f"{stream_names}, {grid.rows_per_second} rows a second, on {capacity.device}"
-    free_bytes = _free_bytes(workspace.path)
-    budget_bytes = _flow_budget_bytes(workspace, free_bytes, shards * int(feature_bytes)) // shards
+    rate = recipes[0].grid.rows_per_second
+    setting = f"{stream_names}, {rate} rows a second, on {capacity.device}"
     return Estimate(
-        videos=len(pending),
-        video_seconds=sum(lengths),
-        guessed_seconds=unit_seconds / capacity.units,
-        speed=Speeds.load(Speeds.path(workspace)).by_setting.get(setting),
-        feature_bytes=int(feature_bytes),
-        flow_bytes=min(int(flow_px * _FLOW_BYTES_PER_PX), budget_bytes),
+        work_by_name={
+            video.source.name: remainder.work
+            for video, remainder in zip(pending, remainders, strict=True)
+        },
+        capacity=capacity,
+        setting=setting,
+        correction=Speeds.of(workspace).correction_by_setting.get(setting),
+        feature_bytes=feature_bytes,
+        flow_bytes=min(sum(remainder.flow_bytes for remainder in remainders), budget_bytes),
         flow_budget_bytes=budget_bytes,
         free_bytes=free_bytes // shards,
-        setting=setting,
     )
 
 
+class _Remainder(NamedTuple):
+    """A remainder is what is left of one video: its work, and what that would write."""
+
+    work: Work
+    feature_bytes: int
+    flow_bytes: int
+
+
 def _remainder(
-    workspace: Workspace, source: VideoFile, probe: VideoInfo, recipes: Sequence[StreamRecipe]
-) -> tuple[VideoInfo, int]:
-    """Return a probe of what is left of a video, and how many of the fields for that are cached."""
-    if source.sha256 is None or probe.stated_seconds is None:
-        return probe, 0
-    grid = recipes[0].grid
-    entries = [workspace.entry(source.sha256, recipe) for recipe in recipes]
-    stored_chunks = min((entry.part_count for entry in entries if not entry.done), default=0)
-    stored_rows = chunk_rows(grid) * stored_chunks
-    left_seconds = max(probe.stated_seconds - float(stored_rows / grid.rows_per_second), 0.01)
-    cached_fields = 0
+    workspace: Workspace,
+    video: PendingVideo,
+    length_seconds: float,
+    recipes: Sequence[StreamRecipe],
+    device: str,
+) -> _Remainder:
+    probe, rows_per_second = video.probe, float(recipes[0].grid.rows_per_second)
+    row_count = length_seconds * rows_per_second
+    seconds_left, core_seconds, feature_bytes, flow_px = _LEAST_SECONDS_LEFT, COSTS.video, 0.0, 0.0
     for recipe in recipes:
+        if workspace.has_sound(video.cached_sha256, [recipe]):
+            continue
+        stream = find_stream(recipe.stream)
+        rows_left = max(row_count - _stored_rows(workspace, video.cached_sha256, recipe), 0)
+        seconds_left = max(seconds_left, rows_left / rows_per_second)
+        is_3d = stream.inputs > _MAX_INPUTS_OF_IMAGE_NETWORK
+        core_seconds += (rows_left + 1) * (COSTS.clip_row if is_3d else COSTS.image_row)
+        feature_bytes += (rows_left + 1) * (_BYTES_PER_VALUE * stream.width + _TIME_BYTES_PER_ROW)
+        feature_bytes += _HEADER_BYTES_PER_FILE
         if recipe.flow:
-            offsets = np.array(find_stream(recipe.stream).offsets(recipe.window_frames))
-            pairs = cached_pairs(workspace.flow_folder, source.sha256, recipe.flow)
-            is_seen = np.isin(pairs % grid.stride_frames, offsets % grid.stride_frames)
-            cached_fields = int((pairs[is_seen] >= grid.first_frame(stored_rows)).sum())
-    return replace(probe, stated_seconds=left_seconds), cached_fields
+            fields_per_row = min(stream.inputs, recipe.stride_frames)  # rows that overlap share
+            cached = _cached_fields(workspace, video.cached_sha256, recipe, row_count - rows_left)
+            flow_px = max(rows_left * fields_per_row - cached, 0) * probe.scaled_px
+
+    stored_fps = probe.stored_fps
+    if not stored_fps or stored_fps > _MAX_PLAUSIBLE_FPS:
+        stored_fps = _ASSUMED_STORED_FPS
+    decoded_px = seconds_left * stored_fps * probe.stored_px
+    decoded_bytes = (size_of(video.source.path) or 0) * seconds_left / length_seconds
+    decoding_seconds = decoded_px * COSTS.decoded_px + decoded_bytes * COSTS.decoded_byte
+    if device == "cpu":
+        computing_seconds = core_seconds + flow_px * COSTS.flow_px
+    else:
+        computing_seconds = seconds_left / COSTS.gpu_times_real_time
+    work = Work(seconds_left, decoding_seconds, computing_seconds)
+    return _Remainder(work, int(feature_bytes), int(flow_px * _FLOW_BYTES_PER_PX))
+
+
+def _stored_rows(workspace: Workspace, sha256: str | None, recipe: StreamRecipe) -> int:
+    """Count the rows that an interrupted command has stored."""
+    return workspace.entry(sha256, recipe).part_count * chunk_rows(recipe.grid) if sha256 else 0
+
+
+def _cached_fields(
+    workspace: Workspace, sha256: str | None, recipe: StreamRecipe, first_row: float
+) -> int:
+    """Count the cached fields that a flow stream's rows see, from a row on."""
+    if sha256 is None or recipe.flow is None:
+        return 0
+    offsets = np.array(find_stream(recipe.stream).offsets(recipe.window_frames))
+    pairs = cached_pairs(workspace.flow_folder, sha256, recipe.flow)
+    is_seen = np.isin(pairs % recipe.stride_frames, offsets % recipe.stride_frames)
+    return int((pairs[is_seen] >= recipe.grid.first_frame(round(first_row))).sum())
 
 
 def _free_bytes(folder: Path) -> int:

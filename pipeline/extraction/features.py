@@ -32,6 +32,7 @@ from pipeline.storage.runs import RunCard
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
 from pipeline.videos.folder import Selection, VideoFolder
+from pipeline.videos.reader import start_spare_process
 
 __all__ = [
     "FeatureOptions",
@@ -63,12 +64,14 @@ def extract_videos(
     folder = VideoFolder.choose(workspace, videos)
     if flow_cache is not None:
         workspace.choices.flow_cache_bytes = _flow_cache_bytes(flow_cache)
+    if not workspace.sha256_by_name.keys() >= set(folder.names):
+        start_spare_process()  # It loads its libraries while this process loads PyTorch.
     plan = choose_plan(workspace, options, download=not dry_run)
     if not dry_run:
         workspace.choices.feature_set = plan.feature_set
         return _adopt_and_extract(folder, plan, options, execution, selection)
     logger.info(str(plan))
-    sources = folder.files(selection)
+    sources = folder.sampled_files(selection)
     estimate = survey_videos(workspace, sources, plan, execution, options.source_rate()).estimate
     return Extraction(
         workspace, plan.feature_set, plan.recipes, {}, {}, computed=0, estimate=estimate
@@ -83,6 +86,7 @@ def features_for_method(
     *,
     preset: str | None = None,
     default_features: str | None = None,
+    needs_flow_again: bool = False,
 ) -> FeatureCollection:
     """Return the features to train a method on. A folder's videos become the workspace's.
 
@@ -93,11 +97,12 @@ def features_for_method(
         options: What the command was given.
         preset: The name of the paper's preset, if one is used. It prefers the paper's framing.
         default_features: The set to extract if the options name none, in place of the workspace's.
+        needs_flow_again: Whether training will read the flow, which is then kept on a GPU too.
     """
     if isinstance(source, VideoFolder):
         options = replace(options, features=options.features or default_features)
         plan = choose_plan_for_method(workspace, needs, options, preset)
-        execution = ExecutionOptions(options.device)
+        execution = ExecutionOptions(options.device, keeps_flow=needs_flow_again or None)
         return _adopt_and_extract(source, plan, options, execution, Selection())
     if options.crop is not None:
         raise InputError("imported features have no picture to crop; drop --crop")
@@ -119,6 +124,8 @@ def features_for_run(
 ) -> FeatureCollection:
     """Return features like those that a run was trained on. The workspace keeps its own videos.
 
+    Cached flow is used, but no new flow is stored, since nothing would read it.
+
     Args:
         workspace: Where the features are cached.
         videos: A folder or a list of paths. None means the workspace's videos or, for a run on
@@ -139,7 +146,8 @@ def features_for_run(
         raise InputError(f"the run takes {card.feature_set} features of videos; drop --features")
     if tuned_weights is not None:
         recipes = (with_weights(workspace, recipes[0], tuned_weights),)
-    plan, execution = Plan(card.feature_set, recipes), ExecutionOptions(options.device)
+    plan = Plan(card.feature_set, recipes)
+    execution = ExecutionOptions(options.device, keeps_flow=False)
     folder = VideoFolder.choose(workspace, videos)
     uses_workspace_features = videos is None and tuned_weights is None
     at_hand = workspace.choices.recipe_by_stream if uses_workspace_features else {}
@@ -147,7 +155,7 @@ def features_for_run(
     note_run_weights(workspace, recipes, options.weights or {})
 
     logger.info(str(plan))
-    batch = survey_videos(workspace, folder.files(), plan, execution, options.source_rate())
+    batch = survey_videos(workspace, folder.sampled_files(), plan, execution, options.source_rate())
     batch = batch.prepared()
     workspace.save_choices()
     extraction = batch.run()
@@ -178,7 +186,7 @@ def _adopt_and_extract(
     """Make a folder's videos the workspace's, and bring their features up to date."""
     logger.info(str(plan))
     workspace, choices = folder.workspace, folder.workspace.choices
-    sources = folder.files(selection)
+    sources = folder.sampled_files(selection)
     batch = survey_videos(workspace, sources, plan, execution, options.source_rate()).prepared()
     # Only now, with nothing left to refuse, does the workspace take on the new choices.
     if choices.videos_folder and not _follows(workspace, folder):
@@ -188,11 +196,22 @@ def _adopt_and_extract(
         choices.videos_folder = workspace.locator.remember(folder.path)
     if choices.feature_set is None or workspace.imported():
         choices.feature_set = plan.feature_set
-    videos = [source for source in batch.sources if source.name not in folder.unreachable_folders]
-    sha256_by_name = {source.name: source.sha256 for source in videos}
-    workspace.save_videos(folder.names, sha256_by_name, selection.name)
+
+    def save_names(sources: Sequence[VideoFile]) -> None:
+        sha256_by_name = {
+            source.name: source.sha256
+            for source in sources
+            if not source.is_unread and source.name not in folder.unreachable_folders
+        }
+        workspace.save_videos(folder.names, sha256_by_name, selection.name)
+
+    def save_names_if_still_followed(sources: Sequence[VideoFile]) -> None:
+        if _follows(Workspace(workspace.path), folder):  # Another command may have named another.
+            save_names(sources)
+
+    save_names(batch.sources)
     workspace.save_choices()
-    return batch.run()
+    return batch.run(save_names_if_still_followed)
 
 
 def _follows(workspace: Workspace, folder: VideoFolder) -> bool:

@@ -7,7 +7,7 @@ that the last frame states.
 
 import errno
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fractions import Fraction
 
@@ -37,19 +37,19 @@ class Retiming:
     def __init__(self, workspace: Workspace, source_fps: Fraction | None) -> None:
         self._workspace = workspace
         self._timings = workspace.timings
-        self._source_fps = source_fps
+        self.given_source_fps = source_fps
 
     def source_fps(self, source: VideoFile) -> Fraction | None:
         """Return the rate for a video that states none: the one given now, or else earlier."""
-        return self._source_fps or self._timings.source_fps(source.sha256)
+        return self.given_source_fps or self._timings.source_fps(source.sha256)
 
     def is_settled(self, source: VideoFile) -> bool:
         """Tell, without opening a video, whether its entries are known to have the right times."""
         if source.sha256 is None or not self._timings.has(source.sha256):
             return False
-        if self._source_fps is None:
+        if self.given_source_fps is None:
             return True
-        return self._timings.source_fps(source.sha256) in (None, self._source_fps)
+        return self._timings.source_fps(source.sha256) in (None, self.given_source_fps)
 
     def has_wrong_times(self, source: VideoFile, probe: VideoInfo) -> bool:
         """Tell whether any entries that a video has were made by another clock."""
@@ -57,8 +57,11 @@ class Retiming:
             return timing.source_fps != probe.source_fps
         return _differs_from_version_1(probe)
 
-    def settle(self, source: VideoFile, probe: VideoInfo) -> None:
-        """Discard a video's entries if their times are wrong, and record its clock."""
+    def settle(self, source: VideoFile, probe: VideoInfo, check: Callable[[], None]) -> None:
+        """Discard a video's entries if their times are wrong, and record its clock.
+
+        `check` is called while a video is decoded, and may raise to stop that.
+        """
         assert source.sha256 is not None
         timing = Timing(
             source_fps=probe.source_fps, differs_from_version_1=_differs_from_version_1(probe)
@@ -75,7 +78,7 @@ class Retiming:
         elif not self._timings.has(source.sha256):
             try:
                 if self._workspace.problem(source.sha256, "partial"):
-                    self._look_for_damage_again(source)
+                    self._look_for_damage_again(source, check)
                 self._timings.save(source.sha256, timing)
             except OSError as error:
                 # In a read-only workspace the check is only repeated, but a rate has to be kept.
@@ -95,11 +98,11 @@ class Retiming:
                 f"away: {named(unchecked)}"
             )
 
-    def _look_for_damage_again(self, source: VideoFile) -> None:
+    def _look_for_damage_again(self, source: VideoFile, check: Callable[[], None]) -> None:
         """Decode a partial video again, since format version 1 took some pauses for damage."""
         assert source.sha256 is not None
         with suppress(VideoError):
-            if damage := VideoReader(source.path).find_damage():
+            if damage := VideoReader(source.path, check).find_damage():
                 self._workspace.set_problem(source.sha256, Problem(state="partial", reason=damage))
             else:
                 self._workspace.clear_problem(source.sha256, "partial")

@@ -16,6 +16,7 @@ from pipeline.storage.files import Record
 
 _SAVE_INTERVAL_SECONDS = 30
 _MOST_FILES = 16
+_SAMPLE_BLOCK_BYTES = 2**16
 _MEMO_NAME = re.compile(r"[0-9a-f]{32}\.json")
 
 
@@ -25,8 +26,27 @@ def signature(path: Path) -> str:
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
 
 
+def sample_of(path: Path) -> str:
+    """Return a key made of a file's size and of its start, middle and end, which is quick to read.
+
+    Files with different samples differ. Those with the same are copies, unless one has been edited
+    in place, so a sample tells what to expect of a file and never stands in for its SHA-256.
+    """
+    size_bytes, digest = path.stat().st_size, hashlib.sha256()
+    with path.open("rb") as file:
+        for offset_bytes in (0, size_bytes // 2, max(size_bytes - _SAMPLE_BLOCK_BYTES, 0)):
+            file.seek(offset_bytes)
+            digest.update(file.read(_SAMPLE_BLOCK_BYTES))
+    return f"{size_bytes}:{digest.hexdigest()[:32]}"
+
+
+def _size_bytes(signature_or_sample: str) -> int:
+    return int(signature_or_sample.partition(":")[0])
+
+
 class _Memo(Record):
     sha256_by_signature: dict[str, str] = Field(default_factory=dict)
+    sha256_by_sample: dict[str, str] = Field(default_factory=dict)  # absent in format version 1
     sound: set[str] = Field(default_factory=set)  # cache files that were read without a fault
 
 
@@ -46,13 +66,34 @@ class Digests:
             with suppress(InputError, FileNotFoundError):
                 memo = _Memo.load(path)
                 self._known.sha256_by_signature |= memo.sha256_by_signature
+                self._known.sha256_by_sample |= memo.sha256_by_sample
                 self._known.sound |= memo.sound
         self._saved_at, self._has_unsaved = time.monotonic(), False
-        self._sizes_bytes = {int(key.split(":")[0]) for key in self._known.sha256_by_signature}
+        self._sizes_bytes = set(map(_size_bytes, self._known.sha256_by_signature))
+        sampled = set(self._known.sha256_by_sample.values())
+        self._unsampled_sizes_bytes = {
+            _size_bytes(key)
+            for key, sha256 in self._known.sha256_by_signature.items()
+            if sha256 not in sampled
+        }
+
+    @property
+    def known_sha256s(self) -> set[str]:
+        """The digests of all the files that have been read."""
+        with self._lock:
+            return set(self._known.sha256_by_signature.values())
 
     def may_know(self, path: Path) -> bool:
         """Say whether a file of this size has been seen before, under any name."""
         return path.stat().st_size in self._sizes_bytes
+
+    def lacks_sample_for(self, path: Path) -> bool:
+        """Say whether a file of this size was seen before samples were kept."""
+        return path.stat().st_size in self._unsampled_sizes_bytes
+
+    def recall_sample(self, sample: str) -> str | None:
+        """Return the SHA-256 of a file that had this sample, if one has been read."""
+        return self._known.sha256_by_sample.get(sample)
 
     def recall(self, path: Path) -> str | None:
         """Return a file's SHA-256 if it is known, without reading the file."""
@@ -62,7 +103,7 @@ class Digests:
         """Return a file's SHA-256. `check` is called between blocks, and may raise to stop."""
         key = signature(path)
         if key not in self._known.sha256_by_signature:
-            digest = hashlib.sha256()
+            sample, digest = sample_of(path), hashlib.sha256()
             with path.open("rb") as file:
                 while block := file.read(2**22):
                     check()
@@ -70,6 +111,7 @@ class Digests:
             with self._lock:
                 for memo in (self._known, self._new):
                     memo.sha256_by_signature[key] = digest.hexdigest()
+                    memo.sha256_by_sample[sample] = digest.hexdigest()
             self._save_now_and_then()
         return self._known.sha256_by_signature[key]
 

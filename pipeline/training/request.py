@@ -148,6 +148,7 @@ class RunRequest:
             options,
             preset=model.preset,
             default_features=model.settings.default_features,
+            needs_flow_again=model.settings.tunes_backbone,
         )
         if model.preset and model.method_type.published_streams > len(features.recipes):
             logger.warning(

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from pipeline.core.progress import each_video
-from pipeline.storage.digests import Digests, signature
+from pipeline.storage.digests import Digests, sample_of, signature
 from pipeline.videos.finding import why_unreachable
 
 Result = TypeVar("Result")
 
-_MOST_THREADS = 8
+MOST_READING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class VideoFile:
         sha256: The digest of its content, by which caches know it; None until it has been read.
         signature: Its size, times and inode when it was looked at, which any write changes.
         unreadable: Why it cannot be read, and what to do; empty if nothing is known to be wrong.
+        sample: A key that it shares with its copies, while it has no digest; see `sample_of`.
+        likely_sha256: The digest of the known video that it seems to be, as after a move.
     """
 
     name: str
@@ -33,6 +35,18 @@ class VideoFile:
     sha256: str | None = None
     signature: str = ""
     unreadable: str = ""
+    sample: str = ""
+    likely_sha256: str | None = None
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether it has yet to be hashed."""
+        return not (self.sha256 or self.unreadable)
+
+    @property
+    def expected_sha256(self) -> str | None:
+        """Its digest or else its likely one, which serves to plan work, but never to skip any."""
+        return self.sha256 or self.likely_sha256
 
     @property
     def changed(self) -> bool:
@@ -68,16 +82,52 @@ def identify_videos(
     """
 
     def identify(video: VideoFile, check: Callable[[], None]) -> VideoFile:
+        if only_known_sizes and not digests.may_know(video.path):
+            return video
+        return identify_video(video, digests, check)
+
+    return _update_unread("Identifying", videos, identify)
+
+
+def identify_video(video: VideoFile, digests: Digests, check: Callable[[], None]) -> VideoFile:
+    """Return a video with its digest, or with why it cannot be read. `check` may raise to stop."""
+    try:
+        return replace(video, sha256=digests.sha256(video.path, check))
+    except OSError as error:
+        return replace(video, unreadable=_cannot_be_read(error))
+
+
+def sample_videos(videos: Sequence[VideoFile], digests: Digests) -> list[VideoFile]:
+    """Read a little of each file that has no digest yet, and note which known video it seems to be.
+
+    A file is read whole only if it has the size of a known one that has no sample.
+    """
+
+    def sample(video: VideoFile, check: Callable[[], None]) -> VideoFile:
+        if digests.lacks_sample_for(video.path):
+            return identify_video(video, digests, check)
+        key = sample_of(video.path)
+        return replace(video, sample=key, likely_sha256=digests.recall_sample(key))
+
+    return _update_unread("Looking at", videos, sample)
+
+
+def _update_unread(
+    stage: str,
+    videos: Sequence[VideoFile],
+    update: Callable[[VideoFile, Callable[[], None]], VideoFile],
+) -> list[VideoFile]:
+    """Apply a function to the videos that have no digest, and return all in the order given."""
+
+    def update_or_blame(video: VideoFile, check: Callable[[], None]) -> VideoFile:
         try:
-            if only_known_sizes and not digests.may_know(video.path):
-                return video
-            return replace(video, sha256=digests.sha256(video.path, check))
+            return update(video, check)
         except OSError as error:
             return replace(video, unreadable=_cannot_be_read(error))
 
-    unread = [video for video in videos if not (video.sha256 or video.unreadable)]
-    read_by_name = {video.name: video for video in map_videos("Identifying", unread, identify)}
-    return [read_by_name.get(video.name, video) for video in videos]
+    unread = [video for video in videos if video.is_unread]
+    updated = {video.name: video for video in map_videos(stage, unread, update_or_blame)}
+    return [updated.get(video.name, video) for video in videos]
 
 
 def stated_lengths_seconds(path_by_name: Mapping[str, Path]) -> dict[str, float]:
@@ -121,7 +171,7 @@ def map_videos(
         if stopped.is_set():
             raise CancelledError
 
-    thread_count = min(cpu_count(), len(videos), _MOST_THREADS)
+    thread_count = min(cpu_count(), len(videos), MOST_READING_THREADS)
     pool = Parallel(thread_count, backend="threading", return_as="generator")
     try:
         results = pool(delayed(work)(video, check) for video in videos)

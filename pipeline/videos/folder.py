@@ -14,7 +14,7 @@ from pipeline.core.errors import InputError
 from pipeline.storage.locations import real_path
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile, identify_videos, size_of, stat_video
+from pipeline.videos.files import VideoFile, identify_videos, sample_videos, size_of, stat_video
 from pipeline.videos.finding import (
     FolderScan,
     default_labels,
@@ -172,12 +172,30 @@ class VideoFolder:
 
         A video that is plainly new is not read yet, and so has no digest.
         """
+        videos = self._listed(selection)
+        return identify_videos(videos, self.workspace.digests, only_known_sizes=True)
+
+    def sampled_files(self, selection: Selection = _ALL) -> list[VideoFile]:
+        """Return what `files` does, but without waiting for the digests of moved or touched videos.
+
+        Each of those has a `likely_sha256`, which its hash has yet to confirm.
+        """
+        digests = self.workspace.digests
+        videos = sample_videos(self._listed(selection), digests)
+        # Where the digests have been lost, a video is likely to be what its name last stood for.
+        forgotten = set(self.workspace.sha256_by_name.values()) - digests.known_sha256s
+        for index, video in enumerate(videos):
+            last_sha256 = self.workspace.sha256_by_name.get(video.name)
+            if self.is_followed and not video.expected_sha256 and last_sha256 in forgotten:
+                videos[index] = replace(video, likely_sha256=last_sha256)
+        return videos
+
+    def _listed(self, selection: Selection) -> list[VideoFile]:
         if self.path_by_name is None:
             videos = [self._remembered(name) for name in self.names]
         else:
             selected = selection.select(self.path_by_name)
             videos = [self._stat(name, path) for name, path in selected.items()]
-        videos = identify_videos(videos, self.workspace.digests, only_known_sizes=True)
         return sorted([*videos, *self.unreachable_folders.values()], key=lambda video: video.name)
 
     @classmethod

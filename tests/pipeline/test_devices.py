@@ -13,7 +13,8 @@ import pipeline
 from pipeline.core import devices, nvidia
 from pipeline.core.devices import GpuError, resolve_device
 from pipeline.core.nvidia import Trial
-from pipeline.extraction.estimate import Capacity, estimate_work
+from pipeline.extraction.costs import COSTS, Capacity
+from pipeline.extraction.estimate import PendingVideo, estimate_work
 from pipeline.extraction.planning import make_recipe
 from pipeline.extraction.sampling import Sampling
 from pipeline.extraction.scheduling.executors import ProcessExecutor
@@ -244,14 +245,17 @@ def test_with_several_cards_the_parent_never_starts_cuda(machine, command, monke
 
 
 @pytest.mark.parametrize(
-    ("videos", "height_px", "times_real_time"), [(50, 256, 70), (50, 1080, 32), (1, 1080, 6.4)]
+    ("videos", "height_px", "decoders"), [(50, 256, None), (50, 2160, 5), (1, 1080, 1)]
 )
-def test_the_estimate_for_a_gpu_counts_the_decoding(videos, height_px, times_real_time):
+def test_the_estimate_for_a_gpu_counts_the_decoding(videos, height_px, decoders):
+    """So many lone decoders set the pace, or else the GPU does."""
     info = VideoInfo(3600, stored_px=height_px**2 * 16 // 9, scaled_px=224**2)
-    pending = [(VideoFile("a.mp4", Path("a.mp4")), info)] * videos
+    pending = [PendingVideo(VideoFile(f"{n}.mp4", Path("none")), info) for n in range(videos)]
     recipes = [make_recipe("i3d-rgb", Sampling(), "0" * 64)]
-    estimate = estimate_work(Workspace("workspace"), pending, recipes, Capacity("cuda", 1), 1)
-    assert videos * 3600 / estimate.work_seconds == pytest.approx(times_real_time, rel=0.02)
+    estimate = estimate_work(Workspace("workspace"), pending, recipes, Capacity("cuda", 1, videos))
+    lone_decoder_seconds = videos * 3600 * 30 * info.stored_px * COSTS.decoded_px
+    expected = lone_decoder_seconds / decoders if decoders else videos * 3600 / 90
+    assert estimate.work_seconds == pytest.approx(COSTS.start_up_seconds + expected)
 
 
 def test_on_cuda_pytorch_compiles_nothing_with_triton(machine):

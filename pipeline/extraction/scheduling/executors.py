@@ -28,6 +28,7 @@ from pipeline.core.garbage import skip_needless_collections
 from pipeline.core.namespaces import use_our_own_packages
 from pipeline.core.nvidia import describe_gpu_error, is_gpu_error
 from pipeline.core.wording import counted
+from pipeline.extraction.scheduling.metering import Meter
 from pipeline.extraction.scheduling.protocol import (
     CORES_PER_WORKER,
     POLL_SECONDS,
@@ -47,18 +48,18 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 _PARENT_CHECK_SECONDS = 0.2
 
 
-def local_executor(device: str, workers: int | None, video_count: int) -> Executor:
+def local_executor(device: str, workers: int | None, most_workers: int) -> Executor:
     """Choose how this machine works: by default with a worker for each GPU, or each few cores.
 
     Args:
         device: "cpu", "cuda" or "mps".
         workers: How many workers there are to be, if not the default.
-        video_count: How many videos there are to extract. No more workers than that start.
+        most_workers: How many the videos have work for.
     """
     cores = int(cpu_count())
     gpus = visible_gpus() if device == "cuda" else []
     default_count = cores // CORES_PER_WORKER if device == "cpu" else len(gpus)
-    count = min(workers or default_count, video_count)
+    count = min(workers or default_count, most_workers)
     if count <= 1:
         return ThreadExecutor(Slot(device, cores))
     return ProcessExecutor(device, count, max(cores // count, 1), gpus)
@@ -84,9 +85,7 @@ class ThreadExecutor(Executor):
 
     def deliver(self, on_event: Callable[[Slot, Event], None]) -> None:
         """Do the whole job, passing on each event as it happens."""
-        from pipeline.extraction.scheduling.worker import Worker
-
-        Worker(self._job, self._slot, lambda event: on_event(self._slot, event)).run()
+        _run_worker(self._job, self._slot, lambda event: on_event(self._slot, event))
 
 
 class ProcessExecutor(Executor):
@@ -196,18 +195,23 @@ def work(assignment: bytes, send: Send) -> None:
 def _work_on_checked_device(assignment: bytes, send: Send) -> None:
     """Run the worker. A fault of its GPU becomes a GpuError, which concerns no other worker."""
     from extractors.device.batching import is_out_of_memory
-    from pipeline.extraction.scheduling.worker import Worker
 
     job, slot = pickle.loads(assignment)
     try:
         resolve_device(slot.device)  # tries the GPU that this process sees
-        Worker(job, slot, send).run()
+        _run_worker(job, slot, send)
     except RuntimeError as error:
         if slot.device == "cuda" and is_gpu_error(error):
             raise GpuError(describe_gpu_error(error)) from error
         if not is_out_of_memory(error):
             raise
         send(Stopped(error))
+
+
+def _run_worker(job: Job, slot: Slot, send: Send) -> None:
+    from pipeline.extraction.scheduling.worker import Worker
+
+    Worker(job, slot, Meter(send) if slot.device == "cpu" else send).run()
 
 
 class _LogForwarder(logging.Handler):

@@ -27,7 +27,7 @@ class Job:
 
     id: str  # marks this job's failures, so that its other workers do not try those videos again
     workspace: Path
-    sources: Sequence["VideoFile"]  # all different in content, the longest first
+    sources: Sequence["VideoFile"]  # the longest first, and no copies
     recipes: Sequence["StreamRecipe"]
     weights_by_stream: Mapping[str, Path]
     decoder: "DecoderName"
@@ -67,6 +67,15 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class ProcessorTime:
+    """This is the processor time that a worker has spent since its last computed chunk."""
+
+    decoding_seconds: float  # in its decoding processes
+    computing_seconds: float  # in its own
+    includes_start_up: bool = False
+
+
+@dataclass(frozen=True)
 class Advanced:
     """A worker has computed some seconds of a video, or found them in the cache.
 
@@ -77,6 +86,7 @@ class Advanced:
     computed_seconds: float
     cached_seconds: float
     first_row: int = 0  # which names the chunk
+    spent: ProcessorTime | None = None  # measured only where the CPU computes
 
 
 @dataclass(frozen=True)
