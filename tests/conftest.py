@@ -33,6 +33,7 @@ def pytest_runtest_setup(item):
 def empty_folder(request, tmp_path, monkeypatch):
     """Each test works in an empty folder. Only those on real data see the real weights."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UNTRIMMED_BFLOAT16", "0")  # so that rows are the same on any processor
     if not request.node.get_closest_marker("gpu"):  # so that `auto` is the CPU on any machine
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

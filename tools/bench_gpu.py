@@ -183,7 +183,7 @@ class Bench:
         table("Stream", "Rows a second", "In float32")
         for stream, path in self._weights.items():
             inputs, seen = self._clips(stream, self.rows)
-            networks = [Network(stream, path, self.device, half) for half in (None, False)]
+            networks = [Network(stream, path, self.device, half) for half in (True, False)]
             works = [partial(network, inputs.to(self.device), seen) for network in networks]
             times_seconds = best_seconds(*works, rounds=self.rounds)
             row(stream, *(round(self.rows / seconds) for seconds in times_seconds))

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from extractors.backbones.folding import rectified
 from extractors.backbones.images import FLOW_CHANNELS, Normalise, with_flow_stem
+from extractors.backbones.tensors import built_from
 
 _BGR_MEAN = (104.0, 117.0, 128.0)  # the PyTorch ports'; Caffe's last is 123
 _HEADS = ("fc", "new_fc", "last_linear", "cls_head")
@@ -62,7 +65,7 @@ class BNInception(nn.Module):
         for unit in units:
             convolution = self.get_submodule(prefix + unit)
             batch_norm = self.get_submodule(f"{prefix}{unit}_bn")
-            x = batch_norm(convolution(x)).relu_()
+            x = rectified(convolution, batch_norm, x)
         return x
 
     def forward(self, x: Tensor) -> Tensor:
@@ -92,9 +95,9 @@ def load(tensors: Mapping[str, Tensor], modality: str) -> nn.Sequential:
         for name, tensor in named.items()
         if not name.startswith(_HEADS)
     }
-    network, prepare = BNInception(3), Normalise(_BGR_MEAN, (1.0,), bgr=True)
+    channels, prepare = 3, Normalise(_BGR_MEAN, (1.0,), bgr=True)
     if modality == "flow":
-        network, prepare = BNInception(FLOW_CHANNELS), Normalise((128.0,), (1.0,))
+        channels, prepare = FLOW_CHANNELS, Normalise((128.0,), (1.0,))
         trunk = with_flow_stem(trunk, "conv1_7x7_s2.weight")
-    network.load_state_dict(trunk)
+    network = built_from(trunk, partial(BNInception, channels))
     return nn.Sequential(prepare, network.to(memory_format=torch.channels_last))

@@ -1,14 +1,34 @@
-"""Folds each batch norm, which at inference is a scale and a shift, into its convolution."""
+"""Joins a convolution with what follows it: its batch norm, a shortcut and ReLU."""
 
+from abc import ABC, abstractmethod
 from itertools import pairwise
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+
+
+class FusedConvolution(nn.Module, ABC):
+    """This stands in for a folded convolution, and can apply what follows it in the same pass."""
+
+    @abstractmethod
+    def rectified(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
+        """Convolve, add any shortcut, and apply ReLU. The shortcut may be overwritten."""
+
+
+def rectified(
+    convolution: nn.Module, norm: nn.Module, x: Tensor, shortcut: Tensor | None = None
+) -> Tensor:
+    """Apply a convolution and its batch norm, add any shortcut, and apply ReLU."""
+    if isinstance(convolution, FusedConvolution):
+        return convolution.rectified(x, shortcut)
+    x = norm(convolution(x))
+    return (x if shortcut is None else x.add_(shortcut)).relu_()
 
 
 def fold_batch_norms(network: nn.Module) -> nn.Module:
     """Fold a network's batch norms in place, and return it in evaluation mode.
 
+    At inference a batch norm is a scale and a shift, which its convolution can apply.
     The network has to declare each batch norm right after the convolution that feeds it.
     """
     for parent in list(network.eval().modules()):

@@ -22,7 +22,7 @@ class Stream:
         inputs: The number of frames or fields that a row sees, around its middle.
         window_frames: The length of a row, or None if that is one stride.
         width: The number of features in a row.
-        cpu_batch_rows: The batch size on a CPU, which is small so as to stay in the cache.
+        cpu_batch_rows: The rows that one core computes at once: few, so as to stay in its cache.
         weights: The weights that it uses unless others are given.
         variant: Which of its module's networks it is, where the modality does not say.
         spacing_frames: The step between a row's inputs.
@@ -30,7 +30,8 @@ class Stream:
         crop_px: The side of the square that the network sees.
         bicubic: Whether frames are scaled bicubically, and not bilinearly.
         squashed: Whether frames are scaled to a square before the crop.
-        foldable: Whether each batch norm is declared right after its convolution.
+        foldable: Whether each batch norm is declared right after its convolution, and each max pool
+            follows a ReLU. On a CPU such a network gets the faster layers of `cpu/layers.py`.
         recordable: Whether it can run as a CUDA graph, which is faster. It then must not copy to or
             from the CPU, as indexing with a list does.
     """
@@ -103,17 +104,17 @@ _I3D_R50 = Published(
 _recordable = functools.partial(Stream, recordable=True)
 
 STREAMS = {
-    "i3d-rgb": _recordable("extractors.backbones.i3d", "rgb", 16, 16, 1024, 2, _I3D_RGB),
-    "i3d-flow": _recordable("extractors.backbones.i3d", "flow", 16, 16, 1024, 2, _I3D_FLOW),
-    "resnet50-rgb": _recordable("extractors.backbones.resnet", "rgb", 1, None, 2048, 4, _RESNET50),
+    "i3d-rgb": _recordable("extractors.backbones.i3d", "rgb", 16, 16, 1024, 1, _I3D_RGB),
+    "i3d-flow": _recordable("extractors.backbones.i3d", "flow", 16, 16, 1024, 1, _I3D_FLOW),
+    "resnet50-rgb": _recordable("extractors.backbones.resnet", "rgb", 1, None, 2048, 2, _RESNET50),
     "resnet50-flow": _recordable(
-        "extractors.backbones.resnet", "flow", 5, None, 2048, 4, _RESNET50
+        "extractors.backbones.resnet", "flow", 5, None, 2048, 2, _RESNET50
     ),
     "bninception-rgb": _recordable(
-        "extractors.backbones.bninception", "rgb", 1, None, 1024, 4, _BN_RGB
+        "extractors.backbones.bninception", "rgb", 1, None, 1024, 2, _BN_RGB
     ),
     "bninception-flow": _recordable(
-        "extractors.backbones.bninception", "flow", 5, None, 1024, 4, _BN_FLOW
+        "extractors.backbones.bninception", "flow", 5, None, 1024, 2, _BN_FLOW
     ),
     "i3d-r50": _recordable(
         "extractors.backbones.i3d_r50", "rgb", 8, 64, 2048, 1, _I3D_R50, spacing_frames=8

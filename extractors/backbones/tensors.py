@@ -2,12 +2,12 @@
 
 import argparse
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from extractors.backbones.weights import WeightsError
 
@@ -31,3 +31,15 @@ def read_tensors(path: Path) -> Mapping[str, Tensor]:
         raise WeightsError(
             f"{path} is not a file of plain tensors; give a PyTorch state dict or .safetensors"
         ) from error
+
+
+def built_from(tensors: Mapping[str, Tensor], build: Callable[[], nn.Module]) -> nn.Module:
+    """Build a network that holds these tensors in float32, and spend no time on random ones.
+
+    Raises:
+        RuntimeError: If the tensors' names or shapes are not the network's.
+    """
+    with torch.device("meta"):
+        network = build()
+    network.load_state_dict(tensors, assign=True)
+    return network.float()

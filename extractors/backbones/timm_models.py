@@ -44,7 +44,7 @@ def describe(name: str) -> Stream:
         inputs=1,
         window_frames=None,
         width=model.head_hidden_size,
-        cpu_batch_rows=4,
+        cpu_batch_rows=2,
         weights=Published(repository.replace("/", "--") + ".safetensors", source, "sha256:"),
         variant=name,
         short_side_px=math.floor(height_px / config.get("crop_pct", 0.875)),

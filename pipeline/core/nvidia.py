@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import astuple, dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline.core.namespaces import ROOT
@@ -219,6 +220,7 @@ def _install_command(driver: int | None) -> str | None:
             packages = [
                 f"{name}=={version(name).partition('+')[0]}+{build.tag}"
                 for name in ("torch", "torchvision")
+                if find_spec(name)  # The extras bring torchvision, which has to match.
             ]
             index = f"https://download.pytorch.org/whl/{build.tag}"
             return f"pip install {' '.join(packages)} --index-url {index}"

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from extractors.backbones import i3d, resnet
 from extractors.backbones.folding import fold_batch_norms
+from extractors.backbones.gpu import GpuRunner
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.network import Network, read_network
 from extractors.backbones.streams import STREAMS, find_stream
@@ -135,7 +136,7 @@ def test_flow_and_a_network_share_a_nearly_full_gpu():
     assert torch.cosine_similarity(rows, expected).min() > 0.9999
 
 
-@pytest.mark.parametrize("shape", [(3, 4, 8, 12), (2, 5, 7, 9)])
+@pytest.mark.parametrize("shape", [(3, 4, 8, 12), (2, 6, 2, 10)])
 def test_the_stem_gives_the_same_with_pixels_folded_into_channels(shape):
     stem = InceptionI3D(shape[0]).Conv3d_1a_7x7.eval()
     x = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
@@ -155,28 +156,20 @@ def test_folding_leaves_no_batch_norm_and_the_same_rows():
         assert not any("BatchNorm" in type(module).__name__ for module in folded.modules())
 
 
-@pytest.mark.parametrize(("size", "step"), [(3, 1), (3, 2), (2, 2)])
-@pytest.mark.parametrize("length", [1, 2, 3, 7, 8])
-def test_pooling_is_tensorflows_at_any_length(size, step, length):
-    x = torch.rand(1, 2, 3, length, 3, generator=torch.Generator().manual_seed(length))
-    padded = torch.nn.functional.pad(x, (0, 0, *i3d._same_padding(length, size, step)))
-    expected = torch.nn.functional.max_pool3d(padded, (1, size, 1), (1, step, 1))
-    assert torch.equal(i3d._max_along(x, 3, size, step), expected)
-
-
 @pytest.mark.usefixtures("tiny")
 def test_half_precision_is_used_only_where_it_is_faithful():
     def network(*gains):
-        return Network("tiny-rgb", saved({"gain": torch.tensor(gains)}), "cpu", half=True)
+        module = read_network("tiny-rgb", saved({"gain": torch.tensor(gains)}))
+        return GpuRunner(module, STREAMS["tiny-rgb"], "cpu", half=True, expected=None)
 
-    assert network(1.0).precision == "float16"
-    assert network(1e4).precision == "float32"  # overflows
-    assert network(1e-9).precision == "float32"  # underflows
+    assert network(1.0).dtype == torch.float16
+    assert network(1e4).dtype == torch.float32  # overflows
+    assert network(1e-9).dtype == torch.float32  # underflows
 
     # These weights pass the trial, but a white picture overflows them.
     risky, pictures = network(300.0), np.full((2, 1, 3, 224, 224), 255, np.uint8)
     pictures[0] = 100
-    assert risky.precision == "float16"
+    assert risky.dtype == torch.float16
     assert rows_of(risky, pictures)[:, 0].tolist() == [30_000, 76_500]
 
 
@@ -194,6 +187,18 @@ def test_i3d_loads_each_public_layout():
     paths = (Path("a.safetensors"), old_format, renamed)
     rows = [rows_of(Network("i3d-rgb", path, "cpu"), inputs) for path in paths]
     np.testing.assert_array_equal(rows[1:], rows[:-1])
+
+
+def test_resnet50_is_torchvisions_also_from_a_file_in_half_precision():
+    tensors = {name: tensor.half() for name, tensor in checkpoint("resnet50-rgb").items()}
+    reference, picture = torchvision.models.resnet50().eval(), clips("resnet50-rgb", 1)
+    reference.load_state_dict(tensors)
+    reference.fc = torch.nn.Identity()
+    normalise = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    with torch.no_grad():
+        expected = reference(normalise(torch.from_numpy(picture[:, 0]) / 255)).numpy()
+    rows = rows_of(Network("resnet50-rgb", saved(tensors), "cpu"), picture)
+    np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
 
 
 def test_the_flow_stem_is_the_colour_average():

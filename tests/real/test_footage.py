@@ -6,6 +6,7 @@ import shutil
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import av
 import numpy as np
@@ -14,11 +15,13 @@ import torch
 from torch.nn import functional
 
 import pipeline
+from extractors.backbones.cpu.layers import use_fast_layers
+from extractors.backbones.gpu import GpuRunner
 from extractors.backbones.i3d import InceptionI3D
+from extractors.backbones.trial import forward
 from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.video.decoder import Video
-from pipeline.extraction import engine
 from tests.releases.projects import unpack_release
 from tests.videos import watch
 from tools.bench_flow import endpoint_error_px, grey_frames
@@ -103,13 +106,23 @@ def test_half_precision_keeps_the_features_of_real_footage(data, stream, request
 
     for name in ("conv2d", "conv3d"):
         monkeypatch.setattr(functional, name, partial(widened, getattr(functional, name)))
-    monkeypatch.setattr(engine, "Network", partial(engine.Network, half=True))
-    pipeline.extract("clips", **options, workspace="half")
-    full, half = (pipeline.Workspace(w).features("a.avi").values for w in ("full", "half"))
-    cosine = torch.cosine_similarity(torch.tensor(full).double(), torch.tensor(half).double()).min()
-    print(f"{stream}: least cosine {cosine:.7f}")
-    assert cosine > 0.999
-    assert not np.allclose(full, half, rtol=1e-4, atol=1e-5)  # half precision was really used
+
+    def in_float16(module, spec, *_):
+        return GpuRunner(module, spec, "cpu", half=True, expected=None)
+
+    def in_bfloat16(module, spec, *_):
+        rows = partial(forward, use_fast_layers(module, torch.bfloat16), torch.float32)
+        return Mock(side_effect=lambda inputs, seen: rows(inputs[seen]), dtype=torch.bfloat16)
+
+    full = torch.tensor(pipeline.Workspace("full").features("a.avi").values).double()
+    for runner in (in_float16, in_bfloat16):
+        monkeypatch.setattr("extractors.backbones.network.CpuRunner", runner)
+        pipeline.extract("clips", **options, workspace=runner.__name__)
+        half = torch.tensor(pipeline.Workspace(runner.__name__).features("a.avi").values).double()
+        cosine = torch.cosine_similarity(full, half).min()
+        print(f"{stream} {runner.__name__}: least cosine {cosine:.7f}")
+        assert cosine > 0.999
+        assert not np.allclose(full, half, rtol=1e-4, atol=1e-5)  # 16 bits were really used
 
 
 @pytest.mark.parametrize("name", ["abseiling_k400.mp4", "v_Basketball_g01_c01.avi"])

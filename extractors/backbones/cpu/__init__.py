@@ -1,0 +1,1 @@
+"""Runs the networks quickly on a CPU."""
