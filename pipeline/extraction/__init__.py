@@ -8,8 +8,8 @@
 3. `running` has `scheduling` run workers in this process, in other processes or on a Ray cluster.
    Meanwhile it is `identifying` the new files, and its `job_progress` measures the `pace`.
 4. Each worker's `engine` cuts videos into `chunks`, and lets their decoding, computing and
-   writing `overlap`. Each chunk's rows are stored as a part, and the last joins the parts into
-   the video's file (`storage.features.FeatureEntry`).
+   writing `overlap`. Idle decoders split a long video into `sections`. Each chunk's rows are
+   stored as a part, and the parts are joined into the video's file (`storage.features`).
 
 The rest serve one command each: `importing` and `feature_files` serve `pipeline import`,
 `flow_files` and `flow_formats` serve `pipeline flow`, and `status` and `cleaning` their namesakes.

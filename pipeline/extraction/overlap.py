@@ -1,6 +1,6 @@
 """Overlaps reading, computing and writing, for several videos at once, in bounded memory.
 
-video 1: read --.                 .--> write      Each open video has two threads.
+video 1: read --.                 .--> write      Each reader has two threads.
 video 2: read --+--> compute -----+--> write      All computing is in the caller's thread,
 video 3: read --'                 '--> write      which alone drives the device and gets Ctrl-C.
 """

@@ -211,7 +211,7 @@ def test_idle_readers_split_a_video_and_one_reader_resumes_it(monkeypatch, in_on
 
     monkeypatch.setattr(engine._VideoStages, "compute", compute)
     monkeypatch.setattr(readers, "_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(readers, "_IDLE_SHARE_TO_SPLIT", 0)
+    monkeypatch.setattr(readers, "IDLE_SHARE_TO_SPLIT", 0)
     is_split = True
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(worker, "concurrent_videos", lambda *_: 3)

@@ -23,7 +23,7 @@ from pipeline.videos.reader import DecoderDiedError
 
 _TRIES = 2  # at a video whose decoder dies, or one of whose stored chunks turns out damaged
 _PAUSE_SECONDS = 1.0  # of a reader that has found nothing to do
-_IDLE_SHARE_TO_SPLIT = 0.4  # of that pause, in which the computing thread had nothing to do
+IDLE_SHARE_TO_SPLIT = 0.4  # of that pause, in which the computing thread had nothing to do
 # Chunks vanish if another process took this one for dead, and finished the video.
 _FAULTS = (VideoError, DamagedCacheError, FileNotFoundError)
 
@@ -72,7 +72,7 @@ class Readers:
             if sum(self._lead(source, prefetcher) for source in sources):
                 continue
             idle_share = prefetcher.pause(_PAUSE_SECONDS, until=self._all_settled)
-            may_split = idle_share >= _IDLE_SHARE_TO_SPLIT
+            may_split = idle_share >= IDLE_SHARE_TO_SPLIT
             if may_split and any(self._join_in(source, prefetcher) for source in sources):
                 continue
             if may_split and self._unsettled and not self._being_read:
