@@ -16,7 +16,8 @@ A *mask* is true for real steps and false for padding.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Protocol, Self
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +65,22 @@ class TrainingSet:
     blank: frozenset[int] = frozenset()  # the indices of the videos whose features are all zero
     seed: int = 0
 
+    @cached_property
+    def video_rows(self) -> NDArray[np.int64]:
+        """The length of each video."""
+        return np.array([len(video) for video in self.videos])
+
+    @cached_property
+    def videos_by_class(self) -> list[NDArray[np.int64]]:
+        """The indices of the videos with a tag, for each tag that some video has."""
+        return [np.flatnonzero(tagged) for tagged in self.tags.numpy().T if tagged.any()]
+
+    @cached_property
+    def pairable_videos_by_class(self) -> list[NDArray[np.int64]]:
+        """The same without the blank videos, for each tag that two of the others have."""
+        not_blank = [np.setdiff1d(videos, list(self.blank)) for videos in self.videos_by_class]
+        return [videos for videos in not_blank if len(videos) > 1]
+
     def epoch_batch(self, num_items: int, batch_size: int, iteration: int) -> NDArray[np.int64]:
         """Give an iteration's item indices. Each epoch visits every item once, in a new order."""
         batches_per_epoch = math.ceil(num_items / batch_size)
@@ -88,8 +105,7 @@ class Batch:
             yield len(pieces[0]) / len(tensors[0]), type(self)(*pieces)
 
 
-@dataclass(frozen=True)
-class Detection:
+class Detection(NamedTuple):
     """A segment that a method found, in rows. A boundary is a segment of no length."""
 
     label: int  # the index of its class

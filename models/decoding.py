@@ -4,19 +4,18 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.data import Detection, Prediction
+from models.levels import Candidates, LevelRuns, best_candidates
 from models.segments import (
+    Labels,
     Runs,
     Scores,
     Spans,
     contrast_unless_whole,
-    crossings,
-    runs,
     span_lengths,
     span_means,
     temporal_iou,
@@ -42,28 +41,37 @@ def decode_probabilities(
             candidate's rank falls in proportion to its length, since a flicker is weak evidence
             and no whole event, and the rank is the confidence too. Otherwise `merge` gives that.
     """
-    detections = []
-    for label, scores in enumerate(probabilities.T.astype(np.float64)):
-        runs_by_level = {level: runs(scores > level) for level in _LEVELS}
-        spans = np.concatenate(list(runs_by_level.values()))
-        bounds = np.concatenate(
-            [crossings(scores, above, level) for level, above in runs_by_level.items()]
-        )
-        ranks = (span_means(scores, spans) + contrast_unless_whole(scores, spans).clip(0)) / 2
-        has_length = span_lengths(bounds) > 0
+
+    def propose(classes: slice) -> Candidates:
+        curves = probabilities.T[classes].astype(np.float64)
+        levels = np.tile(_LEVELS, (len(curves), 1))
+        found = LevelRuns.find(curves, levels, sub_row_bounds=True, strictly=True)
+        labels, spans, lengths = found.labels, found.spans, span_lengths(found.bounds)
+        contrasts = contrast_unless_whole(curves, spans, labels).clip(0)
+        ranks = (span_means(curves, spans, labels) + contrasts) / 2
         if typical_rows is not None:
-            ranks *= np.minimum(span_lengths(bounds) / typical_rows[label], 1)
-        bounds, ranks = bounds[has_length], ranks[has_length]
-        order, decayed = soft_nms(bounds, ranks, _NMS_SIGMA)
-        detections += as_detections(label, bounds[order], decayed)
+            ranks *= np.minimum(lengths / typical_rows[classes][labels], 1)
+        return Candidates(labels, spans, found.bounds, ranks).where(lengths > 0)
+
+    labels, _, bounds, ranks = best_candidates(propose, probabilities.shape)
+    detections = ranked_detections(
+        labels, bounds, sparse_soft_nms(labels, bounds, ranks, _NMS_SIGMA)
+    )
     merged = merge(detections, probabilities) if typical_rows is None else disjoint(detections)
     return Prediction(detections, probabilities.max(axis=0), merged, probabilities)
 
 
-def as_detections(label: int, spans: Spans, scores: Scores) -> list[Detection]:
-    """Make the detections of one class from (N, 2) spans in rows and their (N,) scores."""
-    scored_spans = zip(spans.tolist(), scores.tolist(), strict=True)
-    return [Detection(label, start, end, score) for (start, end), score in scored_spans]
+def as_detections(labels: Labels | int, spans: Spans, scores: Scores) -> list[Detection]:
+    """Make detections from one label or (N,) labels, (N, 2) spans in rows, and (N,) scores."""
+    starts, ends = spans.T.tolist()
+    all_labels = np.broadcast_to(labels, len(spans)).tolist()
+    return list(map(Detection, all_labels, starts, ends, scores.tolist()))
+
+
+def ranked_detections(labels: Labels, spans: Spans, scores: Scores) -> list[Detection]:
+    """Make detections as `as_detections` does, class by class, and each class's best first."""
+    order = np.lexsort((spans[:, 0], -scores, labels))
+    return as_detections(labels[order], spans[order], scores[order])
 
 
 def soft_nms(
@@ -113,10 +121,51 @@ def soft_nms(
         iou = temporal_iou(spans[best], spans[neighbours])
         if tolerated_iou is not None:
             iou[iou <= tolerated_iou[by_start[best]]] = 0
-        pending[neighbours] *= np.exp(-np.minimum(iou**2 / sigma, _MAX_DECAY_EXPONENT))
+        pending[neighbours] *= _decay(iou, sigma)
         touched = slice(neighbours.start // _NMS_BLOCK, (neighbours.stop - 1) // _NMS_BLOCK + 1)
         block_maxima[touched] = blocks[touched].max(axis=1)
     return emitted, emitted_scores
+
+
+def sparse_soft_nms(labels: Labels, spans: Spans, scores: Scores, sigma: float) -> Scores:
+    """Give each span its score after `soft_nms` within its class, in the order given.
+
+    It is for scores that are not negative, and spans of which few overlap at any one time. Such
+    scores only fall, so a span that beats all its remaining neighbours will be emitted before them.
+    Each round therefore emits all such spans together.
+
+    Args:
+        labels: (N,).
+        spans: (N, 2), none of which starts before 0.
+        scores: (N,).
+        sigma: The width of the Gaussian.
+    """
+    earlier, later = _overlapping_pairs(spans + labels[:, None] * (spans.max(initial=0) + 1))
+    decays = _decay(temporal_iou(spans[earlier], spans[later]), sigma)
+    scores = np.nan_to_num(scores.astype(np.float64))  # with NaN, a round might emit nothing
+    while len(decays):
+        earlier_wins = scores[earlier] >= scores[later]
+        winners, losers = np.where(earlier_wins, [earlier, later], [later, earlier])
+        is_beaten = np.zeros(len(scores), bool)
+        is_beaten[losers] = True
+        waiting = is_beaten[winners]
+        np.multiply.at(scores, losers[~waiting], decays[~waiting])
+        earlier, later, decays = earlier[waiting], later[waiting], decays[waiting]
+    return scores
+
+
+def _overlapping_pairs(spans: Spans) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Give the indices of every two of (N, 2) spans that overlap: the earlier, and the later."""
+    by_start = np.argsort(spans[:, 0], kind="stable")
+    starts, ends = spans[by_start].T
+    counts = (starts.searchsorted(ends) - np.arange(len(spans)) - 1).clip(min=0)
+    earlier = np.arange(len(spans)).repeat(counts)
+    later = earlier + 1 + np.arange(len(earlier)) - (counts.cumsum() - counts)[earlier]
+    return by_start[earlier], by_start[later]
+
+
+def _decay(iou: Scores, sigma: float) -> Scores:
+    return np.exp(-np.minimum(iou**2 / sigma, _MAX_DECAY_EXPONENT))
 
 
 def inclusive_soft_nms(spans: Runs, scores: Scores, sigma: float) -> Scores:
@@ -160,5 +209,5 @@ def merge(detections: Sequence[Detection], probabilities: Scores) -> list[Detect
     for detection in disjoint(detections):
         ascending = np.sort(probabilities[rows_of(detection), detection.label])
         confidence = float(ascending[len(ascending) // 2 :].mean())
-        merged.append(replace(detection, score=confidence))
+        merged.append(detection._replace(score=confidence))
     return merged

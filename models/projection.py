@@ -18,8 +18,9 @@ class _StreamProjection(nn.Module):
 
     def fit(self, rows: Tensor, rms: float, least_spread: float) -> None:
         mean = rows.mean(dim=0)
-        centred = (rows - mean).double()
-        variances, axes = torch.linalg.eigh(centred.mT @ centred / len(rows))  # ascending
+        centred = (rows - mean).double().numpy()
+        covariance = centred.T @ centred / len(rows)  # NumPy computes only half of this product.
+        variances, axes = torch.linalg.eigh(torch.from_numpy(covariance))  # ascending
         num_axes = self.basis.shape[1]
         variances, axes = variances.flip(0)[:num_axes], axes.flip(1)[:, :num_axes]
         axes = axes * (variances > 1e-9 * variances[0])  # with few rows, the rest are arbitrary

@@ -1,9 +1,9 @@
 """BSN++ as a method, with a segment classifier beside it that the paper does not have."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,7 +14,7 @@ from models.proposals.losses import loss_terms
 from models.proposals.network import INVALID_SCORE, BsnNetwork, BsnOutput
 from models.proposals.sampling import WindowBatch, WindowSampler, proposal_spans, rescale
 from models.proposals.settings import PRESETS, BsnSettings
-from models.segments import Scores, Spans, span_lengths
+from models.segments import Scores, Spans, span_lengths, span_means
 from models.windows import Window, apply_in_chunks, apply_to_windows, central_steps
 
 _CLASSIFIER_WIDTH = 256
@@ -90,22 +90,36 @@ class Bsnpp(Method[BsnSettings, WindowBatch]):
         """Propose segments, and list each under its likeliest classes, multiplying the scores."""
         proposals = self._propose(video)
         logits = apply_in_chunks(self.classifier, video, self.device)  # (T, K)
-        detections = []
+        all_rows = [rows_of(proposal) for proposal in proposals]
         actionness = np.zeros(len(video), np.float32)  # the best score of a proposal over each row
+        for proposal, rows in zip(proposals, all_rows, strict=True):
+            np.maximum(actionness[rows], proposal.score, out=actionness[rows])
+
+        detections = self._with_classes(proposals, all_rows, logits)
         class_scores = np.zeros(logits.shape[1], np.float32)
-        for proposal in proposals:
-            rows = rows_of(proposal)
-            actionness[rows] = actionness[rows].clip(min=proposal.score)
-            probabilities = logits[rows].mean(dim=0).softmax(dim=0).tolist()
-            likeliest = np.argsort(probabilities)[::-1][: self.settings.labels_per_proposal]
-            for label in likeliest.tolist():
-                score = proposal.score * probabilities[label]
-                detections.append(replace(proposal, label=label, score=score))
-                class_scores[label] = max(class_scores[label], score)
+        for detection in detections:
+            class_scores[detection.label] = max(class_scores[detection.label], detection.score)
         curves = actionness[:, None] * logits.softmax(dim=1).numpy()
         return Prediction(
             detections, class_scores, disjoint(detections), curves, proposals=proposals
         )
+
+    def _with_classes(
+        self, proposals: list[Detection], all_rows: list[slice], logits: Tensor
+    ) -> list[Detection]:
+        """List each proposal under the likeliest classes of its rows, given (T, K) logits."""
+        spans = np.array([(rows.start, rows.stop) for rows in all_rows], np.int64).reshape(-1, 2)
+        every_label = np.arange(logits.shape[1])[:, None]
+        mean_logits = torch.from_numpy(span_means(logits.numpy().T, spans, every_label).T)  # (N, K)
+        count = min(self.settings.labels_per_proposal, len(every_label))
+        probabilities, labels = mean_logits.softmax(dim=1).topk(count)
+        return [
+            proposal._replace(label=label, score=proposal.score * probability)
+            for proposal, *likeliest in zip(
+                proposals, labels.tolist(), probabilities.tolist(), strict=True
+            )
+            for label, probability in zip(*likeliest, strict=True)
+        ]
 
     def _propose(self, video: Rows) -> list[Detection]:
         """Pool the candidates of all windows and scales, and keep the best after soft-NMS."""

@@ -192,12 +192,10 @@ class Timestamp(Method[TimestampSettings, ClickBatch]):
             window_rows = _SMOOTHED_SHARE * typical_rows
         if self.settings.smoothing_seconds != "auto":
             window_rows[:] = self.settings.smoothing_seconds * self.rows_per_second
-        probabilities = logits.softmax(dim=1).numpy()
-        smoothed = [
-            smooth(probabilities[:, label], round(rows) | 1)
-            for label, rows in enumerate(window_rows.tolist())
-        ]
-        curves = np.stack(smoothed, axis=1, dtype=np.float32).clip(0, 1)
+        curves = logits.softmax(dim=1)[:, :-1].contiguous().numpy()
+        widths = window_rows.round().astype(np.int64) | 1
+        for width in np.unique(widths).tolist():
+            curves[:, widths == width] = smooth(curves.T[widths == width], width).T.clip(0, 1)
         return decode_probabilities(curves, typical_rows)
 
     def classify_spans(self, video: Rows, spans: Spans) -> list[int]:

@@ -6,7 +6,6 @@ event. More idle time changes little in any of them.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,8 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.data import Detection
-from models.decoding import as_detections, disjoint, soft_nms
-from models.segments import Runs, Scores, crossings, runs, span_lengths, span_means
+from models.decoding import disjoint, ranked_detections, sparse_soft_nms
+from models.levels import Candidates, LevelRuns, best_candidates
+from models.segments import Scores, span_lengths, span_maxima, span_means, weighted_means
 from models.weak.losses import top_k_mean
 from models.weak.settings import WeakSettings
 
@@ -54,29 +54,25 @@ def decode_contrast(curves: Tensor, cas: Tensor, settings: WeakSettings) -> list
     """
     context_ranks = _context_ranks(cas)
     in_row = cas.log_softmax(dim=1).numpy()
-    candidates_by_class = []
-    for label, raw_curve in enumerate(curves.double().numpy().T):
-        curve = _blurred(raw_curve, settings.smoothing_rows)
-        spans, bounds, shape_ranks = _candidates(curve, settings.sub_row_bounds)
-        peaks = _span_maxima(_blurred(in_row[:, label], settings.smoothing_rows), spans)
-        hops = spans.sum(axis=1) // (2 * _SCENE_HOP_ROWS)
-        ranks = context_ranks[hops, label] + peaks + shape_ranks
-        candidates_by_class.append((bounds, ranks))
 
-    all_ranks = np.sort(np.concatenate([ranks for _, ranks in candidates_by_class]))
-    lowest_kept = all_ranks[-max(_MIN_CANDIDATES, len(cas) // _ROWS_PER_CANDIDATE) :][0]
-    detections = []
-    for label, (bounds, ranks) in enumerate(candidates_by_class):
-        if (kept := ranks >= lowest_kept).any():
-            odds = np.exp(ranks[kept].clip(min=_LOWEST_RANK))
-            order, decayed = soft_nms(bounds[kept], odds, _NMS_SIGMA)
-            detections += as_detections(label, bounds[kept][order], decayed)
-    return detections
+    def propose(classes: slice) -> Candidates:
+        blurred = _blurred(curves[:, classes].double().numpy().T, settings.smoothing_rows)
+        found, shape_ranks = _ranked_runs(blurred, settings.sub_row_bounds)
+        labels, spans = found.labels, found.spans
+        peaks = span_maxima(_blurred(in_row.T[classes], settings.smoothing_rows), spans, labels)
+        hops = (spans[:, 0] + spans[:, 1]) // (2 * _SCENE_HOP_ROWS)
+        ranks = context_ranks[:, classes][hops, labels] + peaks + shape_ranks
+        return Candidates(labels, spans, found.bounds, ranks)
+
+    most = max(_MIN_CANDIDATES, len(cas) // _ROWS_PER_CANDIDATE)
+    labels, _, bounds, ranks = best_candidates(propose, curves.shape, most)
+    odds = np.exp(ranks.clip(min=_LOWEST_RANK))
+    return ranked_detections(labels, bounds, sparse_soft_nms(labels, bounds, odds, _NMS_SIGMA))
 
 
 def merge_by_odds(detections: list[Detection]) -> list[Detection]:
     """Keep the `disjoint` detections, and turn their odds into confidences from 0 to 1."""
-    return [replace(each, score=each.score / (1 + each.score)) for each in disjoint(detections)]
+    return [each._replace(score=each.score / (1 + each.score)) for each in disjoint(detections)]
 
 
 def _context_ranks(cas: Tensor) -> Scores:
@@ -100,55 +96,39 @@ def _context_ranks(cas: Tensor) -> Scores:
     return (_CONTEXT_WEIGHT * (in_scene + in_video) + above_background).numpy()
 
 
-def _candidates(curve: Scores, sub_row_bounds: bool) -> tuple[Runs, Scores, Scores]:
-    """Find the distinct runs of a (T,) curve above the levels.
+def _ranked_runs(curves: Scores, sub_row_bounds: bool) -> tuple[LevelRuns, Scores]:
+    """Find the distinct runs of (K, T) curves above the levels.
 
     Returns:
-        The (N, 2) runs, their (N, 2) bounds, and the (N,) part of their rank that is their shape.
+        The N runs, and the (N,) part of their rank that is their shape.
     """
-    floor = np.quantile(curve, _FLOOR_QUANTILE)
-    levels = np.minimum(floor + _LEVELS * (curve.max() - floor), curve.max())
-    runs_by_level = [runs(curve >= level) for level in levels]
-    spans, span_indices, counts = np.unique(
-        np.concatenate(runs_by_level), axis=0, return_inverse=True, return_counts=True
-    )
-
-    def mean_over_levels(values: Scores) -> Scores:
-        return np.asarray(np.bincount(span_indices.ravel(), values) / counts)
-
-    bounds: Scores = spans.astype(np.float64)
-    if sub_row_bounds:
-        pairs = zip(runs_by_level, levels, strict=True)
-        fine = np.concatenate([crossings(curve, above, level) for above, level in pairs])
-        bounds = np.stack([mean_over_levels(side) for side in fine.T], axis=1)
-
-    span_levels = mean_over_levels(np.repeat(levels, [len(above) for above in runs_by_level]))
-    cuts = (span_levels - floor) / (_span_maxima(curve, spans) - floor + _TINY)
+    floors = np.quantile(curves, _FLOOR_QUANTILE, axis=1, keepdims=True)
+    highest = curves.max(axis=1, keepdims=True)
+    levels = np.minimum(floors + _LEVELS * (highest - floors), highest)
+    found = LevelRuns.find(curves, levels, sub_row_bounds=sub_row_bounds).distinct()
+    floor, curve_range = floors[found.labels, 0], np.ptp(curves, axis=1)[found.labels]
+    cuts = (found.levels - floor) / (span_maxima(curves, found.spans, found.labels) - floor + _TINY)
     ranks = (
-        _CONTRAST_WEIGHT * _flank_contrast(curve, spans) / (np.ptp(curve) + _TINY)
-        + _LENGTH_WEIGHT * np.log(span_lengths(spans))
+        _CONTRAST_WEIGHT * _flank_contrast(curves, found) / (curve_range + _TINY)
+        + _LENGTH_WEIGHT * np.log(span_lengths(found.spans))
         - _CUT_WEIGHT * (cuts - _BEST_CUT) ** 2
     )
-    return spans, bounds, ranks
+    return found, ranks
 
 
-def _flank_contrast(curve: Scores, spans: Runs) -> Scores:
+def _flank_contrast(curves: Scores, found: LevelRuns) -> Scores:
     """Give each run's mean less that of its flanks, or 0 if it is the whole video."""
-    lengths = span_lengths(spans)
+    labels, spans, lengths = found.labels, found.spans, span_lengths(found.spans)
     flank_rows = np.maximum(np.round(_FLANK_SHARE * lengths), 1).astype(np.int64)
-    widened = (spans + flank_rows[:, None] * [-1, 1]).clip(0, len(curve))
+    widened = (spans + flank_rows[:, None] * [-1, 1]).clip(0, curves.shape[1])
     flank_shares = 1 - lengths / span_lengths(widened)
-    excess = span_means(curve, spans) - span_means(curve, widened)
+    excess = span_means(curves, spans, labels) - span_means(curves, widened, labels)
     return np.asarray(excess / flank_shares.clip(min=_TINY))
 
 
-def _span_maxima(scores: Scores, spans: Runs) -> Scores:
-    """Give the (N,) highest of (T,) scores within each of (N, 2) spans, sorted by their starts."""
-    return np.maximum.reduceat(np.append(scores, 0), spans.ravel())[::2]
-
-
 def _blurred(scores: Scores, window_rows: int) -> Scores:
-    """Smooth (T,) scores with a triangular window, which keeps close events apart."""
+    """Smooth (K, T) scores with a triangular window, which keeps close events apart."""
     half = max(window_rows - 1, 0) // 2
     weights = np.bartlett(2 * half + 3)[1:-1]
-    return np.convolve(np.pad(scores, half, mode="edge"), weights / weights.sum(), mode="valid")
+    padded = np.pad(scores, ((0, 0), (half, half)), mode="edge")
+    return weighted_means(padded, weights / weights.sum())

@@ -68,18 +68,21 @@ def co_activity_similarity_loss(
     """
     paired = slice(2 * num_pairs)
     embedding, tags, mask = embedding[paired], batch.tags[paired], batch.mask[paired, :, None]
-    attention = cas[paired].masked_fill(~mask, -torch.inf).softmax(dim=1)  # (2 * pairs, T, K)
+    m, n = slice(0, None, 2), slice(1, None, 2)
+    shared = tags[m] * tags[n]  # (pairs, K)
+    # From here on, K counts only the classes that some pair shares. The others add nothing.
+    classes = shared.any(dim=0).nonzero()[:, 0]
+    cas, shared = cas[paired].index_select(2, classes), shared[:, classes]
+    attention = cas.masked_fill(~mask, -torch.inf).softmax(dim=1)  # (2 * pairs, T, K)
     # One product gives both features. Apart, a single class would make their gradients outer
     # products, for which PyTorch needs a compiler on CUDA.
     snippet_weights = torch.cat([attention, mask.to(attention.dtype) - attention], dim=2)
-    high, low = (snippet_weights.mT @ embedding).chunk(2, dim=1)  # each (2 * pairs, K, C)
+    high, low = (snippet_weights.mT @ embedding).tensor_split(2, dim=1)  # each (2 * pairs, K, C)
     low = low / (batch.lengths[paired, None, None] - 1).clamp(min=1)
 
-    m, n = slice(0, None, 2), slice(1, None, 2)
     between_actions = _cosine_distance(high[m], high[n])  # (pairs, K)
     hinge_m = (between_actions - _cosine_distance(high[m], low[n]) + _MARGIN).relu()
     hinge_n = (between_actions - _cosine_distance(high[n], low[m]) + _MARGIN).relu()
-    shared = tags[m] * tags[n]
     return (shared * (hinge_m + hinge_n) / 2).sum() / shared.sum().clamp(min=1)
 
 

@@ -65,8 +65,7 @@ class WeakMethod(Method[WeakSettingsT, TaggedBatch]):
         """Draw a batch. The rounds of mining begin at evenly spread iterations, from the first."""
         settings, rounds = self.settings, self.settings.mining_rounds
         if self.miner is not None and iteration * rounds % int(settings.iterations) < rounds:
-            longest_whole = int(settings.sequence_rows)
-            videos = [index for index, rows in enumerate(data.videos) if len(rows) > longest_whole]
+            videos = np.flatnonzero(data.video_rows > int(settings.sequence_rows)).tolist()
             if videos:
                 curves = (
                     self._curves(data, videos) if iteration else novelty_curves(data, videos, rng)

@@ -8,7 +8,6 @@ does the same for a video's most convincing false peaks, which are its hard nega
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from heapq import nlargest
 from itertools import groupby
 
 import numpy as np
@@ -37,17 +36,6 @@ class _Peaks:
 
     rows: NDArray[np.int64]  # (N,)
     weights: Scores  # (N,), from 0 to 1, where the highest has 1
-    highest_score: float = 0.0  # It only compares classes while mining, and is not stored.
-
-    @classmethod
-    def of(cls, scores: Scores) -> "_Peaks":
-        padded = np.pad(scores, (0, -len(scores) % _WINDOW_ROWS), constant_values=-np.inf)
-        windows = padded.reshape(-1, _WINDOW_ROWS)
-        rows = np.arange(len(windows)) * _WINDOW_ROWS + windows.argmax(axis=1)
-        rows = rows[np.argsort(-scores[rows], kind="stable")[:_PEAKS_PER_CLASS]]
-        height = max(scores.max() - np.median(scores), 1e-9)
-        weights = np.exp((scores[rows] - scores.max()) / (_TEMPERATURE * height))
-        return cls(rows, weights, float(scores.max()))
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         return rng.choice(self.rows, count, p=self.weights / self.weights.sum())
@@ -55,6 +43,21 @@ class _Peaks:
     def lie_in(self, rows: NDArray[np.int64]) -> bool:
         """Tell whether any of the peaks that are nearly the highest is among these rows."""
         return bool(np.isin(self.rows[self.weights > 1 / np.e], rows).any())
+
+
+def _highest_peaks(scores: Scores) -> tuple[NDArray[np.int64], Scores]:
+    """Give the (K, N) rows and weights of the peaks of (K, T) curves, as `_Peaks` has them."""
+    padding = (0, 0), (0, -scores.shape[1] % _WINDOW_ROWS)
+    windows = np.pad(scores, padding, constant_values=-np.inf).reshape(
+        len(scores), -1, _WINDOW_ROWS
+    )
+    rows = np.arange(windows.shape[1]) * _WINDOW_ROWS + windows.argmax(axis=2)
+    order = np.argsort(-np.take_along_axis(scores, rows, axis=1), axis=1, kind="stable")
+    rows = np.take_along_axis(rows, order[:, :_PEAKS_PER_CLASS], axis=1)
+    highest = scores.max(axis=1, keepdims=True)
+    heights = (highest - np.median(scores, axis=1, keepdims=True)).clip(min=1e-9)
+    below_highest = np.take_along_axis(scores, rows, axis=1) - highest
+    return rows, np.exp(below_highest / (_TEMPERATURE * heights))
 
 
 def _is_rare(scores: Scores) -> bool:
@@ -81,26 +84,27 @@ class Miner(nn.Module):
             tags: (videos, K), of all the training videos.
         """
         self._peaks = {}
-        false_peaks: dict[int, dict[int, _Peaks]] = {}
+        is_tagged, is_ever_rare = tags.numpy() > 0, np.zeros(tags.shape[1], bool)
+        all_peaks = []
         for video, curve in zip(videos, curves, strict=True):
-            self._peaks[video], false_peaks[video] = {}, {}
-            for label, raw_scores in enumerate(curve.double().numpy().T):
-                scores = smooth(raw_scores, 3)
-                if not tags[video, label]:
-                    false_peaks[video][label] = _Peaks.of(scores)
-                elif _is_rare(scores):
-                    self._peaks[video][label] = _Peaks.of(scores)
+            scores = smooth(curve.double().numpy().T, 3)  # (K, T)
+            rows, weights = _highest_peaks(scores)
+            all_peaks.append((rows, weights, scores.max(axis=1)))
+            self._peaks[video] = {}
+            for label in np.flatnonzero(is_tagged[video]).tolist():
+                if _is_rare(scores[label]):
+                    self._peaks[video][label] = _Peaks(rows[label].copy(), weights[label].copy())
+                    is_ever_rare[label] = True
 
         # Ordinary samples hold enough negatives for a class that is nowhere rare.
-        rare_classes = {label for by_class in self._peaks.values() for label in by_class}
-        for video, by_class in false_peaks.items():
-            hardest = [by_class[label] for label in by_class if label in rare_classes]
+        for video, (rows, weights, highest) in zip(videos, all_peaks, strict=True):
+            hardest = np.flatnonzero(is_ever_rare & ~is_tagged[video])
             if len(hardest) > _NEGATIVE_CLASSES:
-                hardest = nlargest(_NEGATIVE_CLASSES, hardest, lambda peaks: peaks.highest_score)
-            if hardest:
-                rows = np.concatenate([peaks.rows for peaks in hardest])
-                weights = np.concatenate([peaks.weights for peaks in hardest])
-                self._peaks[video][_NEGATIVE] = _Peaks(rows, weights)
+                hardest = hardest[np.argsort(-highest[hardest], kind="stable")[:_NEGATIVE_CLASSES]]
+            if len(hardest):
+                self._peaks[video][_NEGATIVE] = _Peaks(
+                    rows[hardest].ravel(), weights[hardest].ravel()
+                )
 
     def enrich(
         self,

@@ -33,23 +33,27 @@ def novelty_curves(
     references = rng.permutation(len(data.videos))[:_REFERENCE_VIDEOS]
     count = min(_EXEMPLAR_COUNT // len(references), _MOST_EXEMPLARS_A_VIDEO)
     exemplars = torch.cat([_exemplars(data.videos[index], count) for index in references])
+    reference_lacks_tag = data.tags[references] == 0  # (references, K)
     for index in videos:
         is_other = torch.from_numpy(references != index)
-        lacks_tag = (data.tags[references] == 0) & is_other[:, None]  # (references, K)
-        yield _distances(data.videos[index], exemplars, lacks_tag)
+        yield _distances(data.videos[index], exemplars, reference_lacks_tag & is_other[:, None])
 
 
 def _distances(video: Rows, exemplars: Tensor, lacks_tag: Tensor) -> Tensor:
     """Give the (T, K) distance of each row from the nearest exemplar that lacks each tag."""
     mean = mean_row(video)
+    # However a row ranks the references, one of the first few lacks any tag that any of them lacks.
+    num_nearest = min(int((~lacks_tag).sum(dim=0).max()) + 1, len(lacks_tag))
 
     def distances(chunk: Tensor) -> Tensor:
         changes = _changes(chunk, mean)
         by_exemplar = torch.cdist(changes, exemplars).unflatten(1, (len(lacks_tag), -1))
         by_reference = by_exemplar.amin(dim=2)  # (T, references)
-        from_mean = changes.norm(dim=1, keepdim=True)
-        nearest = [torch.cat([by_reference[:, lacks], from_mean], dim=1) for lacks in lacks_tag.T]
-        return torch.stack([candidates.amin(dim=1) for candidates in nearest], dim=1)
+        nearest = by_reference.topk(num_nearest, dim=1, largest=False)
+        by_tag = changes.norm(dim=1, keepdim=True).expand(-1, lacks_tag.shape[1])  # from the mean
+        for distance, reference in zip(nearest.values.T, nearest.indices.T, strict=True):
+            by_tag = by_tag.minimum(distance[:, None]).where(lacks_tag[reference], by_tag)
+        return by_tag
 
     return apply_in_chunks(distances, video, _CPU, _AVERAGED_ROWS // 2)
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from models.data import Detection
-from models.decoding import as_detections, inclusive_soft_nms
-from models.segments import Runs, Scores, contrast, crossings, runs, smooth
+from models.decoding import as_detections, sparse_soft_nms
+from models.levels import Candidates, LevelRuns, best_candidates
+from models.segments import contrast, smooth, span_maxima
 from models.weak.losses import top_k_mean
 from models.weak.settings import WeakSettings
 
@@ -27,44 +28,21 @@ def decode_peaks(cas: Tensor, settings: WeakSettings) -> list[Detection]:
     they miss. Here every class proposes. A run is ranked by how far its peak stands above the
     video-level logits of all classes, and by its contrast with its flanks.
     """
-    smoothed = np.stack(
-        [smooth(scores, settings.smoothing_rows) for scores in cas.double().numpy().T]
-    )
+    smoothed = smooth(cas.double().numpy().T, settings.smoothing_rows)  # (K + 1, T)
     video_logits = top_k_mean(torch.from_numpy(smoothed.T), math.ceil(len(cas) / _TOP_K_DIVISOR))
     log_normaliser = video_logits.logsumexp(dim=0).item()
-    candidates_by_class = []
-    for scores in smoothed[:-1]:
-        spans, fine_bounds = _runs_around_peaks(scores)
-        heights = np.array([scores[start:end].max() for start, end in spans])
-        ranks = heights - log_normaliser + _CONTRAST_WEIGHT * contrast(scores, spans)
-        bounds = fine_bounds if settings.sub_row_bounds else spans.astype(float)
-        candidates_by_class.append((spans, bounds, ranks))
 
-    all_ranks = np.sort(np.concatenate([ranks for _, _, ranks in candidates_by_class]))
-    lowest_kept = all_ranks[-max(_MIN_CANDIDATES, len(cas)) :][0]
-    detections = []
-    for label, (spans, bounds, ranks) in enumerate(candidates_by_class):
-        kept = ranks >= lowest_kept
-        odds = np.exp(ranks[kept].clip(-_MAX_EXPONENT, _MAX_EXPONENT))
-        decayed = inclusive_soft_nms(spans[kept], odds, _NMS_SIGMA)
-        detections += as_detections(label, bounds[kept], decayed)
-    return detections
+    def propose(classes: slice) -> Candidates:
+        curves = smoothed[classes]
+        levels = curves.max(axis=1, keepdims=True) - np.outer(np.ptp(curves, axis=1), _DROPS)
+        found = LevelRuns.find(curves, levels, sub_row_bounds=settings.sub_row_bounds).distinct()
+        labels, spans = found.labels, found.spans
+        heights = span_maxima(curves, spans, labels)
+        ranks = heights - log_normaliser + _CONTRAST_WEIGHT * contrast(curves, spans, labels)
+        return Candidates(labels, spans, found.bounds, ranks)
 
-
-def _runs_around_peaks(scores: Scores) -> tuple[Runs, Scores]:
-    """Find the distinct runs of (T,) scores above several levels.
-
-    Returns:
-        The (N, 2) runs, and their (N, 2) `crossings`, averaged over the levels that gave each.
-    """
-    runs_by_level, bounds_by_level = [], []
-    for level in scores.max() - np.multiply(_DROPS, np.ptp(scores)):
-        above = runs(scores >= level)
-        runs_by_level.append(above)
-        bounds_by_level.append(crossings(scores, above, level))
-    spans, span_indices, counts = np.unique(
-        np.concatenate(runs_by_level), axis=0, return_inverse=True, return_counts=True
-    )
-    totals = np.zeros(spans.shape)
-    np.add.at(totals, span_indices.ravel(), np.concatenate(bounds_by_level))
-    return spans, totals / counts[:, None]
+    most = max(_MIN_CANDIDATES, len(cas))
+    labels, spans, bounds, ranks = best_candidates(propose, cas[:, :-1].shape, most)
+    odds = np.exp(ranks.clip(-_MAX_EXPONENT, _MAX_EXPONENT))
+    inclusive_spans = spans + np.array([0, 1])  # as DELU's soft-NMS counts them
+    return as_detections(labels, bounds, sparse_soft_nms(labels, inclusive_spans, odds, _NMS_SIGMA))

@@ -69,13 +69,10 @@ def draw_tagged_batch(
 def _draw_pairs(
     data: TrainingSet, num_pairs: int, rng: np.random.Generator, self_pairs: bool
 ) -> list[int]:
-    videos_by_class = [np.flatnonzero(tagged) for tagged in data.tags.numpy().T if tagged.any()]
+    videos_by_class = data.videos_by_class
     if not self_pairs:
-        not_blank = videos_by_class
-        if data.blank:
-            not_blank = [np.setdiff1d(videos, list(data.blank)) for videos in videos_by_class]
         # If no class has two videos, a video has to be its own partner after all.
-        videos_by_class = [videos for videos in not_blank if len(videos) > 1] or videos_by_class
+        videos_by_class = data.pairable_videos_by_class or videos_by_class
     indices: list[int] = []
     for choice in rng.integers(len(videos_by_class), size=num_pairs):
         videos = videos_by_class[choice]
@@ -86,7 +83,7 @@ def _draw_pairs(
 def _draw_unpaired(
     data: TrainingSet, settings: WeakSettings, count: int, rng: np.random.Generator
 ) -> list[int]:
-    eligible = np.array([len(video) >= settings.min_video_rows for video in data.videos])
+    eligible = data.video_rows >= settings.min_video_rows
     if not settings.background_videos:
         eligible &= data.tags.numpy().any(axis=1)
     if not eligible.any():

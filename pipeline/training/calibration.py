@@ -1,7 +1,7 @@
 """Turns a method's scores into probabilities that its segments are right (Platt, 1999)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -96,7 +96,7 @@ class Calibration:
         labels = np.array([detection.label for detection in detections], np.int64)
         scores = self.probabilities(labels, np.array([each.score for each in detections]))
         pairs = zip(detections, scores.tolist(), strict=True)
-        return [replace(detection, score=score) for detection, score in pairs]
+        return [detection._replace(score=score) for detection, score in pairs]
 
 
 def best_threshold(calibration: Calibration, verdicts: Sequence[ClassVerdicts]) -> float:

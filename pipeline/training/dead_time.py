@@ -268,4 +268,4 @@ def _longest_live_part(
     part = max(np.split(live, np.flatnonzero(np.diff(visible_rows[live]) > 1) + 1), key=len)
     start_row, end_row = max(detection.start_row, part[0]), min(detection.end_row, part[-1] + 1)
     shift = visible_rows[part[0]] - part[0]
-    return replace(detection, start_row=float(start_row + shift), end_row=float(end_row + shift))
+    return detection._replace(start_row=float(start_row + shift), end_row=float(end_row + shift))

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from models.contract import Method
-from models.data import Detection, Prediction
+from models.data import Detection, Prediction, Rows
 from models.methods import METHODS
 from models.projection import Projection
+from models.windows import row_chunks
 from pipeline.annotations.annotation import Span
 from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds, span_rows, span_seconds
@@ -35,6 +36,7 @@ logger = logging.getLogger(__name__)
 # A report draws the curves of at most so many classes, each with at most so many points.
 _DRAWN_CLASSES = 6
 _DRAWN_POINTS = 20_000
+_HELD_BYTES = 2**27  # of a video that is being predicted: ten hours or more, once projected
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,15 @@ class ProjectedRows:
             rows = self.chosen_rows[rows]
         projected: Tensor = self.projection(torch.from_numpy(self.features[rows]))
         return projected
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory that all the rows would take."""
+        return 4 * len(self) * sum(self.projection.widths)
+
+    def held_within(self, most_bytes: int) -> Rows:
+        """Read all the rows now, if they fit in so much memory. Otherwise they stay on disk."""
+        return torch.cat(list(row_chunks(self))) if self.size_bytes <= most_bytes else self
 
 
 class Detector(nn.Module):
@@ -151,6 +162,10 @@ class Detector(nn.Module):
             )
         return results
 
+    def method_input(self, features: VideoFeatures, rows: NDArray[np.int64] | None = None) -> Rows:
+        """Project a video, or some of its rows. Methods read it often, so it is held if it fits."""
+        return ProjectedRows(features, self.projection, rows).held_within(_HELD_BYTES)
+
     def _dead_time(self, features: VideoFeatures) -> DeadTime | None:
         """Find where a video is blank or frozen, or return None if it is nowhere."""
         if self.dead_time_limits is None:
@@ -165,7 +180,7 @@ class Detector(nn.Module):
         method = self.method.to(self.device).eval()
 
         def predict_rows(rows: NDArray[np.int64] | None = None) -> Prediction:
-            return method.predict(ProjectedRows(features, self.projection, rows))
+            return method.predict(self.method_input(features, rows))
 
         prediction = predict_rows()
         if dead_time is not None:
@@ -177,7 +192,7 @@ class Detector(nn.Module):
         """Give each span of a video a class, or return None if the method has no such test."""
         seconds = np.array([(span.start_seconds, span.end_seconds) for span in spans])
         labels = self.method.eval().classify_spans(
-            ProjectedRows(features, self.projection), span_rows(seconds, features.times)
+            self.method_input(features), span_rows(seconds, features.times)
         )
         return None if labels is None else [self.card.classes[label] for label in labels]
 

@@ -245,16 +245,13 @@ def _sample_rows(excerpts: Sequence[Excerpt], seed: int) -> Tensor:
 
 def _projected(detector: Detector, excerpts: Sequence[Excerpt]) -> list[Rows]:
     """Project the training videos: into memory while there is room, and else as they are read."""
-    row_bytes = 4 * sum(detector.projection.widths)
     free_bytes = MEMORY_BYTES
     videos: list[Rows] = []
     for excerpt in excerpts:
         rows = ProjectedRows(excerpt, detector.projection)
-        if len(rows) * row_bytes <= free_bytes:
-            videos.append(torch.cat(list(row_chunks(rows))))
-            free_bytes -= len(rows) * row_bytes
-        else:
-            videos.append(rows)
+        videos.append(rows.held_within(free_bytes))
+        if videos[-1] is not rows:
+            free_bytes -= rows.size_bytes
     if on_disk := sum(isinstance(video, ProjectedRows) for video in videos):
         logger.info(
             f"Reading {counted(on_disk, 'video')} from the cache as needed, to bound memory"

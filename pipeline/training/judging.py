@@ -1,8 +1,9 @@
 """Gathers the segments that set thresholds, each from a model to which its video is new."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.progress import each_video
 from pipeline.core.segments import Segment
 from pipeline.core.wording import named
+from pipeline.evaluation.matching import by_label
 from pipeline.training.data import Example, TrainingData
 from pipeline.training.detector import Detector
 from pipeline.training.supervision import classes_of
@@ -45,6 +47,14 @@ class JudgedExample:
     candidates: Sequence[Segment]
     classes: Collection[str]
     was_learnt: bool = False
+
+    def candidates_of(self, label: str) -> Sequence[Segment]:
+        """Return the candidates of one class."""
+        return self._candidates_by_class.get(label, ())
+
+    @cached_property
+    def _candidates_by_class(self) -> Mapping[str, Sequence[Segment]]:
+        return by_label(self.candidates)
 
 
 @dataclass(frozen=True)

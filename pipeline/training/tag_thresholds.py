@@ -46,14 +46,17 @@ def _listed(label: str, examples: Sequence[JudgedExample]) -> Scores:
     """Count the class's segments that each of `_THRESHOLDS` is expected to list in the examples."""
     scores = []
     for example in examples:
-        of_class = [segment for segment in example.candidates if segment.label == label]
-        scores += [segment.score for segment in without_unwatched(example.truth, of_class)]
+        watched = without_unwatched(example.truth, example.candidates_of(label))
+        scores += [segment.score for segment in watched]
     margins = log_odds(np.array(scores))[:, None] - log_odds(_THRESHOLDS)
     return np.asarray((1 / (1 + np.exp(-margins / _BLUR))).sum(axis=0))
 
 
 def _seconds(label: str, examples: Sequence[JudgedExample]) -> float:
-    """Add up the time of the examples in which the class was looked for."""
+    """Add up the time of the examples in which the class was looked for.
+
+    That leaves out a stretch in which only another class was rejected.
+    """
     return sum(
         example.watched_seconds
         for example in examples

@@ -61,7 +61,7 @@ def _class_verdicts(label: str, examples: Sequence[JudgedExample]) -> ClassVerdi
     for example in examples:
         if label in example.classes:
             truth = example.truth
-            verdicts += verdicts_by_time(truth, label, example.candidates, EVENT_IOU)
+            verdicts += verdicts_by_time(truth, label, example.candidates_of(label), EVENT_IOU)
             true_events += sum(span.label == label for span in truth.spans)
             true_events += sum(point.label == label for point in truth.points)
     scores, is_right = np.array(verdicts).reshape(-1, 2).T

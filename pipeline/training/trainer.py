@@ -146,7 +146,11 @@ class Trainer:
         """Take one step of the optimizer, on one batch."""
         method, iteration = self._method, self._iterations_done
         rng = np.random.default_rng([self._card.seed, iteration])
-        torch.manual_seed(rng.integers(2**63))
+        # Seeding every kind of device takes half a millisecond, which is much for a small model.
+        seed_torch = (
+            torch.default_generator.manual_seed if self._device == "cpu" else torch.manual_seed
+        )
+        seed_torch(int(rng.integers(2**63)))
         share_done = iteration / self._iterations
         batch = method.draw_batch(data, rng, iteration)
         self._optimizer.zero_grad()

@@ -12,7 +12,7 @@ from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.wording import counted
 from pipeline.storage.runs import RunCard
 from pipeline.training.data import TrainingData
-from pipeline.training.detector import Detector, ProjectedRows
+from pipeline.training.detector import Detector
 from pipeline.training.threshold_folds import video_count
 from pipeline.training.trainer import ScoreCheckpoint
 
@@ -31,7 +31,7 @@ def checkpoint_scorer(detector: Detector, data: TrainingData) -> ScoreCheckpoint
         candidate.settings = settings
         results = {}
         for name, excerpt in excerpts.items():
-            prediction = candidate.predict(ProjectedRows(excerpt, detector.projection))
+            prediction = candidate.predict(detector.method_input(excerpt))
             results[name] = detector.in_seconds(name, prediction, excerpt.times)
         return detector.task.validation_score(truth, results)
 

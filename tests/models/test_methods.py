@@ -3,7 +3,7 @@
 import copy
 import itertools
 import sys
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -263,8 +263,8 @@ def test_a_video_in_chunks_gives_what_it_does_whole(name, monkeypatch):
     assert whole.detections
     np.testing.assert_allclose(parts.class_scores, whole.class_scores)
     np.testing.assert_allclose(
-        [astuple(segment)[:4] for segment in parts.detections],
-        [astuple(segment)[:4] for segment in whole.detections],
+        [segment[:4] for segment in parts.detections],
+        [segment[:4] for segment in whole.detections],
     )
 
 

@@ -1,6 +1,6 @@
 """The thresholds that tags can set."""
 
-from pipeline.annotations.annotation import VideoAnnotation
+from pipeline.annotations.annotation import Span, VideoAnnotation
 from pipeline.core.segments import Segment
 from pipeline.training.judging import JudgedExample
 from pipeline.training.tag_thresholds import tag_thresholds
@@ -39,6 +39,12 @@ def test_false_segments_count_by_the_hour():
 def test_segments_in_unwatched_time_are_not_false():
     tagged = video([0.5] * 5, True)
     assert threshold(tagged, video([0.5] * 40, watched=((1000, 2000),))) < 0.5
+
+
+def test_time_in_which_only_another_class_was_rejected_does_not_dilute_the_false_segments():
+    examples = video([0.5] * 20, True), video([0.5] * 20)
+    rejection = video([], seconds=99 * HOUR_SECONDS, watched=(), rejections=(Span("b", 0, 9),))
+    assert threshold(*examples, rejection) == threshold(*examples)
 
 
 def test_one_false_segment_does_not_silence_a_class():

@@ -1,7 +1,7 @@
 """DELU as a method: CO2-Net, its batches and losses, and the decoding of its attention."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -110,22 +110,39 @@ class Delu(WeakMethod[DeluSettings]):
         elif settings.decoding == "peaks":
             detections = decode_peaks(attended_cas, settings)
         else:
-            attended = suppressed - suppressed.amin(dim=1, keepdim=True)
+            attended = attention[:, None] * (cas - cas.amin(dim=1, keepdim=True))
             heights = attended + _UNATTENDED_WEIGHT * (cas - cas[:, -1:])
             detections = decode_contrast(heights[:, :-1], cas, settings)
 
-        def uncertainty_of(rows: slice, divisor: int) -> float:
-            pooled = pool_by_attention(suppressed[rows], attention[rows], divisor)
-            return evidential_uncertainty(pooled, settings).item()
-
         curves = cas.softmax(dim=1)[:, :-1].numpy()
-        merged = []
-        for segment in self._merge(detections, curves):
-            uncertainty = uncertainty_of(rows_of(segment), _SEGMENT_EVIDENCE_DIVISOR)
-            merged.append(replace(segment, uncertainty=uncertainty))
+        merged = self._with_uncertainty(self._merge(detections, curves), suppressed, attention)
         divisor = int(settings.evidence_divisor) * len(video) // pooled_rows
-        video_uncertainty = uncertainty_of(slice(None), divisor)
-        return Prediction(detections, class_scores, merged, curves, video_uncertainty)
+        uncertainty = evidential_uncertainty(
+            pool_by_attention(suppressed, attention, divisor), settings
+        )
+        return Prediction(detections, class_scores, merged, curves, uncertainty.item())
+
+    def _with_uncertainty(
+        self, segments: list[Detection], suppressed: Tensor, attention: Tensor
+    ) -> list[Detection]:
+        """Give each segment the uncertainty of its rows. Those of one length make one batch."""
+        all_rows = [rows_of(segment) for segment in segments]
+        starts_by_length = defaultdict(set)
+        for rows in all_rows:
+            starts_by_length[rows.stop - rows.start].add(rows.start)
+        uncertainties = {}
+        for length, starts in starts_by_length.items():
+            batch = torch.tensor([*starts])[:, None] + torch.arange(length)  # (N, length)
+            pooled = pool_by_attention(
+                suppressed[batch], attention[batch], _SEGMENT_EVIDENCE_DIVISOR
+            )
+            values = evidential_uncertainty(pooled, self.settings).tolist()
+            for start, uncertainty in zip(starts, values, strict=True):
+                uncertainties[start, start + length] = uncertainty
+        return [
+            segment._replace(uncertainty=uncertainties[rows.start, rows.stop])
+            for segment, rows in zip(segments, all_rows, strict=True)
+        ]
 
     def _attention_and_cas(self, video: Rows) -> tuple[Tensor, Tensor]:
         """Compute a whole video's (T,) attention and (T, K + 1) CAS, on the CPU."""

@@ -135,5 +135,7 @@ class CO2Net(nn.Module):
 
     def _moving_mean(self, values: Tensor) -> Tensor:
         """Smooth (B, C, T) over time. The zeros beyond either end count, as they do for DELU."""
+        if self._pool_rows == 1:
+            return values
         padding = self._pool_rows // 2
         return functional.avg_pool1d(values, self._pool_rows, stride=1, padding=padding)
