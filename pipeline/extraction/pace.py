@@ -8,6 +8,9 @@ from pipeline.extraction.estimate import Estimate
 from pipeline.extraction.scheduling.protocol import ProcessorTime
 
 _MIN_MEASURED_SECONDS = 2.0
+# Decoders run ahead of the chunks, so a short stretch says little of their speed. What they have
+# shown counts for half once the table has them work this long, and computing's correction for half.
+_HALF_TRUSTED_DECODING_SECONDS = 5.0
 _LEAST_SECONDS = 1e-6  # stands in for a time too short for the system's clock
 
 
@@ -34,30 +37,25 @@ class Pace:
         }
         self.measured_seconds = 0.0  # from the end of the first chunk to the end of the latest
         self._first_chunk_time: float | None = None
-        self._work = Work()  # of every chunk
-        self._steady_work = Work()  # of those that did not include a worker's start-up
+        # These are all of the chunks that did not include a worker's start-up.
+        self._work = Work()
         self._decoding_seconds = 0.0  # the decoders' processor time
-        self._steady_decoding_seconds = 0.0
-        self._steady_computing_seconds = 0.0  # the workers' own
-        self._hashing_seconds_at_first_chunk = self._steady_hashing_seconds = 0.0
+        self._worker_seconds = 0.0  # the workers' own
+        self._hashing_seconds_before = self._hashing_seconds_since = 0.0
 
     def add_chunk(self, video: str, video_seconds: float, spent: ProcessorTime | None) -> None:
         """Count a chunk that has just been computed."""
-        work = self._estimate.work_by_name[video].part(video_seconds)
         self.count_as_done(video, video_seconds)
-        self._work += work
-        self._decoding_seconds += spent.decoding_seconds if spent else 0
         if self._first_chunk_time is None:
             self._first_chunk_time = monotonic()
-            self._hashing_seconds_at_first_chunk = self._hashing_seconds()
+            self._hashing_seconds_before = self._hashing_seconds()
         elif spent is None or not spent.includes_start_up:
             self.measured_seconds = monotonic() - self._first_chunk_time
-            self._steady_work += work
+            self._work += self._estimate.work_by_name[video].part(video_seconds)
+            self._hashing_seconds_since = self._hashing_seconds() - self._hashing_seconds_before
             if spent:
-                self._steady_decoding_seconds += spent.decoding_seconds
-                self._steady_computing_seconds += spent.computing_seconds
-                hashing_seconds = self._hashing_seconds() - self._hashing_seconds_at_first_chunk
-                self._steady_hashing_seconds = hashing_seconds
+                self._decoding_seconds += spent.decoding_seconds
+                self._worker_seconds += spent.computing_seconds
 
     def count_as_done(self, video: str, video_seconds: float = float("inf")) -> None:
         """Take some seconds of a video off what is left: by default, all that it still has."""
@@ -71,21 +69,17 @@ class Pace:
         if self.measured_seconds < _MIN_MEASURED_SECONDS:
             return None
         capacity = self._estimate.capacity
-        if not self._steady_computing_seconds:  # as on a GPU, whose time no processor clock shows
-            factor = self.measured_seconds / capacity.seconds(self._steady_work)
+        if not self._worker_seconds:  # as on a GPU, whose time no processor clock shows
+            factor = self.measured_seconds / capacity.seconds(self._work)
             return Correction(decoding=factor, computing=factor)
-        steady_seconds = self._steady_decoding_seconds + self._steady_computing_seconds
-        busy_cores = steady_seconds / self.measured_seconds
+        computing_seconds = max(self._worker_seconds - self._hashing_seconds_since, _LEAST_SECONDS)
+        computing = computing_seconds / self._work.computing_seconds
+        decoding = (self._decoding_seconds + computing * _HALF_TRUSTED_DECODING_SECONDS) / (
+            self._work.decoding_seconds + _HALF_TRUSTED_DECODING_SECONDS
+        )
+        busy_cores = (self._decoding_seconds + self._worker_seconds) / self.measured_seconds
         scale = capacity.units * COSTS.busy_share_of_cores / busy_cores
-        # Decoders run ahead during start-up, so their time is taken from the very beginning.
-        decoding = max(self._decoding_seconds, _LEAST_SECONDS)
-        computing = max(
-            self._steady_computing_seconds - self._steady_hashing_seconds, _LEAST_SECONDS
-        )
-        return Correction(
-            decoding=scale * decoding / self._work.decoding_seconds,
-            computing=scale * computing / self._steady_work.computing_seconds,
-        )
+        return Correction(decoding=scale * decoding, computing=scale * computing)
 
     def seconds_left(self) -> float:
         """Return how long the rest will take, by the best correction that there is."""

@@ -157,7 +157,7 @@ def test_once_the_first_video_is_done_the_time_left_is_within_a_quarter(seed, cl
     rng = np.random.default_rng(seed)
     workers, busy_cores = 1 + seed % 3, rng.uniform(1, 2)
     first_px, later_px = rng.permutation([LARGE_PX, SMALL_PX])
-    videos = [(300, first_px)] * workers + [(10 * rng.integers(2, 30), later_px) for _ in range(9)]
+    videos = [(3600, first_px)] * workers + [(10 * rng.integers(2, 99), later_px) for _ in range(9)]
     estimate = estimate_of(videos, Capacity("cpu", 2))
     truth = Correction(decoding=rng.uniform(0.5, 4), computing=rng.uniform(0.5, 4))
     hashing, updates, said = [0.0], [], None
