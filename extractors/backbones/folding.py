@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -22,7 +23,7 @@ def rectified(
     if isinstance(convolution, FusedConvolution):
         return convolution.rectified(x, shortcut)
     x = norm(convolution(x))
-    return (x if shortcut is None else x.add_(shortcut)).relu_()
+    return torch.relu_(x if shortcut is None else x.add_(shortcut))
 
 
 def fold_batch_norms(network: nn.Module) -> nn.Module:
