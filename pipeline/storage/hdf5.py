@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from pipeline.storage.files import FORMAT_VERSION, check_version, replacing
@@ -30,7 +31,7 @@ READ_ERRORS = (
 )
 CHECKSUMMED = ("v110", "v110")  # the oldest layout with checksums on all headers and chunk indexes
 _GZIP_LEVEL = 1
-_GZIP_THREADS = 8  # keep up with some thousands of fields a second
+_GZIP_THREADS = 2  # keep up with some thousands of fields a second
 
 
 class _WatchedFile:
@@ -149,9 +150,14 @@ def _read_a_sound_file() -> None:
 # HDF5 would compress on one core, under a lock that all threads share. These go round it, for
 # gzip datasets that have a chunk for each index of their first axis.
 def pack(arrays: NDArray[Any]) -> list[bytes]:
-    """Compress each index of the first axis to a chunk, as `write_direct_chunk` takes it."""
+    """Compress each index of the first axis to a chunk, as `write_direct_chunk` takes it.
+
+    ISA-L writes zlib's format, and does so four times as fast.
+    """
     with ThreadPoolExecutor(_GZIP_THREADS, thread_name_prefix="gzip") as pool:
-        return list(pool.map(lambda array: zlib.compress(array.tobytes(), _GZIP_LEVEL), arrays))
+        return list(
+            pool.map(lambda array: isal_zlib.compress(array.tobytes(), _GZIP_LEVEL), arrays)
+        )
 
 
 def read_packed(dataset: h5py.Dataset, index: int) -> NDArray[Any]:
