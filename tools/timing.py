@@ -1,7 +1,10 @@
 """Times work and prints Markdown tables, for all the benchmarks."""
 
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -21,6 +24,16 @@ def best_seconds(*works: Callable[[], object], rounds: int = 3) -> list[float]:
             work()
             best[index] = min(best[index], now() - started)
     return best
+
+
+@contextmanager
+def busy_core() -> Iterator[None]:
+    """Keep one core busy meanwhile, with another process."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def table(*headings: str) -> None:

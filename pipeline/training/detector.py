@@ -20,6 +20,7 @@ from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds, span_rows, span_seconds
 from pipeline.core.progress import each_video
 from pipeline.core.segments import Segment
+from pipeline.core.threads import share_cores
 from pipeline.core.wording import clock, counted, named
 from pipeline.evaluation.results import Curves, VideoResult
 from pipeline.evaluation.tasks import TASKS, Task
@@ -81,6 +82,7 @@ class Detector(nn.Module):
 
     def __init__(self, card: RunCard, device: str = "cpu") -> None:
         super().__init__()
+        share_cores()  # for every training and prediction
         self.card = card
         self.device = device
         self.register_buffer("thresholds", torch.zeros(len(card.classes)))

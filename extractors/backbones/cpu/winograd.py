@@ -133,9 +133,8 @@ def _transformed(kernel: Tensor, matrices: Sequence[NDArray[np.float32]]) -> NDA
     """Apply G along each axis of a kernel (K, T, H, W, C), for (points, panels, C, panel)."""
     kernel = functional.pad(kernel, (0,) * 9 + (-len(kernel) % PANEL_CHANNELS,))
     panels = kernel.unflatten(0, (-1, PANEL_CHANNELS)).permute(2, 3, 4, 0, 5, 1)
-    values: NDArray[np.float32] = panels.contiguous().numpy()
-    points = 1
+    values, points = panels, 1
     for matrix in matrices:
-        values = matrix @ values.reshape(points, matrix.shape[1], -1)
+        values = torch.from_numpy(matrix) @ values.reshape(points, matrix.shape[1], -1)
         points *= len(matrix)
-    return values.reshape(points, *panels.shape[3:])
+    return values.view(points, *panels.shape[3:]).numpy()

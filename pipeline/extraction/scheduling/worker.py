@@ -4,11 +4,10 @@ import logging
 import socket
 from collections.abc import Mapping
 
-import torch
-
 from extractors.backbones.network import Network
 from extractors.flow.solvers import choose_solver
 from pipeline.core.errors import InputError
+from pipeline.core.threads import share_cores
 from pipeline.extraction.engine import Engine, concurrent_videos, load_network, nvdec_sessions
 from pipeline.extraction.scheduling.protocol import Finished, Job, Send, Slot
 from pipeline.extraction.scheduling.readers import Readers
@@ -29,7 +28,7 @@ class Worker:
     def __init__(self, job: Job, slot: Slot, send: Send) -> None:
         if not any(source.path.exists() for source in job.sources):
             raise InputError(f"{socket.gethostname()} has no {job.sources[0].path}; mount it there")
-        torch.set_num_threads(min(slot.cores, torch.get_num_threads()))
+        share_cores(slot.cores)
         self._job = job
         self._send = send
         self._device = slot.device
