@@ -29,21 +29,17 @@ from extractors.backbones.streams import FEATURE_SETS, STREAMS
 from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from extractors.scene import moving_scene
-from extractors.video.decoder import Video
-from extractors.video.interface import VideoError, VideoOpener
+from extractors.video.interface import VideoOpener
 from extractors.video.pixels import Pixels, to_grey
 from pipeline.extraction.engine import Engine, concurrent_videos, nvdec_sessions
-from pipeline.extraction.planning import make_recipe
-from pipeline.extraction.sampling import WHOLE, Sampling
-from pipeline.extraction.scheduling.protocol import Advanced, Event, Job, Send
-from pipeline.extraction.scheduling.readers import Readers
-from pipeline.storage.digests import signature
+from pipeline.extraction.sampling import WHOLE
+from pipeline.extraction.scheduling.protocol import Advanced, Event, Send
 from pipeline.storage.flow import FlowBudget
 from pipeline.storage.recipes import CENTRE
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile
 from pipeline.videos.reader import Decoders
-from tools.generated import LOOP_FRAMES, Looping, write_h264
+from tools.extracting import extract_copies
+from tools.generated import LOOP_FRAMES, Looping, read_frames, write_h264
 from tools.seeded import save_seeded_weights
 from tools.timing import best_seconds, row, table
 
@@ -83,13 +79,6 @@ class _SteadyRate:
             raise _TimeIsUpError
 
 
-def _read_frames(path: Path, count: int) -> Pixels:
-    """Decode up to so many frames from the start of a video, at a short side of 256."""
-    with Video(path) as video:
-        timed_frames = itertools.islice(video.timed_frames(256), count)
-        return np.stack([timed.frame.rgb for timed in timed_frames])
-
-
 def _resized(frames: Pixels, shape: tuple[int, int]) -> Pixels:
     """Squeeze frames (N, H, W, 3) to a height and width."""
     resized = [cv2.resize(rgb, shape[::-1], interpolation=cv2.INTER_AREA) for rgb in frames]
@@ -122,7 +111,7 @@ class Bench:
         self._scene = moving_scene(LOOP_FRAMES, *_SHAPE_BY_CROP[CENTRE])
         self._frames_by_name = {"Generated": self._scene}
         for path in self.videos:
-            frames = _read_frames(path, self.pairs + 1)
+            frames = read_frames(path, self.pairs + 1)
             # A video plays forwards and then backwards, so that repeating it makes no cut.
             self._frames_by_name[path.name] = np.concatenate([frames, frames[-2:0:-1]])
 
@@ -228,16 +217,11 @@ class Bench:
     ) -> Tensor:
         """Extract a video under several digests at once, and return its features."""
         path = path or Path(__file__)  # Extraction watches a file for changes, so it needs one.
-        files = [VideoFile(str(k), path, f"{k:032x}" * 2, signature(path)) for k in range(videos)]
-        recipes = [make_recipe(stream, Sampling(crop=crop), "0" * 64) for stream in _I3D]
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             workspace, budget = Workspace(folder), FlowBudget(2**40)
             engine = Engine(workspace, networks, solver.device, solver, budget, open_video)
-            job = Job("bench", workspace.path, files, recipes, {}, "pyav", budget.free_bytes)
-            Readers(engine, job, send).run(videos)
-            if problem := workspace.problem("0" * 64, "failed"):
-                raise VideoError(problem.reason)
-            return torch.from_numpy(workspace.open("0" * 64, recipes)[:])
+            features = extract_copies(engine, path, videos, videos, crop, send=send)
+            return torch.from_numpy(features[:])
 
     def _greys(self, frames: Pixels, crop: str) -> Tensor:
         """Repeat frames to make a batch that flow is solved on: uint8 (pairs + 1, H, W)."""

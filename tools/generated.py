@@ -14,6 +14,7 @@ import numpy as np
 
 from extractors.scene import moving_scene
 from extractors.video.batches import in_batches
+from extractors.video.decoder import Video
 from extractors.video.interface import FrameBatch, FrameSize, NeededFrames, PixelForms
 from extractors.video.pixels import Pixels
 
@@ -54,6 +55,13 @@ class Looping:
         return in_batches(pictures, needed, forms)
 
 
+def read_frames(path: Path, count: int) -> Pixels:
+    """Decode up to so many frames from the start of a video, at a short side of 256."""
+    with Video(path) as video:
+        timed_frames = itertools.islice(video.timed_frames(256), count)
+        return np.stack([timed.frame.rgb for timed in timed_frames])
+
+
 def write_h264(
     paths: list[Path],
     seconds: float,
@@ -81,6 +89,7 @@ def write_h264(
     with av.open(str(once), "w") as container:
         stream = container.add_stream("libx264", FPS, options={"preset": "veryfast"})
         stream.height, stream.width, stream.bit_rate = height, width, bit_rate
+        stream.thread_type = "FRAME"  # or each picture has as many slices as there are cores
         for rgb, noise in zip(frames, itertools.cycle(noises)):
             large = cv2.add(cv2.resize(rgb, (width, height)), noise).astype(np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(large, format="rgb24")))
