@@ -44,8 +44,9 @@ MAX_REORDER_FRAMES = 16
 MAX_PACKETS_AHEAD = 512  # that a subclass may read before it decodes them
 
 _LENGTH_SLACK_SECONDS = Fraction(1, 2)  # a file may end this much before its header says
-_RUN_UP_SECONDS = 2  # decoded before a resume point, for the decoder and the clock to settle
-_LONG_RUN_UP_SECONDS = 16  # a broadcast's seek goes on to the next key frame, which may be far
+# So much is decoded before a resume point, for the decoder and the clock to settle. The second is
+# tried next, as a broadcast's seek goes on to the next key frame, which may be far.
+_RUN_UPS_SECONDS = (2, 16)
 _MOST_RUN_UP_FRAMES = 2000  # with fewer key frames than one in so many, a guess does not pay
 _REMEMBERED_PACKETS = MAX_PACKETS_AHEAD + 64
 
@@ -154,9 +155,7 @@ class Video:
         time_base = self._stream.time_base
         if first is not None and first.frame.source.pts is not None and time_base is not None:
             zero_seconds = self._zero_seconds(first.start_seconds)
-            for run_up_seconds in (_RUN_UP_SECONDS, _LONG_RUN_UP_SECONDS):
-                pts = round((zero_seconds + grid_frame / fps - run_up_seconds) / time_base)
-                frames = self._frames_by_file_clock(pts, zero_seconds, renderer)
+            for frames in self._run_ups_to(grid_frame / fps, zero_seconds, renderer):
                 for timed in itertools.islice(frames, _MOST_RUN_UP_FRAMES):
                     shown_from = timeline.grid_frame_from(timed.start_seconds, fps)
                     if shown_from > grid_frame:
@@ -356,26 +355,28 @@ class Video:
         reached_seconds = read_to_seconds + _LENGTH_SLACK_SECONDS + last_frame_seconds
         return reached_seconds < promised_seconds(self._container, self._stream)
 
-    def _frames_after_seek(self, renderer: FrameRenderer) -> Iterator[TimedFrame]:
-        """Yield the frames from the reading position on, with the first of them at time 0."""
-        return timeline.on_player_clock(
-            self._in_time_order(renderer), last_length_seconds=self.clock.last_frame_seconds
-        )
+    def _run_ups_to(
+        self, seconds: Fraction, zero_seconds: Fraction, renderer: FrameRenderer
+    ) -> Iterator[Iterator[TimedFrame]]:
+        """Seek ever further before a time, and after each seek yield the frames from there on.
 
-    def _frames_by_file_clock(
-        self, pts: int, zero_seconds: Fraction, renderer: FrameRenderer
-    ) -> Iterator[TimedFrame]:
-        """Seek, and yield the frames from there, timed from `zero_seconds` on the file's clock."""
-        try:
-            self._seek(max(pts, self._stream.start_time or 0))
-        except av.FFmpegError:
-            return
-        frames = self._in_time_order(renderer)
-        if first := next(frames, None):
-            from_first = timeline.on_player_clock(
-                itertools.chain([first], frames), last_length_seconds=self.clock.last_frame_seconds
-            )
-            yield from timeline.shifted(from_first, first.start_seconds - zero_seconds)
+        That time and the frames' are counted from `zero_seconds` on the file's clock.
+        """
+        time_base = self._stream.time_base
+        assert time_base is not None
+        for run_up_seconds in _RUN_UPS_SECONDS:
+            pts = round((zero_seconds + seconds - run_up_seconds) / time_base)
+            try:
+                self._seek(max(pts, self._stream.start_time or 0))
+            except av.FFmpegError:
+                continue
+            frames = self._in_time_order(renderer)
+            if first := next(frames, None):
+                from_first = timeline.on_player_clock(
+                    itertools.chain([first], frames),
+                    last_length_seconds=self.clock.last_frame_seconds,
+                )
+                yield timeline.shifted(from_first, first.start_seconds - zero_seconds)
 
     def _seek_to(self, point: ResumePoint, size: FrameSize) -> Iterator[TimedFrame] | None:
         """Return the frames from a resume point on, or None if its frame is not found again.
@@ -387,21 +388,17 @@ class Video:
             return None
         renderer = FrameRenderer(size)
         next(self._on_file_clock(renderer))  # the first frame sets the shape of all the others
-        run_up_ticks = round(_RUN_UP_SECONDS / time_base)
-        try:
-            self._seek(max(point.pts - run_up_ticks, self._stream.start_time or 0))
-        except av.FFmpegError:
-            return None
-        frames = self._frames_after_seek(renderer)
-        for timed in frames:
-            pts = timed.frame.source.pts
-            if pts == point.pts and _identity(timed) == point.identity:
-                self._damage_so_far = copy.deepcopy(point.damage)
-                timed.frame.is_damaged = point.damage.spreading
-                shift_seconds = point.start_seconds - timed.start_seconds
-                return timeline.shifted(itertools.chain([timed], frames), shift_seconds)
-            if pts is None or pts > point.pts + run_up_ticks:
-                break
+        last_pts = point.pts + _RUN_UPS_SECONDS[0] / time_base
+        for frames in self._run_ups_to(point.pts * time_base, Fraction(0), renderer):
+            for timed in frames:
+                pts = timed.frame.source.pts
+                if pts == point.pts and _identity(timed) == point.identity:
+                    self._damage_so_far = copy.deepcopy(point.damage)
+                    timed.frame.is_damaged = point.damage.spreading
+                    shift_seconds = point.start_seconds - timed.start_seconds
+                    return timeline.shifted(itertools.chain([timed], frames), shift_seconds)
+                if pts is None or pts > last_pts:
+                    break
         return None
 
 

@@ -118,6 +118,12 @@ class SeekableVideo(Video):
         self._rewind()
         return self.timed_frames(size)
 
+    def _frames_after_seek(self, renderer: FrameRenderer) -> Iterator[TimedFrame]:
+        """Yield the frames from the reading position on, with the first of them at time 0."""
+        return timeline.on_player_clock(
+            self._in_time_order(renderer), last_length_seconds=self.clock.last_frame_seconds
+        )
+
     def _copy_sound(self, encoder: Encoder, start_seconds: float, end_seconds: float) -> None:
         origin_seconds = float(self._origin_seconds)
         stretch = origin_seconds + start_seconds, origin_seconds + end_seconds

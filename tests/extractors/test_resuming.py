@@ -86,6 +86,15 @@ def test_a_resume_point_gives_the_rest_without_reading_the_start(numbered_video,
     assert resumed.packet_count < whole.packet_count / 2
 
 
+def test_a_broadcast_with_distant_key_frames_is_resumed_without_reading_the_start():
+    options = {"x264-params": "keyint=50:scenecut=0"}
+    path = write_video(Path("a.ts"), panning(300, 32, 32), fps=5, options=options)
+    whole = decode(path)
+    resumed = decode(path, whole.resume_points[285])
+    assert_gives_the_rest(resumed, whole, whole.resume_points[285].frame)
+    assert resumed.packet_count < whole.packet_count * 0.7
+
+
 def test_a_resume_point_that_is_not_found_again_costs_only_time(numbered_video):
     path = Path("twice.ts")  # so that every time stamp occurs twice
     path.write_bytes(2 * numbered_video("a.ts").read_bytes())
