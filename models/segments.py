@@ -71,7 +71,7 @@ def weighted_means(scores: Scores, weights: Scores) -> Scores:
 
 
 def smooth(scores: Scores, window_rows: int) -> Scores:
-    """Smooth (..., T) scores with a Savitzky-Golay filter of order 1.
+    """Smooth (T,) or (K, T) scores with a Savitzky-Golay filter of order 1.
 
     That is a moving mean, with a fitted line at either end. The window shrinks to an odd length
     that fits the video, and a video of up to three rows is left as it is.
@@ -79,15 +79,15 @@ def smooth(scores: Scores, window_rows: int) -> Scores:
     half = (min(window_rows, scores.shape[-1]) - 1) // 2
     if half < 1 or scores.shape[-1] <= 3:
         return scores
-    width, offsets = 2 * half + 1, np.arange(-half, half + 1.0)
+    width = 2 * half + 1
+    offsets = np.arange(width)
+
+    def fitted_line(window: Scores) -> Scores:
+        slopes, intercepts = np.polyfit(offsets, window.T, 1)[..., None]
+        return np.asarray(slopes * offsets + intercepts)
+
+    first_line, last_line = fitted_line(scores[..., :width]), fitted_line(scores[..., -width:])
     means = weighted_means(scores, np.full(width, 1 / width))
-
-    def fitted_line(window: Scores, mean: Scores) -> Scores:
-        slope = ((window - mean) * offsets).sum(axis=-1, keepdims=True) / (offsets @ offsets)
-        return np.asarray(mean + slope * offsets)
-
-    first_line = fitted_line(scores[..., :width], means[..., :1])
-    last_line = fitted_line(scores[..., -width:], means[..., -1:])
     return np.concatenate([first_line[..., :half], means, last_line[..., -half:]], axis=-1)
 
 
