@@ -2,7 +2,7 @@
 
     python -m tools.bench_estimate VIDEO...
 
-Give it half a minute or more of typical footage at two sizes, such as 1080p and 456x256. It uses
+Give it a minute or more of typical footage at two sizes, such as 1080p and 456x256. It uses
 seeded weights, and reads the processor times that the workers report with each chunk.
 """
 

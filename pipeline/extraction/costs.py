@@ -22,7 +22,7 @@ class Costs:
     decoded_byte: float = 6e-8  # for each byte of the file
     flow_px: float = 2.5e-7  # for each pixel of each field
     image_row: float = 0.08  # of a network that sees one frame, or a stack of five fields
-    clip_row: float = 0.4  # of a 3D network
+    clip_row: float = 0.2  # of a 3D network
     video: float = 0.03  # for opening it, and storing its files
 
     gpu_times_real_time: float = 90  # of two-stream I3D on an H100, where decoding is cheap

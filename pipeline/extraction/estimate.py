@@ -4,7 +4,7 @@ import shutil
 import statistics
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -69,7 +69,7 @@ class PendingVideo(NamedTuple):
 class Estimate:
     """An estimate gives the time and the disk that the remaining work will take."""
 
-    work_by_name: dict[str, Work]  # what is left of each video
+    work_by_name: dict[str, Work] = field(repr=False)  # what is left of each video
     capacity: Capacity
     setting: str  # the features and the device, as a key of `Speeds`
     correction: Correction | None  # from `Speeds`, if this setting has been measured

@@ -3,6 +3,7 @@
 Every `worker` gets the whole list of videos, longest first, and claims the next one that nobody
 has claimed. So workers never talk to each other, and may come and go at any time. `run_job` starts
 and follows them through the interface in `protocol`, which `executors` and `cluster` implement.
+Digests that the command finds after the start reach the workers through `identities`.
 """
 
 import logging
