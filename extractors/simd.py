@@ -38,13 +38,12 @@ _X86_NAMES = [
 INSTRUCTIONS = (*_X86_NAMES, "SSE")[0] if _IS_X86 else "NEON"
 # Wider vectors would not fit in AVX2's 16 registers. With NEON, a vector takes two of 32.
 LANES = 16 if _has("avx512f") else 8
+HAS_ESTIMATES = _has("avx")  # NEON's are too rough to be worth refining
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 # Multiply-adds may fuse. Nothing is reordered, so equal input gives equal output, bit for bit.
 _FLAGS = ("contract",)
-_HAS_ESTIMATE = _has("avx")
-_LEAST_SQUARE = 1e-30  # keeps the reciprocal of a square root finite
 _MXCSR_FLUSHING = 0x9FC0  # the usual mode, with flush-to-zero and denormals-are-zero
 
 Floats = NDArray[np.float32]
@@ -172,8 +171,8 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
 
 
 splat = _unary(lambda builder, a: a)  # a vector with the same number in every lane
-_sqrt = _llvm_function("sqrt")
-_reciprocal_root_estimate = _unary(_estimate_reciprocal_root)
+sqrt = _llvm_function("sqrt")
+estimate_reciprocal_root = _unary(_estimate_reciprocal_root)  # only if HAS_ESTIMATES
 floor = _llvm_function("floor")
 absolute = _llvm_function("fabs")
 minimum = _binary(_lesser)
@@ -272,18 +271,3 @@ def flush_subnormals(typing: Any) -> Any:
 def inside_mask(width: int, x: int) -> Vector:
     """Return 1 in the lanes of the vector at column `x` that lie within `width`, and else 0."""
     return minimum(maximum((width - x) - lane_numbers(), 0), 1)
-
-
-@inline
-def twice_length(x: Vector, y: Vector) -> Vector:
-    """Return 2 sqrt(x^2 + y^2), to within a few units in the last place, or 1e-14 near zero.
-
-    With AVX, an estimate and a step of Newton's method are faster than the exact square root. That
-    step would end by halving its result, which the caller can fold into a constant.
-    """
-    square = x * x + (y * y + _LEAST_SQUARE)
-    if not _HAS_ESTIMATE:
-        return 2 * _sqrt(square)
-    reciprocal = _reciprocal_root_estimate(square)
-    length = square * reciprocal
-    return length * (3 - length * reciprocal)

@@ -14,15 +14,21 @@ the scheme of Zach, Pock and Bischof ("A Duality Based Approach for Realtime TV-
    variation:  p = (p + (tau / theta) grad u) / (1 + (tau / theta) |grad u|),  and so q with v.
 
 Steps 2 to 4 repeat until the flow settles, and then the next warp begins. The papers write
-(u1, u2) for our (u, v), and (p1, p2) for our (p, q). We store p and q divided by tau / theta, which
-saves step 4 its multiplications by that, and makes the factor of step 3 tau.
+(u1, u2) for our (u, v), and (p1, p2) for our (p, q).
+While it is being solved, flow counts in units of 2 theta / tau pixels, and p and q are stored
+halved. That takes every multiplication by a parameter out of the costliest step, the fourth:
+
+    u = u + tau (div p - g clamp(rho / (tau |g|^2), -limit, limit))
+    p = (p + grad u) / (1 + 2 |grad u|)
+
+Here g is in grey levels a unit, and the limit is lambda tau / (4 theta).
 
 An iteration here is step 4 of the previous one, and then steps 2 and 3. That is the usual
 sequence, cut at another point. Cut here, a row needs old flow only from below, and new dual values
 only from above, so one sweep updates everything in place. A row's steps follow each other while
 it is in cache.
 
-Numba's cache watches only this file. After changing a module that is inlined here, touch this one.
+Numba's cache watches only this file. After changing a module used here, delete `__pycache__`.
 """
 
 import numpy as np
@@ -32,12 +38,16 @@ from numpy.typing import NDArray
 from extractors.flow.cpu import pyramid
 from extractors.flow.cpu.pyramid import Layout, Level
 from extractors.flow.cpu.warp import warp_row
+
+_LEAST_SQUARE = 1e-30  # keeps the reciprocal of a square root finite
 from extractors.simd import (
+    HAS_ESTIMATES,
     LANES,
     Floats,
     Pointer,
     Vector,
     advance,
+    estimate_reciprocal_root,
     flush_subnormals,
     inline,
     inside_mask,
@@ -46,9 +56,9 @@ from extractors.simd import (
     maximum,
     minimum,
     splat,
+    sqrt,
     store,
     subroutine,
-    twice_length,
 )
 
 
@@ -75,23 +85,29 @@ def solve(
     """
     flush_subnormals()
     spare, upscale = advance(scratch, 0), 1 / scale_step
+    unit_px, step_limit = 2 * theta / tau, lambda_ * tau / (4 * theta)
     _build_pyramids(first_frame, second_frame, memory, layout, upscale, spare)
 
     for index in range(len(layout) - 1, -1, -1):
         level = _start_level(memory, layout, index, upscale, spare)
-        settled = epsilon * epsilon * level.height * level.width
+        pyramid.add_gradients(level, unit_px)
+        settled = (epsilon / (tau * unit_px)) ** 2 * level.height * level.width
         for warp in range(warps):
+            for y in range(level.height):
+                warp_row(level, y, unit_px, tau, spare)
             for iteration in range(max_iterations):
                 squared_change = splat(0)
                 for y in range(level.height):
-                    if iteration == 0:
-                        warp_row(level, y, tau, spare)
                     if warp > 0 or iteration > 0:  # a level's first iteration follows no other
-                        _dual_row(level, y, theta / tau)
-                    row_change = _primal_row(level, y, lambda_ * theta / tau, tau)
-                    squared_change = squared_change + row_change
-                if tau * tau * lane_sum(squared_change) <= settled:
+                        _dual_row(level, y)
+                    squared_change = squared_change + _primal_row(level, y, step_limit, tau)
+                if lane_sum(squared_change) <= settled:
                     break
+
+    finest = pyramid.level_at(memory, layout, 0)
+    for plane in (finest.u, finest.v):
+        for at in range(0, finest.height * finest.stride, LANES):
+            store(plane, at, unit_px * load(plane, at))
 
 
 @inline
@@ -118,9 +134,8 @@ def _build_pyramids(
 def _start_level(
     memory: Floats, layout: Layout, index: int, upscale: float, scratch: Pointer
 ) -> Level:
-    """Return a level with I1's gradient, zero dual fields, and the flow of the coarser level."""
+    """Return a level with zero dual fields, and the flow of the coarser level."""
     level = pyramid.level_at(memory, layout, index)
-    pyramid.add_gradients(level)
     for plane in (level.px, level.py, level.qx, level.qy):
         pyramid.clear(level, plane)
     if index == len(layout) - 1:
@@ -136,9 +151,10 @@ def _start_level(
 
 @subroutine
 def _primal_row(level: Level, y: int, step_limit: float, tau: float) -> Vector:
-    """Apply thresholding and the primal update to a row, and return the sum of squared changes.
+    """Apply thresholding and the primal update to a row.
 
-    Steps and changes count in units of tau, so `step_limit` is lambda theta / tau.
+    Returns:
+        The sums of the squared change of the flow, divided by tau^2, lane by lane.
     """
     squared_du = squared_dv = splat(0)
     for at in range(y * level.stride, y * level.stride + level.width, LANES):
@@ -165,28 +181,50 @@ def _divergence(field_x: Pointer, field_y: Pointer, at: int, stride: int) -> Vec
 
 
 @subroutine
-def _dual_row(level: Level, y: int, theta_per_tau: float) -> None:
+def _dual_row(level: Level, y: int) -> None:
     """Apply the dual update to p and q in a row."""
     # The last row and the last column have no forward difference.
     down = level.stride if y < level.height - 1 else 0
     last_x = (level.width - 1) // LANES * LANES
     start = y * level.stride
     for at in range(start, start + last_x, LANES):
-        _dual_update(level, at, splat(1), down, theta_per_tau)
-    _dual_update(level, start + last_x, inside_mask(level.width - 1, last_x), down, theta_per_tau)
+        _dual_update(level, at, splat(1), down)
+    _dual_update(level, start + last_x, inside_mask(level.width - 1, last_x), down)
 
 
 @inline
-def _dual_update(level: Level, at: int, has_right: Vector, down: int, theta_per_tau: float) -> None:
-    """Move a vector of each dual field along its flow component's gradient, and shrink it.
+def _dual_update(level: Level, at: int, has_right: Vector, down: int) -> None:
+    """Update a vector of p and q. `has_right` is 1 or 0, and `down` is the next row's offset.
 
-    `has_right` is 1 or 0 in each lane, and `down` is the offset of the row below.
+    Nothing is stored until both are computed, which lets the compiler interleave the two.
     """
-    for flow, dual_x, dual_y in ((level.u, level.px, level.py), (level.v, level.qx, level.qy)):
-        dx = has_right * (load(flow, at + 1) - load(flow, at))
-        dy = load(flow, at + down) - load(flow, at)
-        # This is 1 / (1 + (tau / theta) |grad|).
-        shrink = 2 * theta_per_tau / (2 * theta_per_tau + twice_length(dx, dy))
-        moved_x, moved_y = load(dual_x, at) + dx, load(dual_y, at) + dy
-        store(dual_x, at, moved_x * shrink)
-        store(dual_y, at, moved_y * shrink)
+    px, py = _dual_step(level.u, level.px, level.py, at, has_right, down)
+    qx, qy = _dual_step(level.v, level.qx, level.qy, at, has_right, down)
+    store(level.px, at, px)
+    store(level.py, at, py)
+    store(level.qx, at, qx)
+    store(level.qy, at, qy)
+
+
+@inline
+def _dual_step(
+    flow: Pointer, dual_x: Pointer, dual_y: Pointer, at: int, has_right: Vector, down: int
+) -> tuple[Vector, Vector]:
+    """Return a vector of a dual field, moved along its flow component's gradient and shrunk."""
+    dx = has_right * (load(flow, at + 1) - load(flow, at))
+    dy = load(flow, at + down) - load(flow, at)
+    shrink = _shrinkage(dx * dx + (dy * dy + _LEAST_SQUARE))
+    return (load(dual_x, at) + dx) * shrink, (load(dual_y, at) + dy) * shrink
+
+
+@inline
+def _shrinkage(square: Vector) -> Vector:
+    """Return 1 / (1 + 2 s), for s the square root of `square`, to float32's precision.
+
+    From an estimate r of 1 / s, one step of Newton's method gives  2 s = s^2 r + 1 / r.  Expanding
+    the fraction by r then leaves one division, and no square root.
+    """
+    if not HAS_ESTIMATES:
+        return 1 / (1 + 2 * sqrt(square))
+    r = estimate_reciprocal_root(square)
+    return r / (r * (1 + square * r) + 1)

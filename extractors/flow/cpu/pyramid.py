@@ -48,10 +48,10 @@ class Level(NamedTuple):
     height: int
     width: int
     stride: int
-    # The flow, in this level's pixels.
+    # The flow, in the units that `kernel` explains.
     u: Pointer
     v: Pointer
-    # The dual fields p of u and q of v, divided by tau / theta.
+    # The dual fields p of u and q of v.
     px: Pointer
     py: Pointer
     qx: Pointer
@@ -198,8 +198,12 @@ def _source_position(index: int, ratio: float, size: int) -> np.float32:
 
 
 @subroutine
-def add_gradients(level: Level) -> None:
-    """Fill the planes of I1's derivatives with central differences, replicating the edges."""
+def add_gradients(level: Level, unit_px: float) -> None:
+    """Fill the planes of I1's derivatives with central differences, replicating the edges.
+
+    They are in grey levels for each unit of flow, which is `unit_px` pixels.
+    """
+    half = np.float32(unit_px / 2)
     image, stride, last_x = level.second, level.stride, level.width - 1
     for y in range(level.height):
         at = y * stride
@@ -207,8 +211,8 @@ def add_gradients(level: Level) -> None:
         for x in range(0, level.width, LANES):
             across = load(image, at + x + 1) - load(image, at + x - 1)
             down = load(image, below + x) - load(image, above + x)
-            store(level.second_dx, at + x, 0.5 * across * inside_mask(level.width, x))
-            store(level.second_dy, at + x, 0.5 * down)
+            store(level.second_dx, at + x, half * across * inside_mask(level.width, x))
+            store(level.second_dy, at + x, half * down)
         for x in (0, last_x):
             left, right = image[at + max(x - 1, 0)], image[at + min(x + 1, last_x)]
-            level.second_dx[at + x] = (right - left) / 2
+            level.second_dx[at + x] = half * (right - left)

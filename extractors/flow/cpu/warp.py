@@ -34,17 +34,11 @@ from extractors.simd import (
     subroutine,
 )
 
-# The tangent's error grows with the square of the displacement. Up to here it is like that of
-# moving the sample by 2^-16 pixels, which is float32's precision at column 128.
-_STILL_PX = 2.0**-8
+# The tangent's error grows with the square of the displacement. At most it is like that of moving
+# the sample by 2^-14 pixels, which is the spacing of float32 numbers at column 512.
+_STILL_PX = 2.0**-7
 _USUAL_TAPS = 5
 _FAR_PX = 2.0**20  # takes a lane of the padding out of a minimum or a maximum
-
-# The scratch holds a record for each usual vector of a row. These are the offsets within one.
-_X, _FIRST_COLUMN, _FIRST_ROW = range(3)
-_WEIGHTS_ACROSS = LANES
-_WEIGHTS_DOWN = _WEIGHTS_ACROSS + _USUAL_TAPS * LANES
-_RECORD_FLOATS = _WEIGHTS_DOWN + _USUAL_TAPS * LANES
 
 Samples = tuple[Vector, Vector, Vector]  # I1, and its derivatives across and down
 
@@ -58,72 +52,67 @@ class _Window(NamedTuple):
 
 
 def scratch_floats(height: int, width: int) -> int:
-    """Return how much scratch `warp_row` needs: a row's records, and the widest torn window."""
-    return (width // LANES + 1) * _RECORD_FLOATS + (height + width + 3 * LANES) * LANES
+    """Return how much scratch `warp_row` needs: the weights of a window over the whole image."""
+    return (height + width + 3 * LANES) * LANES
 
 
 @subroutine
-def warp_row(level: Level, y: int, tau: float, scratch: Pointer) -> None:
-    """Linearise the residual in row `y` around the present flow.
+def warp_row(level: Level, y: int, unit_px: float, tau: float, scratch: Pointer) -> None:
+    """Linearise the residual in row `y` around the present flow, which counts in `unit_px`.
 
-    The usual vectors are weighed in one loop and sampled in a second. As one loop, the processor
-    would wait on a long chain from a displacement to its sample.
+    As one loop, the processor would wait on a long chain from a displacement to a division.
     """
-    records_end = 0
+    start = y * level.stride
     for x in range(0, level.width, LANES):
-        at, columns = y * level.stride + x, x + lane_numbers()
-        # The sample's place is rounded to float32, as in OpenCV.
-        dx = (columns + load(level.u, at)) - columns
-        dy = (y + load(level.v, at)) - y
-        reach_px = maximum(absolute(dx), absolute(dy))
-        if all_below(reach_px, _STILL_PX):
-            _linearise(level, x, y, _sample_still(level, at, dx, dy), tau)
-            continue
-        if all_below(reach_px, 1):
-            across, down = _Window(dx, -2, _USUAL_TAPS), _Window(dy, -2, _USUAL_TAPS)
-        else:
-            inside = inside_mask(level.width, x)
-            across = _find_window(columns, dx, level.width, inside)
-            down = _find_window(splat(y), dy, level.height, inside)
-        record = advance(scratch, records_end)
-        if max(across.taps, down.taps) > _USUAL_TAPS:
-            _linearise(level, x, y, _sample_torn(level, at, across, down, record), tau)
-            continue
-        record[_X], record[_FIRST_COLUMN], record[_FIRST_ROW] = x, across.first_tap, down.first_tap
-        _weigh_usual_taps(across, advance(record, _WEIGHTS_ACROSS))
-        _weigh_usual_taps(down, advance(record, _WEIGHTS_DOWN))
-        records_end += _RECORD_FLOATS
+        u_px, v_px = unit_px * load(level.u, start + x), unit_px * load(level.v, start + x)
+        warped, gx, gy = _sample(level, x, y, u_px, v_px, scratch)
+        store(level.rho_0, start + x, warped)
+        store(level.gx, start + x, gx)
+        store(level.gy, start + x, gy)
 
-    for record_start in range(0, records_end, _RECORD_FLOATS):
-        record = advance(scratch, record_start)
-        x = int(record[_X])
-        corner = (y + int(record[_FIRST_ROW])) * level.stride + x + int(record[_FIRST_COLUMN])
-        weights = advance(record, _WEIGHTS_ACROSS)
-        _linearise(level, x, y, _convolve(level, corner, _USUAL_TAPS, _USUAL_TAPS, weights), tau)
+    for at in range(start, start + level.width, LANES):
+        gx, gy = load(level.gx, at), load(level.gy, at)
+        rho = load(level.rho_0, at) - load(level.first, at)
+        store(level.rho_0, at, rho - gx * load(level.u, at) - gy * load(level.v, at))
+        squared_gradient = maximum(gx * gx + gy * gy, GRADIENT_FLOOR * unit_px * unit_px)
+        store(level.step_per_rho, at, 1 / tau / squared_gradient)
 
-
-@inline
-def _linearise(level: Level, x: int, y: int, samples: Samples, tau: float) -> None:
-    """Store the linearised residual of the vector at (x, y), given I1 at its displaced places."""
-    warped, gx, gy = samples
-    at = y * level.stride + x
-    gradient_dot_flow = gx * load(level.u, at) + gy * load(level.v, at)
-    store(level.rho_0, at, warped - gradient_dot_flow - load(level.first, at))
-    store(level.gx, at, gx)
-    store(level.gy, at, gy)
-    squared_gradient = maximum(gx * gx + gy * gy, GRADIENT_FLOOR)
     # The padding takes no step, and so gets no flow.
-    store(level.step_per_rho, at, inside_mask(level.width, x) / (tau * squared_gradient))
+    last_x = (level.width - 1) // LANES * LANES
+    steps = advance(level.step_per_rho, start + last_x)
+    store(steps, 0, load(steps, 0) * inside_mask(level.width, last_x))
 
 
 @inline
-def _sample_still(level: Level, at: int, dx: Vector, dy: Vector) -> Samples:
-    """Return the samples at displacements that are tiny."""
-    return (
-        _on_tangent(advance(level.second, at), level.stride, dx, dy),
-        _on_tangent(advance(level.second_dx, at), level.stride, dx, dy),
-        _on_tangent(advance(level.second_dy, at), level.stride, dx, dy),
-    )
+def _sample(level: Level, x: int, y: int, u_px: Vector, v_px: Vector, weights: Pointer) -> Samples:
+    """Sample I1 and its gradient where the flow takes the vector at (x, y).
+
+    `weights` is scratch.
+    """
+    at, columns = y * level.stride + x, x + lane_numbers()
+    dx, dy = (columns + u_px) - columns, (y + v_px) - y  # places are float32, as in OpenCV
+    reach_px = maximum(absolute(dx), absolute(dy))
+    if all_below(reach_px, _STILL_PX):
+        return (
+            _on_tangent(advance(level.second, at), level.stride, dx, dy),
+            _on_tangent(advance(level.second_dx, at), level.stride, dx, dy),
+            _on_tangent(advance(level.second_dy, at), level.stride, dx, dy),
+        )
+
+    if all_below(reach_px, 1):  # as nearly everywhere under a fixed camera
+        across, down = _Window(dx, -2, _USUAL_TAPS), _Window(dy, -2, _USUAL_TAPS)
+    else:
+        inside = inside_mask(level.width, x)
+        across = _find_window(columns, dx, level.width, inside)
+        down = _find_window(splat(y), dy, level.height, inside)
+    corner = at + down.first_tap * level.stride + across.first_tap
+    if max(across.taps, down.taps) <= _USUAL_TAPS:  # constant counts let LLVM unroll the loops
+        _weigh_usual_taps(across, weights)
+        _weigh_usual_taps(down, advance(weights, _USUAL_TAPS * LANES))
+        return _convolve(level, corner, _USUAL_TAPS, _USUAL_TAPS, weights)
+    _weigh_any_taps(across, weights)
+    _weigh_any_taps(down, advance(weights, across.taps * LANES))
+    return _convolve(level, corner, across.taps, down.taps, weights)
 
 
 @inline
@@ -159,17 +148,6 @@ def _weigh_usual_taps(window: _Window, weights: Pointer) -> None:
     store(weights, 2 * LANES, uses_first * w2 + uses_last * w1)
     store(weights, 3 * LANES, uses_first * w3 + uses_last * w2)
     store(weights, 4 * LANES, uses_last * w3)
-
-
-@inline
-def _sample_torn(
-    level: Level, at: int, across: _Window, down: _Window, weights: Pointer
-) -> Samples:
-    """Return the samples of the vector at `at` from windows of any size. `weights` is scratch."""
-    _weigh_any_taps(across, weights)
-    _weigh_any_taps(down, advance(weights, across.taps * LANES))
-    corner = at + down.first_tap * level.stride + across.first_tap
-    return _convolve(level, corner, across.taps, down.taps, weights)
 
 
 @inline
