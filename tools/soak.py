@@ -31,9 +31,10 @@ from tools.seeded import bare_network, seeded_tensors
 
 _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 _MAX_SECONDS_BETWEEN_SIGNALS = 4
+# This runs the command, whose readers then always find that computing stands idle.
 _EAGER_TO_SPLIT = (
-    "from pipeline.cli.main import main; from pipeline.extraction.scheduling import readers;"
-    "readers.IDLE_SHARE_TO_SPLIT = 0; main()"
+    "from pipeline.cli.main import main; from pipeline.extraction.overlap import Prefetcher;"
+    "pause = Prefetcher.pause; Prefetcher.pause = lambda *a, **k: max(pause(*a, **k), 1); main()"
 )
 _STRIDE = 128
 _STREAMS = ("bninception-rgb", "bninception-flow")

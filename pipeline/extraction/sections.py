@@ -29,8 +29,10 @@ from pipeline.storage.workspace import Workspace
 
 RESUME_POINT = TypeAdapter(ResumePoint)
 
-# A decoder is up to two chunks ahead of what it has stored, and a seek costs about one.
-_LEAST_CHUNKS_TO_SPLIT = 5
+_LEAST_CHUNKS_TO_SPLIT = 5  # since a decoder is up to two chunks ahead of what it has stored
+# Another decoding process and its seek cost about two chunks' decoding. They are spent where
+# computing would otherwise stand idle for twice that.
+_LEAST_IDLE_CHUNKS = 4
 # A section begins at most this far ahead of another. So a wrong guess is found out soon, and the
 # seeks still cost only a few hundredths of the decoding.
 _MOST_CHUNKS_AHEAD = 64
@@ -113,16 +115,22 @@ class SplitVideo:
         rows_left = self._rows_left(self.guessed_sections(), stop_row=2**62)
         return [section for section, rows in rows_left if section.name and rows]
 
-    def begin_section(self, stated_seconds: float) -> bool:
-        """Begin a section within the longest unread stretch, and tell whether one was worth it."""
+    def begin_section(self, stated_seconds: float, idle_share: float) -> bool:
+        """Begin a section within the longest unread stretch, and tell whether one was worth it.
+
+        Args:
+            stated_seconds: The video's length, which may be wrong.
+            idle_share: The share of its time that the worker's computing has lately stood idle.
+        """
         stated_rows = math.floor(stated_seconds * self.grid.rows_per_second)
         if stated_rows <= (_LEAST_CHUNKS_TO_SPLIT - 1) * self._chunk_rows:
             return False
         rows_left = self._rows_left(self.guessed_sections(), stated_rows)
         chunk_starts = max((rows[:: self._chunk_rows] for _, rows in rows_left), key=len)
-        if len(chunk_starts) < _LEAST_CHUNKS_TO_SPLIT:
+        count = len(chunk_starts)
+        if count < _LEAST_CHUNKS_TO_SPLIT or count * idle_share < _LEAST_IDLE_CHUNKS:
             return False
-        self.folders.begin(chunk_starts[min(math.ceil(len(chunk_starts) / 2), _MOST_CHUNKS_AHEAD)])
+        self.folders.begin(chunk_starts[min(math.ceil(count / 2), _MOST_CHUNKS_AHEAD)])
         return True
 
     def ends_before(self, section: Section, row: int) -> bool:

@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import Future
 from functools import partial
 
 import pytest
@@ -99,3 +100,19 @@ def test_an_error_anywhere_stops_every_reader_and_keeps_what_was_computed(stage,
         run_overlapped(range(9), read, raise_any_error, concurrency=3)
     assert sorted(written) == sorted(computed)
     assert set(threading.enumerate()) <= before
+
+
+def test_a_pausing_reader_learns_whether_computing_stood_idle():
+    shares, started, measured = [], threading.Event(), threading.Event()
+
+    def read(video, prefetcher):
+        started.wait()
+        shares.append(prefetcher.pause(0.02, until=Future()))
+        measured.set()
+        shares.append(prefetcher.pause(0.2, until=Future()))
+
+    run_overlapped(
+        ["a"], read, raise_any_error, 1, prepare=lambda: (started.set(), measured.wait())
+    )
+    assert shares[0] == 0
+    assert shares[1] > 0

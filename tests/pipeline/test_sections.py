@@ -3,6 +3,7 @@
 import itertools
 import random
 import shutil
+import time
 from pathlib import Path
 
 import h5py
@@ -10,6 +11,7 @@ import pytest
 
 import pipeline
 from pipeline.extraction import engine, sections
+from pipeline.extraction.overlap import Prefetcher
 from pipeline.extraction.scheduling import readers, worker
 from pipeline.storage.sections import SectionFolders
 from tests.videos import FAST_START, cut_in_half, panning, remux, with_sound, write_video
@@ -108,12 +110,13 @@ def guesses_first(monkeypatch, in_one_pass):
     work = readers.Readers._work
 
     def split_and_work(self, prefetcher):
-        while self._join_in(self._job.sources[0], prefetcher):
+        while self._join_in(self._job.sources[0], 1, prefetcher):
             pass
         work(self, prefetcher)
 
     monkeypatch.setattr(readers.Readers, "_work", split_and_work)
     monkeypatch.setattr(sections, "_LEAST_CHUNKS_TO_SPLIT", 3)
+    monkeypatch.setattr(sections, "_LEAST_IDLE_CHUNKS", 0)
 
 
 @pytest.fixture
@@ -124,6 +127,10 @@ def adopted(monkeypatch):
         SectionFolders, "adopt", lambda self, row: first_rows.append(row) or real(self, row)
     )
     return first_rows
+
+
+def report_idle_share(monkeypatch, share):
+    monkeypatch.setattr(Prefetcher, "pause", lambda *_, **__: time.sleep(0.005) or share)
 
 
 def slow_but_for(names, *quick):
@@ -210,8 +217,7 @@ def test_idle_readers_split_a_video_and_one_reader_resumes_it(monkeypatch, in_on
         return real(stages, chunk, on_advance)
 
     monkeypatch.setattr(engine._VideoStages, "compute", compute)
-    monkeypatch.setattr(readers, "_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(readers, "IDLE_SHARE_TO_SPLIT", 0)
+    report_idle_share(monkeypatch, 1)
     is_split = True
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(worker, "concurrent_videos", lambda *_: 3)
@@ -223,10 +229,10 @@ def test_idle_readers_split_a_video_and_one_reader_resumes_it(monkeypatch, in_on
     assert stored("workspace") == expected
 
 
-def test_no_section_is_begun_while_the_computing_thread_is_busy(monkeypatch, adopted):
+@pytest.mark.parametrize("idle_share", [0, 0.3])
+def test_no_section_is_begun_where_it_would_fill_too_little_idle_time(idle_share, monkeypatch):
     monkeypatch.setattr(worker, "concurrent_videos", lambda *_: 2)
-    monkeypatch.setattr(readers, "_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr("pipeline.extraction.overlap._Calls.idle_seconds", 0)
+    report_idle_share(monkeypatch, idle_share)
     monkeypatch.setattr(SectionFolders, "begin", lambda *_: pytest.fail("it was split"))
     assert extract(write("a.mp4")).computed == 1
 

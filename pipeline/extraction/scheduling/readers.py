@@ -23,7 +23,9 @@ from pipeline.videos.reader import DecoderDiedError
 
 _TRIES = 2  # at a video whose decoder dies, or one of whose stored chunks turns out damaged
 _PAUSE_SECONDS = 1.0  # of a reader that has found nothing to do
-IDLE_SHARE_TO_SPLIT = 0.4  # of that pause, in which the computing thread had nothing to do
+_LEAST_IDLE_SHARE = (
+    0.1  # of that pause, in which computing stood idle, for it to join in on a video
+)
 # Chunks vanish if another process took this one for dead, and finished the video.
 _FAULTS = (VideoError, DamagedCacheError, FileNotFoundError)
 
@@ -72,10 +74,10 @@ class Readers:
             if sum(self._lead(source, prefetcher) for source in sources):
                 continue
             idle_share = prefetcher.pause(_PAUSE_SECONDS, until=self._all_settled)
-            may_split = idle_share >= IDLE_SHARE_TO_SPLIT
-            if may_split and any(self._join_in(source, prefetcher) for source in sources):
+            if idle_share < _LEAST_IDLE_SHARE:
                 continue
-            if may_split and self._unsettled and not self._being_read:
+            has_joined = any(self._join_in(source, idle_share, prefetcher) for source in sources)
+            if not has_joined and self._unsettled and not self._being_read:
                 self._tell(Waiting(), prefetcher)
 
     def _take_untried(self) -> VideoFile | None:
@@ -135,7 +137,7 @@ class Readers:
                         ending = video.adopt(section)
         self._engine.join(video, ending)
 
-    def _join_in(self, source: VideoFile, prefetcher: Prefetcher) -> bool:
+    def _join_in(self, source: VideoFile, idle_share: float, prefetcher: Prefetcher) -> bool:
         """Read a section that was abandoned, or else a new one, and tell whether there was any."""
         identified = self._job.identified(source, prefetcher.raise_if_stopped)
         video = self._unfinished(identified) if identified else None
@@ -145,7 +147,7 @@ class Readers:
                     if section.name in (other.name for other in video.unfinished_sections()):
                         self._read_guessed(identified, video, section, prefetcher)
                         return True
-            if not video.begin_section(self._job.seconds_by_name.get(source.name, 0)):
+            if not video.begin_section(self._job.seconds_by_name.get(source.name, 0), idle_share):
                 break
         return False
 
