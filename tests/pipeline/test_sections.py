@@ -211,7 +211,7 @@ def test_idle_readers_split_a_video_and_one_reader_resumes_it(monkeypatch, in_on
     expected, computed, real = in_one_pass(path), [], engine._VideoStages.compute
 
     def compute(stages, chunk, on_advance):
-        if is_split and len({row // 8 for row in computed if row > 16}) > 1:
+        if is_split and len({row // 8 for row in computed}) > 1 and computed != sorted(computed):
             raise KeyboardInterrupt
         computed.append(chunk.rows.start)
         return real(stages, chunk, on_advance)

@@ -49,6 +49,7 @@ class Readers:
         self._all_settled: Future[None] = Future()
         self._counted: set[str] = set()  # the videos whose stored chunks the command knows of
         self._being_read: list[Section] = []
+        self._has_computed = False
         self._failed_tries = Counter[tuple[str, bool]]()  # by video, and whether after a guess
 
     def run(self, concurrency: int, prepare: Callable[[], object] = lambda: None) -> None:
@@ -73,8 +74,10 @@ class Readers:
         while sources := list(self._unsettled.values()):
             if sum(self._lead(source, prefetcher) for source in sources):
                 continue
+            # The wait for the very first chunk says nothing of how well decoding keeps up.
+            is_starting = bool(self._being_read) and not self._has_computed
             idle_share = prefetcher.pause(_PAUSE_SECONDS, until=self._all_settled)
-            if idle_share < _LEAST_IDLE_SHARE:
+            if is_starting or idle_share < _LEAST_IDLE_SHARE:
                 continue
             has_joined = any(self._join_in(source, idle_share, prefetcher) for source in sources)
             if not has_joined and self._unsettled and not self._being_read:
@@ -170,6 +173,7 @@ class Readers:
         self, source: VideoFile, video: SplitVideo, section: Section, prefetcher: Prefetcher
     ) -> Ending | None:
         def on_advance(first_row: int, computed_seconds: float, cached_seconds: float) -> None:
+            self._has_computed = True
             self._send(Advanced(source.name, computed_seconds, cached_seconds, first_row))
 
         def ends_before(row: int) -> bool:
