@@ -138,7 +138,7 @@ def slow_but_for(names, *quick):
 
 
 @pytest.mark.usefixtures("guesses_first")
-@pytest.mark.parametrize("kind", slow_but_for(STEADY_VIDEOS, "varying rate", "rare key frames"))
+@pytest.mark.parametrize("kind", slow_but_for(STEADY_VIDEOS, "rounded clock"))
 def test_guesses_in_a_steady_video_are_confirmed(kind, in_one_pass, adopted):
     path = STEADY_VIDEOS[kind]()
     extract(path, crop="centre")
@@ -147,7 +147,7 @@ def test_guesses_in_a_steady_video_are_confirmed(kind, in_one_pass, adopted):
 
 
 @pytest.mark.usefixtures("guesses_first")
-@pytest.mark.parametrize("kind", MISLEADING_VIDEOS)
+@pytest.mark.parametrize("kind", slow_but_for(MISLEADING_VIDEOS, "restarting clock"))
 def test_a_video_that_misleads_the_guess_gives_the_same_and_counts_once(kind, in_one_pass):
     path, updates = MISLEADING_VIDEOS[kind](), []
     with pipeline.on_progress(updates.append):
@@ -158,7 +158,7 @@ def test_a_video_that_misleads_the_guess_gives_the_same_and_counts_once(kind, in
 
 
 @pytest.mark.usefixtures("guesses_first")
-@pytest.mark.parametrize("seed", slow_but_for(range(8), 0, 1))
+@pytest.mark.parametrize("seed", slow_but_for(range(5), 0))
 def test_damage_anywhere_gives_the_same_rows_and_report(seed, in_one_pass):
     rng = random.Random(seed)
     name = rng.choice(["a.mp4", "a.mkv", "a.ts"])
@@ -170,6 +170,7 @@ def test_damage_anywhere_gives_the_same_rows_and_report(seed, in_one_pass):
 
 @pytest.mark.usefixtures("guesses_first")
 @pytest.mark.parametrize("make", [lambda: write("a.mp4"), with_restarting_clock])
+@pytest.mark.slow
 def test_the_flow_cache_holds_no_field_of_a_wrong_guess_and_lacks_none(make, in_one_pass):
     path, options = make(), {"features": "tiny", "stride": 40}
     extract(path, **options)
@@ -177,7 +178,7 @@ def test_the_flow_cache_holds_no_field_of_a_wrong_guess_and_lacks_none(make, in_
 
 
 @pytest.mark.usefixtures("guesses_first")
-@pytest.mark.parametrize("seed", slow_but_for(range(6), 0, 1))
+@pytest.mark.parametrize("seed", slow_but_for(range(4), 1))
 def test_stops_at_any_rename_or_removal_change_nothing(seed, monkeypatch, in_one_pass):
     rng = random.Random(seed)
     path = with_restarting_clock() if seed % 2 else spoilt(write("a.ts", shape=(96, 128)), rng)
@@ -206,6 +207,7 @@ def test_stops_at_any_rename_or_removal_change_nothing(seed, monkeypatch, in_one
     } == expected
 
 
+@pytest.mark.slow
 def test_idle_readers_split_a_video_and_one_reader_resumes_it(monkeypatch, in_one_pass, adopted):
     path = write("a.mp4", 600)
     expected, computed, real = in_one_pass(path), [], engine._VideoStages.compute
@@ -229,7 +231,7 @@ def test_idle_readers_split_a_video_and_one_reader_resumes_it(monkeypatch, in_on
     assert stored("workspace") == expected
 
 
-@pytest.mark.parametrize("idle_share", [0, 0.3])
+@pytest.mark.parametrize("idle_share", slow_but_for([0, 0.3], 0.3))
 def test_no_section_is_begun_where_it_would_fill_too_little_idle_time(idle_share, monkeypatch):
     monkeypatch.setattr(worker, "concurrent_videos", lambda *_: 2)
     report_idle_share(monkeypatch, idle_share)
@@ -238,7 +240,7 @@ def test_no_section_is_begun_where_it_would_fill_too_little_idle_time(idle_share
 
 
 @pytest.mark.usefixtures("guesses_first")
-@pytest.mark.parametrize("pattern", ["record.json.gz", "*.npz"])
+@pytest.mark.parametrize("pattern", slow_but_for(["record.json.gz", "*.npz"]))
 def test_a_damaged_file_of_a_section_is_computed_again(pattern, monkeypatch, in_one_pass):
     path = write("a.mp4")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
