@@ -52,7 +52,7 @@ class Footage:
     loops_a_file: int
 
 
-FOOTAGE = (Footage(1080, 6_000_000, 4, 3), Footage(256, 500_000, 8, 12))
+FOOTAGE = (Footage(1080, 6_000_000, 4, 3), Footage(256, 500_000, 8, 8))
 
 
 class _IdleSolver:

@@ -98,6 +98,9 @@ def main_video_stream(container: InputContainer) -> av.VideoStream:
     stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PX)}  # should it grow midway
     # Frame threads would be faster, but they hide errors and lose the frames next to one.
     stream.codec_context.thread_type = "SLICE"
+    if stream.codec_context.name == "h264":
+        # Even slice threads keep this decoder from noticing and filling a picture's missing parts.
+        stream.codec_context.thread_count = 1
     return stream
 
 

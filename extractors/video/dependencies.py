@@ -7,10 +7,11 @@ Matroska each unit comes after its length, and its first bytes give its type.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import av
 
-VideoPacket = av.Packet  # of the video stream
+VideoPacket: TypeAlias = "av.Packet[av.VideoStream]"
 
 _FORMATS_WITH_TIMES = ("mov", "matroska")  # whose packets state when their pictures are shown
 _INTRA_CODECS = ("mjpeg", "prores", "dnxhd")

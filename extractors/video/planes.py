@@ -8,4 +8,5 @@ from extractors.video.pixels import Pixels
 
 def padded_rows(plane: VideoPlane) -> Pixels:
     """Return a view (H, bytes in a row) of a plane, with the padding at the end of each row."""
-    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
+    content: Pixels = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]
+    return content.reshape(plane.height, -1)

@@ -80,7 +80,7 @@ class _Group:
         return skipped
 
 
-def _groups(packets: Iterable[VideoPacket | None], role_of: RoleReader) -> Iterator[_Group]:
+def _groups(packets: Iterable["VideoPacket | None"], role_of: RoleReader) -> Iterator[_Group]:
     """Divide a stream's packets, which end with None, into groups of bounded size."""
     waiting: list[VideoPacket] = []
     roles: list[Role] = []
@@ -200,7 +200,7 @@ class SkippingVideo(Video):
 
     def _unskipped_packets(
         self, role_of: RoleReader, due: list[int], blank_by_pts: dict[int, av.VideoFrame]
-    ) -> Iterator[VideoPacket | None]:
+    ) -> Iterator["VideoPacket | None"]:
         """Yield the packets to decode and then None, and note which frames are due or blank."""
         for group in _groups(self._packets(), role_of):
             # An edit list hides some pictures, which are decoded only for others to refer to.

@@ -187,6 +187,18 @@ def test_a_needed_picture_that_was_skipped_is_decoded_after_all(monkeypatch, vid
     assert decode_both_ways(video("b.mp4")).skipped_count
 
 
+@pytest.mark.parametrize("decoder", [Video, SkippingVideo])
+def test_an_h264_picture_that_lacks_a_slice_is_reported(decoder):
+    path = write_video(Path("a.mp4"), panning(20, 64, 64), **x264("bframes=0:slices=2:threads=1"))
+    with av.open(str(path)) as container:
+        start = list(container.demux(video=0))[5].pos
+    content = bytearray(path.read_bytes())
+    second_slice = start + 4 + int.from_bytes(content[start : start + 4])
+    content[second_slice + 4] = 12  # the type of padding
+    path.write_bytes(content)
+    assert decode(decoder, path).damage == "damaged from about 0.2 to 0.8 s"
+
+
 def test_a_file_that_is_cut_short_is_reported_alike(video):
     path = Path("a.mp4")
     path.write_bytes(video("b.mp4").read_bytes())
