@@ -15,6 +15,7 @@ the scheme of Zach, Pock and Bischof ("A Duality Based Approach for Realtime TV-
 
 Steps 2 to 4 repeat until the flow settles, and then the next warp begins. The papers write
 (u1, u2) for our (u, v), and (p1, p2) for our (p, q).
+
 While it is being solved, flow counts in units of 2 theta / tau pixels, and p and q are stored
 halved. That takes every multiplication by a parameter out of the costliest step, the fourth:
 
@@ -38,8 +39,6 @@ from numpy.typing import NDArray
 from extractors.flow.cpu import pyramid
 from extractors.flow.cpu.pyramid import Layout, Level
 from extractors.flow.cpu.warp import warp_row
-
-_LEAST_SQUARE = 1e-30  # keeps the reciprocal of a square root finite
 from extractors.simd import (
     HAS_ESTIMATES,
     LANES,
@@ -60,6 +59,8 @@ from extractors.simd import (
     store,
     subroutine,
 )
+
+_LEAST_SQUARE = 1e-30  # keeps the reciprocal of a square root finite
 
 
 @njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
