@@ -9,6 +9,7 @@ from numba import njit
 
 import pipeline
 from extractors import simd
+from extractors.flow.cpu import kernel, warp
 from extractors.flow.quantise import STILL, quantise
 from extractors.flow.settings import TVL1Settings
 from tests.videos import moved, texture
@@ -99,6 +100,48 @@ def test_vectors_reduce_over_all_their_lanes():
     for shift in range(simd.LANES):
         row = np.roll(np.arange(simd.LANES, dtype="f4"), shift)
         assert reduce(row) == (row.sum(), 0, simd.LANES - 1, True, False)
+
+
+@pytest.mark.parametrize("scale_step", [0.25, 0.5, 0.72, 0.97])
+def test_pyramids_of_any_step_are_resized_as_in_opencv(scale_step):
+    """The step sets how many taps a vector of the resized image needs."""
+    first = texture(70, 131)
+    frames = np.stack([first, moved(first, 1.5, 0.7, degrees=2)])
+    settings = TVL1Settings(scale_step=scale_step, levels=3, warps=1, max_iterations=3)
+    ours = pipeline.tvl1(frames, settings=settings)
+    np.testing.assert_allclose(ours, opencv_flow(frames, settings), atol=2e-3)
+
+
+def test_the_tangent_gives_bicubic_samples_wherever_it_is_used():
+    @njit
+    def sample(image, dx, dy, samples):
+        pixels = simd.advance(image, 2 * 32 + 2)
+        simd.store(samples, 0, warp._on_tangent(pixels, 32, simd.splat(dx), simd.splat(dy)))
+
+    def keys(distances):
+        d = np.abs(distances)
+        outer = -0.75 * (d - 1) * (d - 2) ** 2 * (d < 2)
+        return np.where(d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, outer)
+
+    image, samples = texture(5, 32).astype("f4"), np.zeros(simd.LANES, "f4")
+    dx, dy = warp._STILL_PX, -warp._STILL_PX / 2
+    sample(image.ravel(), dx, dy, samples)
+    taps = np.arange(-2, 3)
+    exact = np.correlate(keys(taps - dy) @ image, keys(taps - dx))[: simd.LANES]
+    steepest = np.abs(np.diff(image)).max()
+    assert np.abs(samples - exact).max() < 1e-4 * steepest
+
+
+def test_the_dual_step_is_as_exact_with_an_estimated_square_root():
+    @njit
+    def shrink(squares):
+        for at in range(0, len(squares), simd.LANES):
+            simd.store(squares, at, kernel._shrinkage(simd.load(squares, at)))
+
+    squares = np.geomspace(1e-30, 1e8, 4096).astype("f4")
+    exact = 1 / (1 + 2 * np.sqrt(squares.astype("f8")))
+    shrink(squares)
+    np.testing.assert_allclose(squares, exact, rtol=4e-7)
 
 
 def test_wild_motion_is_sampled_as_in_opencv():
