@@ -126,18 +126,23 @@ class Readers:
         if source.name not in self._counted:
             self._counted.add(source.name)
             self._count_stored_chunks(source, video, prefetcher)
+        handled_rows = set()
         while ending is None:
             section = video.section_to_confirm()
             if section is None:
                 ending = self._read(source, video, video.first_section, prefetcher)
-            elif video.is_wrong(section):
+                continue
+            if section.first_row in handled_rows:  # and still there, so someone is writing to it
+                raise BusyError
+            handled_rows.add(section.first_row)
+            if video.is_wrong(section):
                 for rows in video.stored_chunks(video.guessed_sections()):
                     self._tell(Advanced(source.name, 0, 0, rows.start), prefetcher)
                 video.drop_guessed_sections()
-            else:
-                with self._claim(video, section):
-                    if not video.is_wrong(section):  # it may have made its guess only just now
-                        ending = video.adopt(section)
+                continue
+            with self._claim(video, section):
+                if not video.is_wrong(section):  # it may have made its guess only just now
+                    ending = video.adopt(section)
         self._engine.join(video, ending)
 
     def _join_in(self, source: VideoFile, idle_share: float, prefetcher: Prefetcher) -> bool:
