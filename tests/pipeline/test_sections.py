@@ -158,7 +158,7 @@ def test_a_video_that_misleads_the_guess_gives_the_same_and_counts_once(kind, in
 
 
 @pytest.mark.usefixtures("guesses_first")
-@pytest.mark.parametrize("seed", slow_but_for(range(5), 0))
+@pytest.mark.parametrize("seed", slow_but_for(range(5), 2))
 def test_damage_anywhere_gives_the_same_rows_and_report(seed, in_one_pass):
     rng = random.Random(seed)
     name = rng.choice(["a.mp4", "a.mkv", "a.ts"])
