@@ -12,8 +12,8 @@ class FusedConvolution(nn.Module, ABC):
     """This stands in for a folded convolution, and can apply what follows it in the same pass."""
 
     @abstractmethod
-    def rectified(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
-        """Convolve, add any shortcut, and apply ReLU. The shortcut may be overwritten."""
+    def forward(self, x: Tensor, shortcut: Tensor | None = None, rectify: bool = False) -> Tensor:
+        """Convolve. With `rectify`, add any shortcut, which may be overwritten, and apply ReLU."""
 
 
 def rectified(
@@ -21,7 +21,7 @@ def rectified(
 ) -> Tensor:
     """Apply a convolution and its batch norm, add any shortcut, and apply ReLU."""
     if isinstance(convolution, FusedConvolution):
-        return convolution.rectified(x, shortcut)
+        return convolution.forward(x, shortcut, rectify=True)
     x = norm(convolution(x))
     return torch.relu_(x if shortcut is None else x.add_(shortcut))
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from extractors.backbones.cpu import layers, runner, winograd
+from extractors.backbones.cpu import layers, runner, sparse, winograd
 from extractors.backbones.folding import rectified
 from extractors.backbones.network import Network
 from extractors.device.threads import BatchThreads
@@ -47,7 +47,7 @@ def test_winograd_gives_the_direct_convolution(seed):
         bias=seed > 3,
     )
     x = channels_last(rng.integers(1, 4), channels, *rng.integers(size, 20, axes))
-    assert_close(winograd.Winograd(layer)(x), layer(x).relu())
+    assert_close(winograd.Winograd(layer, x.shape[2:])(x, None, True), layer(x).relu())
 
 
 @pytest.mark.parametrize(
@@ -59,13 +59,34 @@ def test_winograd_gives_the_direct_convolution(seed):
         (nn.Conv2d(3, 64, 7, 2, 3), (224, 224), False),  # too few channels for a vector
         (nn.Conv2d(16, 16, 3, 2, 1), (56, 56), False),
         (nn.Conv2d(16, 16, 5), (56, 56), False),
-        (nn.Conv2d(32, 32, 3, groups=2), (56, 56), False),
-        (nn.Conv2d(16, 16, 3, dilation=2), (56, 56), False),
         (nn.Conv3d(16, 16, (1, 3, 3)), (8, 56, 56), False),
     ],
 )
 def test_winograd_is_kept_to_what_it_can_do_faster(layer, shape, pays):
     assert winograd.pays(layer, shape) == pays
+
+
+@pytest.mark.parametrize("seed", range(12))
+@torch.inference_mode()
+def test_passing_over_zeros_gives_the_dense_convolution(seed):
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    axes, (size, stride) = 2 + seed % 2, [(1, 1), (1, 2), (3, 1), (3, 2)][seed // 2 % 4]
+    layer = (nn.Conv2d, nn.Conv3d)[axes - 2](128 * rng.integers(1, 3), 256, size, stride, size // 2)
+    x = channels_last(rng.integers(1, 4), layer.in_channels, *rng.integers(1, 6, axes))
+    x *= torch.rand_like(x) < (0, 0.3, 1)[seed % 3]
+    method, expected = sparse.Sparse(layer, x.shape[2:]), layer(x)
+    shortcut = torch.randn_like(expected)
+    assert_close(method(x, None, False), expected)
+    assert_close(method(x, shortcut.clone(), True), (expected + shortcut).relu())
+
+
+@pytest.mark.parametrize("unusual", [{"groups": 2}, {"dilation": 2}])
+@torch.inference_mode()
+def test_grouped_and_dilated_convolutions_stay_right(unusual):
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(128, 256, 3, padding=1, **unusual), channels_last(1, 128, 14, 14)
+    assert_close(rectified(fast(layer), nn.Identity(), x), layer(x).relu())
 
 
 @pytest.mark.parametrize("has_onednn", [True, False])

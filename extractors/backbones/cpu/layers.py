@@ -5,7 +5,8 @@ All tensors are channels-last, and each layer runs on one thread.
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -13,14 +14,16 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from extractors.backbones.cpu import winograd
-from extractors.backbones.cpu.winograd import Convolution, Winograd
+from extractors.backbones.cpu import sparse, winograd
+from extractors.backbones.cpu.shapes import Convolution, output_shape
 from extractors.backbones.folding import FusedConvolution, rectified
 
 _ONEDNN = torch.ops.mkldnn
 # Wider layers stay in float32. Faint flow reaches them as a ripple on a constant, which bfloat16
 # rounds away: ResNet50's rows would be over ten times as far from float32's.
 _WIDEST_IN_BFLOAT16_PX = 28
+
+Method = Callable[[Tensor, Tensor | None, bool], Tensor]  # as `FusedConvolution.forward`
 
 
 def use_fast_layers(network: nn.Module, dtype: torch.dtype) -> nn.Module:
@@ -40,71 +43,65 @@ def use_fast_layers(network: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 
 class _FastConvolution(FusedConvolution):
-    """Convolves in the way that suits the first input that comes. Later ones have its size."""
+    """Convolves in the way that suits its first call. Later calls differ only in their batch."""
 
     def __init__(self, plain: Convolution, lowest_dtype: torch.dtype) -> None:
         super().__init__()
         self._plain, self._lowest_dtype = plain, lowest_dtype
-        self._method: Winograd | _Direct | None = None
+        self._method: Method | None = None
         self._choosing = threading.Lock()
 
-    def forward(self, x: Tensor) -> Tensor:
-        method = self._chosen_method(x, only_rectified=False)
-        assert isinstance(method, _Direct)
-        return method.convolved(x)
-
-    def rectified(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
-        """Convolve, add any shortcut, and apply ReLU. The shortcut may be overwritten."""
-        method = self._chosen_method(x, only_rectified=shortcut is None)
-        return method(x.float()) if isinstance(method, Winograd) else method.rectified(x, shortcut)
-
-    def _chosen_method(self, x: Tensor, only_rectified: bool) -> "Winograd | _Direct":
+    def forward(self, x: Tensor, shortcut: Tensor | None = None, rectify: bool = False) -> Tensor:
         with self._choosing:
-            if self._method is None and only_rectified and winograd.pays(self._plain, x.shape[2:]):
-                self._method = Winograd(self._plain)
-            elif self._method is None:
-                width_px = winograd.output_shape(self._plain, x.shape[2:])[-1]
-                dtype = self._lowest_dtype if width_px <= _WIDEST_IN_BFLOAT16_PX else torch.float32
-                self._method = _Direct(self._plain.to(dtype), x.shape)
-            return self._method
+            if self._method is None:
+                self._method = self._choose(x.shape, only_rectifies=rectify and shortcut is None)
+                del self._plain  # Most methods keep the kernel in an order of their own.
+        return self._method(x, shortcut, rectify)
+
+    def _choose(self, input_shape: Sequence[int], only_rectifies: bool) -> Method:
+        plain, shape = self._plain, input_shape[2:]
+        is_ordinary = plain.groups == 1 and max(plain.dilation) == 1
+        if is_ordinary and only_rectifies and winograd.pays(plain, shape):
+            return winograd.Winograd(plain, shape)
+        is_narrow = output_shape(plain, shape)[-1] <= _WIDEST_IN_BFLOAT16_PX
+        dtype = self._lowest_dtype if is_narrow else torch.float32
+        if is_ordinary and dtype == torch.float32 and sparse.pays(plain, shape):
+            return sparse.Sparse(plain, shape)
+        plain.to(dtype)
+        return _OneDnn(plain, input_shape) if _onednn_has(dtype) else partial(_plainly, plain)
 
 
-class _Direct:
-    """Convolves in the kernel's precision, by oneDNN where PyTorch has it for that.
+def _onednn_has(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or bool(_ONEDNN._is_mkldnn_bf16_supported())
 
-    oneDNN is called as `torch.compile` calls it: with the kernel reordered once and not for every
+
+def _plainly(plain: Convolution, x: Tensor, shortcut: Tensor | None, rectify: bool) -> Tensor:
+    x = x.to(plain.weight.dtype)
+    return rectified(plain, nn.Identity(), x, shortcut) if rectify else plain.forward(x)
+
+
+class _OneDnn:
+    """Convolves by oneDNN, in the kernel's precision.
+
+    It is called as `torch.compile` calls it: with the kernel reordered once and not for every
     batch, and with the shortcut and ReLU applied while the sums are in registers.
     """
 
     def __init__(self, plain: Convolution, input_shape: Sequence[int]) -> None:
-        self._plain, self._dtype = plain, plain.weight.dtype
-        self._onednn_arguments = None
-        if _onednn_computes_in(self._dtype):
-            geometry = (plain.padding, plain.stride, plain.dilation, plain.groups)
-            kernel = _ONEDNN._reorder_convolution_weight(plain.weight, *geometry, input_shape)
-            self._onednn_arguments = (kernel, plain.bias, *geometry)
+        self._dtype = plain.weight.dtype
+        geometry = (plain.padding, plain.stride, plain.dilation, plain.groups)
+        kernel = _ONEDNN._reorder_convolution_weight(plain.weight, *geometry, input_shape)
+        self._arguments = (kernel, plain.bias, *geometry)
 
-    def convolved(self, x: Tensor) -> Tensor:
-        x, arguments = x.to(self._dtype), self._onednn_arguments
-        if arguments is None:
-            return self._plain.forward(x)
-        return cast("Tensor", _ONEDNN._convolution_pointwise(x, *arguments, "none", [], ""))
-
-    def rectified(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
-        x, arguments = x.to(self._dtype), self._onednn_arguments
-        if arguments is None:
-            return rectified(self._plain, nn.Identity(), x, shortcut)
+    def __call__(self, x: Tensor, shortcut: Tensor | None, rectify: bool) -> Tensor:
+        x, activation = x.to(self._dtype), ("relu" if rectify else "none", [], "")
         if shortcut is None:
-            return cast("Tensor", _ONEDNN._convolution_pointwise(x, *arguments, "relu", [], ""))
+            return cast("Tensor", _ONEDNN._convolution_pointwise(x, *self._arguments, *activation))
         total = shortcut.to(self._dtype)
-        _ONEDNN._convolution_pointwise_.binary(total, x, *arguments, "add", None, "relu", [], "")
+        _ONEDNN._convolution_pointwise_.binary(total, x, *self._arguments, "add", None, *activation)
         return total
-
-
-def _onednn_computes_in(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or bool(_ONEDNN._is_mkldnn_bf16_supported())
 
 
 class _FastMaxPool(nn.Module):

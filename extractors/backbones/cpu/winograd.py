@@ -18,15 +18,19 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from extractors.backbones.cpu import kernels
-from extractors.backbones.cpu.kernels import LEAST_CHANNELS, PANEL_CHANNELS, POINTS, TILE_OUTPUTS
+from extractors.backbones.cpu.shapes import Convolution, output_shape, padding_of
+from extractors.backbones.cpu.tiles import (
+    LEAST_CHANNELS,
+    PANEL_CHANNELS,
+    POINTS,
+    TILE_OUTPUTS,
+    convolve_tiles,
+)
 
 _LEAST_TILES = 16  # With fewer, reading the transformed kernel takes longer than is saved.
-
-Convolution = nn.Conv2d | nn.Conv3d
 
 
 def _kernel_matrix(taps: int) -> NDArray[np.float32]:
@@ -44,29 +48,14 @@ def _kernel_matrix(taps: int) -> NDArray[np.float32]:
     return np.array(rows, np.float32)
 
 
-def _padding(convolution: Convolution) -> tuple[int, ...]:
-    assert not isinstance(convolution.padding, str)
-    return convolution.padding
-
-
-def output_shape(convolution: Convolution, shape: Sequence[int]) -> list[int]:
-    """Return the lengths of the axes that a convolution makes of axes of these lengths."""
-    axes = zip(
-        shape, convolution.kernel_size, convolution.stride, _padding(convolution), strict=True
-    )
-    return [(length + 2 * pad - size) // step + 1 for length, size, step, pad in axes]
-
-
 def _zero_taps(convolution: Convolution) -> list[int]:
     """Return how many zero taps in front of the kernel make its padding whole blocks, by axis."""
-    axes = zip(_padding(convolution), convolution.stride, strict=True)
+    axes = zip(padding_of(convolution), convolution.stride, strict=True)
     return [-padding % step for padding, step in axes]
 
 
 def pays(convolution: Convolution, shape: Sequence[int]) -> bool:
     """Tell whether this is the faster way for a convolution, on inputs whose axes have `shape`."""
-    if convolution.groups > 1 or max(convolution.dilation) > 1:
-        return False
     reach = np.add(convolution.kernel_size, _zero_taps(convolution))
     taps = np.ceil(reach / convolution.stride)
     channels = convolution.in_channels * math.prod(convolution.stride)
@@ -94,13 +83,13 @@ def _as_video(x: Tensor) -> Tensor:
 
 
 class Winograd:
-    """This applies a convolution for which `pays` holds, and then ReLU, on one thread."""
+    """This applies a convolution and ReLU on one thread, to inputs whose axes have `shape`."""
 
-    def __init__(self, convolution: Convolution) -> None:
-        self._convolution = convolution
+    def __init__(self, convolution: Convolution, shape: Sequence[int]) -> None:
+        self._output_shape = output_shape(convolution, shape)
         missing_axes = 3 - len(convolution.stride)  # an image has no time
         self._stride = (1,) * missing_axes + convolution.stride
-        padding = np.array((0,) * missing_axes + _padding(convolution))
+        padding = np.array((0,) * missing_axes + padding_of(convolution))
         zero_taps = [0] * missing_axes + _zero_taps(convolution)
         self._padding = tuple(((padding + zero_taps) // self._stride).tolist())
         kernel = _as_video(convolution.weight.detach())
@@ -114,12 +103,13 @@ class Winograd:
         if convolution.bias is not None:
             self._bias[:] = convolution.bias.detach().numpy()
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """Take float32 (B, C, H, W) or (B, C, T, H, W) to the same with K channels, last."""
-        shape = output_shape(self._convolution, x.shape[2:])
-        result = torch.empty(len(x), *shape, len(self._bias)).movedim(-1, 1)
-        kernels.convolve_tiles(
-            _blocks_into_channels(_as_video(x), self._stride).numpy(),
+    def __call__(self, x: Tensor, shortcut: Tensor | None, rectify: bool) -> Tensor:
+        """Take (B, C, ...) to float32 (B, K, ...). It always rectifies, and takes no shortcut."""
+        assert rectify
+        assert shortcut is None
+        result = torch.empty(len(x), *self._output_shape, len(self._bias)).movedim(-1, 1)
+        convolve_tiles(
+            _blocks_into_channels(_as_video(x.float()), self._stride).numpy(),
             self._padding,
             self._tile_shape,
             self._kernel,
