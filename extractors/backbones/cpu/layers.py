@@ -96,7 +96,8 @@ class _OneDnn:
         self._arguments = (kernel, plain.bias, *geometry)
 
     def __call__(self, x: Tensor, shortcut: Tensor | None, rectify: bool) -> Tensor:
-        x, activation = x.to(self._dtype), ("relu" if rectify else "none", [], "")
+        x = x.to(self._dtype)
+        activation: tuple[str, list[float], str] = ("relu" if rectify else "none", [], "")
         if shortcut is None:
             return cast("Tensor", _ONEDNN._convolution_pointwise(x, *self._arguments, *activation))
         total = shortcut.to(self._dtype)
