@@ -1,9 +1,10 @@
 """Measures a running job against its estimate, and says how long the rest will take."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from time import monotonic
 
-from pipeline.extraction.costs import COSTS, Correction, Work
+from pipeline.extraction.costs import COSTS, Capacity, Correction, Work
 from pipeline.extraction.estimate import Estimate
 from pipeline.extraction.scheduling.protocol import ProcessorTime
 
@@ -12,6 +13,34 @@ _MIN_MEASURED_SECONDS = 2.0
 # shown counts for half once the table has them work this long, and computing's correction for half.
 _HALF_TRUSTED_DECODING_SECONDS = 5.0
 _LEAST_SECONDS = 1e-6  # stands in for a time too short for the system's clock
+
+
+@dataclass
+class _Measurement:
+    """A measurement sums up the chunks that have been computed since the workers started."""
+
+    start_time: float
+    earlier_hashing_seconds: float
+    seconds: float = 0.0  # until the latest chunk
+    work: Work = field(default_factory=Work)
+    # These are processor times. The workers' includes the hashing's.
+    decoding_seconds: float = 0.0
+    worker_seconds: float = 0.0
+    hashing_seconds: float = 0.0
+
+    def correction(self, capacity: Capacity) -> Correction:
+        """Compare the times with those that the built-in costs give for the same work."""
+        if not self.worker_seconds:  # as on a GPU, whose time no processor clock shows
+            factor = self.seconds / capacity.seconds(self.work)
+            return Correction(decoding=factor, computing=factor)
+        computing_seconds = max(self.worker_seconds - self.hashing_seconds, _LEAST_SECONDS)
+        computing = computing_seconds / self.work.computing_seconds
+        decoding = (self.decoding_seconds + computing * _HALF_TRUSTED_DECODING_SECONDS) / (
+            self.work.decoding_seconds + _HALF_TRUSTED_DECODING_SECONDS
+        )
+        busy_cores = (self.decoding_seconds + self.worker_seconds) / self.seconds
+        scale = capacity.units * COSTS.busy_share_of_cores / busy_cores
+        return Correction(decoding=scale * decoding, computing=scale * computing)
 
 
 class Pace:
@@ -35,27 +64,22 @@ class Pace:
         self._seconds_left_by_name = {
             name: work.video_seconds for name, work in estimate.work_by_name.items()
         }
-        self.measured_seconds = 0.0  # from the end of the first chunk to the end of the latest
-        self._first_chunk_time: float | None = None
-        # These are all of the chunks that did not include a worker's start-up.
-        self._work = Work()
-        self._decoding_seconds = 0.0  # the decoders' processor time
-        self._worker_seconds = 0.0  # the workers' own
-        self._hashing_seconds_before = self._hashing_seconds_since = 0.0
+        self._measurement: _Measurement | None = None
 
     def add_chunk(self, video: str, video_seconds: float, spent: ProcessorTime | None) -> None:
         """Count a chunk that has just been computed."""
         self.count_as_done(video, video_seconds)
-        if self._first_chunk_time is None:
-            self._first_chunk_time = monotonic()
-            self._hashing_seconds_before = self._hashing_seconds()
-        elif spent is None or not spent.includes_start_up:
-            self.measured_seconds = monotonic() - self._first_chunk_time
-            self._work += self._estimate.work_by_name[video].part(video_seconds)
-            self._hashing_seconds_since = self._hashing_seconds() - self._hashing_seconds_before
-            if spent:
-                self._decoding_seconds += spent.decoding_seconds
-                self._worker_seconds += spent.computing_seconds
+        measurement = self._measurement
+        # With each worker that joins in the job has another speed, so measuring begins again.
+        if measurement is None or (spent and spent.includes_start_up):
+            self._measurement = _Measurement(monotonic(), self._hashing_seconds())
+            return
+        measurement.seconds = monotonic() - measurement.start_time
+        measurement.hashing_seconds = self._hashing_seconds() - measurement.earlier_hashing_seconds
+        measurement.work += self._estimate.work_by_name[video].part(video_seconds)
+        if spent:
+            measurement.decoding_seconds += spent.decoding_seconds
+            measurement.worker_seconds += spent.computing_seconds
 
     def count_as_done(self, video: str, video_seconds: float = float("inf")) -> None:
         """Take some seconds of a video off what is left: by default, all that it still has."""
@@ -64,22 +88,16 @@ class Pace:
         self._left += self._estimate.work_by_name[video].part(-video_seconds)
 
     @property
+    def measured_seconds(self) -> float:
+        """How long the job has been measured at its present speed."""
+        return self._measurement.seconds if self._measurement else 0.0
+
+    @property
     def correction(self) -> Correction | None:
         """The correction that has been measured, or None if the job has not run long enough."""
-        if self.measured_seconds < _MIN_MEASURED_SECONDS:
+        if self._measurement is None or self.measured_seconds < _MIN_MEASURED_SECONDS:
             return None
-        capacity = self._estimate.capacity
-        if not self._worker_seconds:  # as on a GPU, whose time no processor clock shows
-            factor = self.measured_seconds / capacity.seconds(self._work)
-            return Correction(decoding=factor, computing=factor)
-        computing_seconds = max(self._worker_seconds - self._hashing_seconds_since, _LEAST_SECONDS)
-        computing = computing_seconds / self._work.computing_seconds
-        decoding = (self._decoding_seconds + computing * _HALF_TRUSTED_DECODING_SECONDS) / (
-            self._work.decoding_seconds + _HALF_TRUSTED_DECODING_SECONDS
-        )
-        busy_cores = (self._decoding_seconds + self._worker_seconds) / self.measured_seconds
-        scale = capacity.units * COSTS.busy_share_of_cores / busy_cores
-        return Correction(decoding=scale * decoding, computing=scale * computing)
+        return self._measurement.correction(self._estimate.capacity)
 
     def seconds_left(self) -> float:
         """Return how long the rest will take, by the best correction that there is."""

@@ -191,6 +191,17 @@ def test_on_a_gpu_the_log_gives_the_measured_time_once(clock, capsys):
     assert capsys.readouterr().err == "Expected time: 0:01:00 in all, 0:00:20 left (as measured)\n"
 
 
+def test_the_time_before_a_late_worker_has_started_is_left_out(clock):
+    progress = JobProgress(estimate_of([(100, SMALL_PX)] * 2, Capacity("cpu", 2)))
+    turns = [("0.mp4", start, 1) for start in range(0, 50, 10)]  # a chunk a second, alone
+    turns += [("1.mp4", 0, 0), ("0.mp4", 50, 1), ("1.mp4", 10, 0), ("0.mp4", 60, 1)]
+    turns += [("1.mp4", 20, 0)]
+    for name, start, seconds in turns:
+        clock.seconds += seconds
+        progress.add(Advanced(name, 10, 0, start, ProcessorTime(0, 1, start == 0)))
+    assert progress.pace.seconds_left() == pytest.approx(5, rel=0.05)
+
+
 def test_a_chunk_counts_once_and_can_be_taken_back():
     progress = JobProgress(estimate_of([(100, SMALL_PX)], Capacity("cpu", 2)))
     for first_row, computed, cached in [
