@@ -1,5 +1,6 @@
 """HDF5 files that need no locks, and survive a full disk and Ctrl-C."""
 
+import copy
 import errno
 import io
 import signal
@@ -54,7 +55,9 @@ class _WatchedFile:
 
     def _failed(self, method: str, error: OSError) -> int:
         if (method, error.errno) != ("seek", errno.EINVAL):  # that is an address that is nonsense
-            self.error = self.error or error
+            # The copy has no traceback, through which HDF5 would hold this file until it is too
+            # late to release it, after Python has ended.
+            self.error = self.error or copy.copy(error)
         raise error
 
 

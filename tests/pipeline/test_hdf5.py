@@ -1,13 +1,18 @@
 """HDF5 files are whole or absent, whatever interrupts their writing."""
 
+import contextlib
+import errno
+import gc
+import io
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 
-from pipeline.storage.hdf5 import reading_h5, writing_h5
+from pipeline.storage.hdf5 import is_damaged, reading_h5, writing_h5
 
 WRITE_UNDER_A_LIMIT = """
 import errno, pathlib, resource, numpy
@@ -43,3 +48,22 @@ def test_ctrl_c_waits_for_the_file():
         write()
     with reading_h5(Path("a.h5")) as h5:
         assert h5["values"][:].tolist() == [1, 2]
+
+
+def test_a_failing_disk_leaves_hdf5_no_hold_on_the_file(monkeypatch):
+    """HDF5 would let go of it after Python has ended, and so crash the command as it exits."""
+    opened = weakref.WeakSet()
+
+    class Failing(io.BytesIO):
+        def __init__(self):
+            super().__init__(bytes(100))
+            opened.add(self)
+
+        def readinto(self, buffer):
+            raise OSError(errno.EIO, "the disk fails")
+
+    with monkeypatch.context() as patch, contextlib.suppress(OSError):
+        patch.setattr(Path, "open", lambda *_: Failing())
+        is_damaged(Path("a.h5"), lambda _: True)
+    gc.collect()
+    assert list(opened) == []
