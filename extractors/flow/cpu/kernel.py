@@ -135,7 +135,7 @@ def _build_pyramids(
 def _start_level(
     memory: Floats, layout: Layout, index: int, upscale: float, scratch: Pointer
 ) -> Level:
-    """Return a level with zero dual fields, and the flow of the coarser level."""
+    """Return a level with the coarser level's flow, and zeros in place of its dual fields."""
     level = pyramid.level_at(memory, layout, index)
     for plane in (level.px, level.py, level.qx, level.qy):
         pyramid.clear(level, plane)

@@ -3,6 +3,9 @@
 A level is a stack of planes of one shape. Their rows start on whole vectors, and zeros lie between
 the rows and between the planes. Those zeros are the boundary condition of the divergence, and the
 border of the bicubic warp. Offsets and strides count floats.
+
+Levels are solved one after another. So all of them use the finest level's memory for the dual
+fields and the linearised residual, and the buffer takes a third less of the cache.
 """
 
 import math
@@ -51,6 +54,11 @@ class Level(NamedTuple):
     # The flow, in the units that `kernel` explains.
     u: Pointer
     v: Pointer
+    # The images I0 and I1, and the derivatives of I1 across and down.
+    first: Pointer
+    second: Pointer
+    second_dx: Pointer
+    second_dy: Pointer
     # The dual fields p of u and q of v.
     px: Pointer
     py: Pointer
@@ -61,14 +69,10 @@ class Level(NamedTuple):
     gx: Pointer
     gy: Pointer
     step_per_rho: Pointer  # 1 / (tau |g|^2)
-    # The images I0 and I1, and the derivatives of I1 across and down.
-    first: Pointer
-    second: Pointer
-    second_dx: Pointer
-    second_dy: Pointer
 
 
-_PLANES = len(Level._fields) - 3
+_LEVEL_PLANES = 6  # that each level has to itself
+_SHARED_PLANES = 8  # that follow the finest level's, and serve every level
 
 
 def lay_out(shapes: Sequence[tuple[int, int]]) -> tuple[Layout, int]:
@@ -79,8 +83,9 @@ def lay_out(shapes: Sequence[tuple[int, int]]) -> tuple[Layout, int]:
         stride = _round_up(width + _GAP_COLUMNS, LANES)
         plane_stride = _round_up((height + _GAP_ROWS) * stride, _PAGE_FLOATS) + _STAGGER_FLOATS
         start = end + _round_up(_GAP_ROWS * stride, _PAGE_FLOATS)
+        planes = _LEVEL_PLANES if levels else _LEVEL_PLANES + _SHARED_PLANES
         levels.append((height, width, stride, plane_stride, start))
-        end = start + _PLANES * plane_stride
+        end = start + planes * plane_stride
     return np.array(levels, np.int64), end
 
 
@@ -98,10 +103,10 @@ def finest_flow(memory: Floats, layout: Layout) -> Floats:
 @inline
 def level_at(memory: Floats, layout: Layout, index: int) -> Level:
     """Return a level of the pyramid. The finest has the index 0."""
-    plane_stride, start = layout[index, 3], layout[index, 4]
 
     def plane(number: int) -> Pointer:
-        return advance(memory, start + number * plane_stride)
+        owner = index if number < _LEVEL_PLANES else 0
+        return advance(memory, layout[owner, 4] + number * layout[owner, 3])
 
     return Level(
         height=layout[index, 0],
@@ -109,18 +114,18 @@ def level_at(memory: Floats, layout: Layout, index: int) -> Level:
         stride=layout[index, 2],
         u=plane(0),
         v=plane(1),
-        px=plane(2),
-        py=plane(3),
-        qx=plane(4),
-        qy=plane(5),
-        rho_0=plane(6),
-        gx=plane(7),
-        gy=plane(8),
-        step_per_rho=plane(9),
-        first=plane(10),
-        second=plane(11),
-        second_dx=plane(12),
-        second_dy=plane(13),
+        first=plane(2),
+        second=plane(3),
+        second_dx=plane(4),
+        second_dy=plane(5),
+        px=plane(6),
+        py=plane(7),
+        qx=plane(8),
+        qy=plane(9),
+        rho_0=plane(10),
+        gx=plane(11),
+        gy=plane(12),
+        step_per_rho=plane(13),
     )
 
 
