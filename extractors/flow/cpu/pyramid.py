@@ -77,7 +77,7 @@ _SHARED_PLANES = 8  # that follow the finest level's, and serve every level
 
 def lay_out(shapes: Sequence[tuple[int, int]]) -> tuple[Layout, int]:
     """Return the layout of levels with these heights and widths, and how many floats it takes."""
-    levels = []
+    levels: list[tuple[int, ...]] = []
     end = 0
     for height, width in shapes:
         stride = _round_up(width + _GAP_COLUMNS, LANES)
