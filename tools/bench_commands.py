@@ -3,43 +3,37 @@
 python -m tools.bench_commands [CASE...] [--project small|many|long] [--keep DIR] [--jobs 2]
 
 A CASE is the start of a row's name, such as `run` or `"export csv"`. `demo` takes minutes, and is
-timed only if it is named.
+timed only if it is named, as is the project `huge`.
 """
 
-import json
 import os
 import queue
 import shutil
-import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import psutil
 import typer
 
 from models.methods import METHODS
 from pipeline.outputs.export import FORMATS
 from tools.projects import Shape, write_project
 from tools.seeded import save_seeded_weights
+from tools.timed_command import Cost, measure
 from tools.timing import row, table
 
 SHAPES = {
     "small": Shape(videos=10, classes=3, seconds=(20, 100), seconds_per_event=20),
     "many": Shape(videos=2000, classes=200, seconds=(20, 100), seconds_per_event=20),
     "long": Shape(videos=1, classes=3, seconds=(36_000, 36_000), seconds_per_event=120),
+    "huge": Shape(videos=10_000, classes=3, seconds=(10, 12), seconds_per_event=10),
 }
 
 _WEIGHTS = "../weights/resnet50-rgb.pt"  # from a project's folder
-_POLL_SECONDS = 0.1
-_REPOSITORY = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -57,30 +51,17 @@ class Case:
     needs: str | None = None
 
 
-@dataclass(frozen=True)
-class Cost:
-    """What a command took. Processor time and memory are those of all its processes."""
-
-    seconds: float
-    function_seconds: float | None
-    cpu_seconds: float
-    peak_gb: float
-
-    def cells(self) -> list[str]:
-        """Give the figures as the table has them."""
-        function = "" if self.function_seconds is None else f"{self.function_seconds:.2f}"
-        return [f"{self.seconds:.1f}", function, f"{self.cpu_seconds:.1f}", f"{self.peak_gb:.2f}"]
-
-
 def cases_for(project: str, iterations: str) -> dict[str, Case]:
     """List a project's cases by name. Each comes after the one that it needs."""
     # The networks and flow would take hours on the large projects, so those get a light load.
-    light_extraction = {"small": "250", "many": "250 --limit 20", "long": "9000"}[project]
-    light_flow = {"small": "", "many": "--fps 1/20", "long": "--fps 1/10"}[project]
+    light_extraction, light_flow = {
+        "small": ("--stride 250", ""),
+        "long": ("--stride 9000", "--fps 1/10"),
+    }.get(project, ("--stride 250 --limit 20", "--fps 1/20"))
     extract = "extract --videos videos --features resnet50-rgb --weights resnet50-rgb=" + _WEIGHTS
     cases = {
         "--help": Case("--help"),
-        "extract": Case(f"{extract} --stride {light_extraction} --workspace fresh", "fresh"),
+        "extract": Case(f"{extract} {light_extraction} --workspace fresh", "fresh"),
         "extract --dry-run": Case(f"{extract} --dry-run --workspace dry", "dry"),
         "extract, all cached": Case("extract"),
         "import": Case(
@@ -123,53 +104,6 @@ def cases_for(project: str, iterations: str) -> dict[str, Case]:
     return cases
 
 
-def measure(arguments: Sequence[object], folder: Path, core: int | None = None) -> Cost:
-    """Run a command in a folder, on all cores or on one.
-
-    Raises:
-        RuntimeError: The command failed.
-    """
-    environment = os.environ | {"PYTHONPATH": str(_REPOSITORY)}
-    if core is not None:
-        environment["OMP_NUM_THREADS"] = "1"
-        os.sched_setaffinity(0, {core})  # of this thread, whose child inherits it
-    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+") as log:
-        noted = Path(scratch, "seconds.json")
-        line = [sys.executable, "-m", "tools.timed_command", *map(str, [noted, *arguments])]
-        started = time.perf_counter()
-        process = subprocess.Popen(line, cwd=folder, env=environment, stdout=log, stderr=log)
-        watcher = _Watcher(psutil.Process(process.pid))
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            log.seek(0)
-            raise RuntimeError(f"{' '.join(line[4:])} failed in {folder}:\n{log.read()[-2000:]}")
-        return Cost(
-            seconds,
-            json.loads(noted.read_text()) if noted.exists() else None,
-            max(usage.ru_utime + usage.ru_stime, watcher.cpu_seconds),
-            watcher.peak_bytes / 1e9,
-        )
-
-
-class _Watcher:
-    """Follows a process with its descendants, since `wait4` misses those that outlive it."""
-
-    def __init__(self, process: psutil.Process) -> None:
-        self.peak_bytes, self.cpu_seconds = 0, 0.0
-        threading.Thread(target=self._watch, args=[process], daemon=True).start()
-
-    def _watch(self, process: psutil.Process) -> None:
-        while process.is_running():
-            with suppress(psutil.Error):
-                family = (process, *process.children(recursive=True))
-                held_bytes = sum(member.memory_info().rss for member in family)
-                self.peak_bytes = max(self.peak_bytes, held_bytes)
-                self.cpu_seconds = sum(sum(member.cpu_times()[:4]) for member in family)
-            time.sleep(_POLL_SECONDS)
-
-
 def _with_needs(chosen: Sequence[str], cases: Mapping[str, Case], folder: Path) -> list[str]:
     """Add to the chosen cases those whose output they need and the folder lacks."""
     names = set(chosen)
@@ -181,14 +115,14 @@ def _with_needs(chosen: Sequence[str], cases: Mapping[str, Case], folder: Path) 
 
 def _time_project(
     folder: Path, cases: Mapping[str, Case], chosen: Sequence[str], jobs: int
-) -> dict[str, Cost]:
-    """Time some cases, `jobs` at once, each on one core."""
+) -> dict[str, Cost | None]:
+    """Time some cases, `jobs` at once, each on one core. One that fails has no cost."""
     free_cores: queue.SimpleQueue[int] = queue.SimpleQueue()
     for core in sorted(os.sched_getaffinity(0))[:jobs]:
         free_cores.put(core)
-    costs: dict[str, Future[Cost]] = {}
+    costs: dict[str, Future[Cost | None]] = {}
 
-    def time_case(name: str) -> Cost:
+    def time_case(name: str) -> Cost | None:
         case = cases[name]
         if case.needs in costs:
             costs[case.needs].result()
@@ -197,6 +131,9 @@ def _time_project(
         core = free_cores.get()
         try:
             cost = measure(case.line.split(), folder, core)
+        except RuntimeError as error:
+            print(error, file=sys.stderr)
+            return None
         finally:
             free_cores.put(core)
         print(f"{folder.name}, {name}: {', '.join(cost.cells())}", file=sys.stderr)
@@ -209,9 +146,20 @@ def _time_project(
     return {name: costs[name].result() for name in chosen}
 
 
+def _print_table(costs: Mapping[str, Mapping[str, Cost | None]]) -> None:
+    figures = ("function, s", "CPU, s", "GB")
+    table("Command", *(title for name in costs for title in (f"{name}: s", *figures)))
+    for case in dict.fromkeys(case for by_case in costs.values() for case in by_case):
+        cells = []
+        for by_case in costs.values():
+            cost = by_case.get(case)
+            cells += cost.cells() if cost else ["failed" if case in by_case else "", "", "", ""]
+        row(f"`{case}`", *cells)
+
+
 def main(
     starts: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...")] = None,
-    project: Annotated[list[str] | None, typer.Option(help="small, many or long.")] = None,
+    project: Annotated[list[str] | None, typer.Option(help="small, many, long or huge.")] = None,
     keep: Annotated[Path | None, typer.Option(help="Keep the projects here, for reuse.")] = None,
     jobs: Annotated[int, typer.Option(help="So many cases run at once, each on one core.")] = 1,
     iterations: Annotated[
@@ -219,8 +167,8 @@ def main(
     ] = "100",
 ) -> None:
     """Print a table of the commands' seconds, their functions' seconds, CPU seconds and memory."""
-    projects = project or list(SHAPES)
-    costs: dict[str, dict[str, Cost]] = {}
+    projects = project or ["small", "many", "long"]
+    costs: dict[str, dict[str, Cost | None]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         root = (keep or Path(scratch)).resolve()
         if not (weights := root / "weights").exists():
@@ -236,13 +184,9 @@ def main(
             ]
             costs[name] = _time_project(root / name, cases, chosen, jobs)
 
-    figures = ("function, s", "CPU, s", "GB")
-    table("Command", *(title for name in projects for title in (f"{name}: s", *figures)))
-    for case in dict.fromkeys(case for by_case in costs.values() for case in by_case):
-        cells = [
-            by_case[case].cells() if case in by_case else [""] * 4 for by_case in costs.values()
-        ]
-        row(f"`{case}`", *(cell for project_cells in cells for cell in project_cells))
+    _print_table(costs)
+    if not all(cost for by_case in costs.values() for cost in by_case.values()):
+        raise typer.Exit(1)
 
 
 if __name__ == "__main__":
