@@ -315,7 +315,7 @@ def as_csv(rows: Iterable[Sequence[str | float]]) -> str:
 
 
 def _escaped(cell: str | float) -> str | float:
-    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
+    return f"'{cell}" if cell and isinstance(cell, str) and re.match(_FORMULA, cell) else cell
 
 
 def write_csv(path: Path, text: str) -> None:

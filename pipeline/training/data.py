@@ -52,7 +52,22 @@ class Excerpt:
         return self._video[rows if self._rows is None else self._rows[rows]]
 
 
-VideoFeatures = StoredFeatures | Excerpt  # (T, D) rows, read on demand, with their (T, 2) `times`
+class HeldFeatures:
+    """A video's rows, read once and then served from memory."""
+
+    def __init__(self, video: "VideoFeatures") -> None:
+        self._values: NDArray[np.float32] = video[:]
+        self.stream_widths: tuple[int, ...] = video.stream_widths
+        self.times: Seconds = video.times
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> NDArray[np.float32]:
+        return self._values[rows]
+
+
+VideoFeatures = StoredFeatures | Excerpt | HeldFeatures  # (T, D) rows, with their (T, 2) `times`
 
 
 @dataclass(frozen=True, order=True)

@@ -14,7 +14,7 @@ from models.contract import Method
 from models.data import Detection, Prediction, Rows
 from models.methods import METHODS
 from models.projection import Projection
-from models.windows import row_chunks
+from models.windows import CHUNK_ROWS, row_chunks
 from pipeline.annotations.annotation import Span
 from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds, span_rows, span_seconds
@@ -28,7 +28,7 @@ from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.runs import RunCard, RunFolder
 from pipeline.training.calibration import Calibration
 from pipeline.training.checkpoints import load_tensors, save_tensors
-from pipeline.training.data import VideoFeatures
+from pipeline.training.data import HeldFeatures, VideoFeatures
 from pipeline.training.dead_time import DeadTime, DeadTimeLimits
 from pipeline.training.settings import choose_settings
 
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 # A report draws the curves of at most so many classes, each with at most so many points.
 _DRAWN_CLASSES = 6
 _DRAWN_POINTS = 20_000
-_HELD_BYTES = 2**27  # of a video that is being predicted: ten hours or more, once projected
+HELD_BYTES = 2**27  # of a video that is being predicted: ten hours or more, once projected
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,11 @@ class ProjectedRows:
     def held_within(self, most_bytes: int) -> Rows:
         """Read all the rows now, if they fit in so much memory. Otherwise they stay on disk."""
         return torch.cat(list(row_chunks(self))) if self.size_bytes <= most_bytes else self
+
+
+def _held_if_short(features: VideoFeatures) -> VideoFeatures:
+    """Read a short video once, for both its dead time and its prediction."""
+    return HeldFeatures(features) if len(features) <= CHUNK_ROWS else features
 
 
 class Detector(nn.Module):
@@ -142,6 +147,7 @@ class Detector(nn.Module):
 
     def detect(self, video: str, features: VideoFeatures) -> VideoResult:
         """Detect segments in one video's features. The segments carry the name `video`."""
+        features = _held_if_short(features)
         return self._detect(video, features, self._dead_time(features))
 
     def detect_all(
@@ -151,7 +157,7 @@ class Detector(nn.Module):
         videos = features.sha256_by_name if videos is None else videos
         results, with_dead_time = {}, []
         for video in each_video("Predicting", videos, len(videos)):
-            opened = features.open(video)
+            opened = _held_if_short(features.open(video))
             dead_time = self._dead_time(opened)
             results[video] = self._detect(video, opened, dead_time)
             if dead_time is not None:
@@ -166,7 +172,7 @@ class Detector(nn.Module):
 
     def method_input(self, features: VideoFeatures, rows: NDArray[np.int64] | None = None) -> Rows:
         """Project a video, or some of its rows. Methods read it often, so it is held if it fits."""
-        return ProjectedRows(features, self.projection, rows).held_within(_HELD_BYTES)
+        return ProjectedRows(features, self.projection, rows).held_within(HELD_BYTES)
 
     def _dead_time(self, features: VideoFeatures) -> DeadTime | None:
         """Find where a video is blank or frozen, or return None if it is nowhere."""

@@ -55,6 +55,11 @@ def test_no_run_goes_on_into_the_next_level_or_class():
     ]
 
 
+def test_bounds_within_rows_lie_where_the_level_is_crossed():
+    found = LevelRuns.find(np.array([[4.0, 0, 2, 4, 4]]), np.ones((1, 1)), sub_row_bounds=True)
+    assert found.bounds.tolist() == [[0, 1.25], [2, 5]]
+
+
 def test_a_run_that_several_levels_give_has_their_mean_level_and_bounds():
     found = LevelRuns.find(np.array([[0, 4, 0.0]]), np.array([[1, 2.0]]), sub_row_bounds=True)
     merged = found.distinct()

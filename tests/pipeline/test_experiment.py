@@ -13,9 +13,8 @@ from torch.overrides import TorchFunctionMode
 import pipeline
 from models import windows
 from models.methods import METHODS
-from models.segments import crossings, runs
 from pipeline.annotations.reading import read_for_run
-from pipeline.training import fitting, tag_thresholds
+from pipeline.training import detector, fitting, tag_thresholds
 from pipeline.training.detector import ProjectedRows
 from pipeline.training.settings import choose_settings
 from tests.runs import checkpoint_bytes, quick_run, read_rows, skip_plots
@@ -168,6 +167,7 @@ def test_a_long_video_is_never_whole_in_memory(method, monkeypatch):
         return chunk
 
     monkeypatch.setattr(windows, "CHUNK_ROWS", 128)
+    monkeypatch.setattr(detector, "HELD_BYTES", 128 * 8 * 4)
     monkeypatch.setattr(ProjectedRows, "__getitem__", read)
     with TensorShapes() as tensors:
         segments = pipeline.predict(method, features="long").ranked["day"]
@@ -223,11 +223,6 @@ def test_a_benchmarks_reported_subset_never_chooses(subsets, splits):
     Path("truth.json").write_text(json.dumps({"database": database}))
     labels = read_for_run(Path("truth.json"))
     assert [annotation.split for annotation in labels.values() if annotation.tags] == splits
-
-
-def test_bounds_within_rows_lie_where_the_level_is_crossed():
-    scores = np.array([4.0, 0, 2, 4, 4])
-    assert crossings(scores, runs(scores >= 1), 1).tolist() == [[0, 1.25], [2, 5]]
 
 
 def spoil(video):

@@ -37,7 +37,7 @@ def write_features(job: ExportJob) -> None:
     annotations = _read_spans(job, videos)
     # ActionFormer counts the classes that have a span, and stops if it is told of more.
     classes = sorted({span.label for video in annotations.values() for span in video.spans})
-    recipes, *_ = workspace.recipes_and_videos(job.features)
+    recipes, sha256_by_name = workspace.recipes_and_videos(job.features)
     grid, ids = _centred_on_frames(recipes[0].grid), file_stems(videos, "__")
     array_paths = {video: out / "features" / f"{ids[video]}.npy" for video in videos}
 
@@ -45,7 +45,7 @@ def write_features(job: ExportJob) -> None:
         check_unedited(outputs, [*(out / name for name in _TEXT_FILES), *array_paths.values()])
         database = {}
         for video in each_video("Exporting", videos, len(videos)):
-            features = workspace.features(video, job.features)
+            features = workspace.open(str(sha256_by_name[video]), recipes).read()
             with outputs.writing(array_paths[video]) as file:
                 np.save(file, features.values)
             annotation = annotations.get(video) or VideoAnnotation(video, watched=())

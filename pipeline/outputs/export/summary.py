@@ -233,13 +233,26 @@ class _Summary:
         """Tally each series in each bin of a video."""
         seconds = self.seconds_by_video.get(video)
         starts = [self._bin_start(index) for index in range(self._bin_count(video))]
-        with_points = {point.label for point in self.exported.annotation(video).points}
-        observations = {}
-        for series, events in self._events(video).items():
-            coverage = self._coverage(video, series.label, events)
-            has_lengths = series.label not in with_points
+        annotation = self.exported.annotation(video)
+        with_points = {point.label for point in annotation.points}
+
+        def observe(label: str, events: Sequence[Segment]) -> _Observation:
+            coverage = self._coverage(video, label, events)
+            has_lengths = label not in with_points
             tallies = tally_events(events, coverage.observed, starts, seconds, has_lengths)
-            observations[series] = _Observation(coverage, tallies)
+            return _Observation(coverage, tallies)
+
+        # Most of many classes go unmentioned in any one video, and those are all observed alike.
+        actions = (*annotation.timed_actions, *annotation.rejections)
+        mentioned = {*annotation.untimed_tags, *(action.label for action in actions)}
+        if predicted := self.exported.predicted.get(video):
+            mentioned.update(predicted.unlearnt_classes)
+        observations, unmentioned = {}, None
+        for series, events in self._events(video).items():
+            if events or series.label in mentioned:
+                observations[series] = observe(series.label, events)
+            else:
+                observations[series] = unmentioned = unmentioned or observe(series.label, events)
         return observations
 
     def _events(self, video: str) -> dict[_Series, list[Segment]]:
