@@ -133,6 +133,10 @@ def report_idle_share(monkeypatch, share):
     monkeypatch.setattr(Prefetcher, "pause", lambda *_, **__: time.sleep(0.005) or share)
 
 
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
 def slow_but_for(names, *quick):
     return [pytest.param(n, marks=() if n in quick else pytest.mark.slow) for n in names]
 
@@ -244,9 +248,18 @@ def test_no_section_is_begun_where_it_would_fill_too_little_idle_time(idle_share
 def test_a_damaged_file_of_a_section_is_computed_again(pattern, monkeypatch, in_one_pass):
     path = write("a.mp4")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(SectionFolders, "adopt", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(SectionFolders, "adopt", interrupt)
         extract(path)
     file = max(Path("workspace").glob(f"**/sections/*/{pattern}"))
     file.write_bytes(file.read_bytes()[:-30])
     extract(path)
     assert stored("workspace") == in_one_pass(path)
+
+
+def test_parts_that_a_kill_leaves_beside_a_finished_stream_are_removed(monkeypatch):
+    path = write("a.mp4", 8)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("pipeline.storage.features.remove_entry", interrupt)
+        extract(path, features="tiny")
+    extract(path, features="tiny")
+    assert list(Path("workspace").rglob("*.parts")) == []

@@ -17,6 +17,7 @@ from pipeline.extraction.scheduling.protocol import Advanced, Event, Job, Send, 
 from pipeline.extraction.sections import Ending, Section, SplitVideo
 from pipeline.storage.claims import BusyError
 from pipeline.storage.features import DamagedCacheError
+from pipeline.storage.files import remove_entry
 from pipeline.storage.records import Problem
 from pipeline.videos.files import VideoFile
 from pipeline.videos.reader import DecoderDiedError
@@ -102,6 +103,7 @@ class Readers:
             assert sha256 is not None
             try:
                 with self._workspace.claims.holding(sha256[:32]):
+                    self._remove_leftover_parts(sha256)
                     try:
                         self._complete(identified, prefetcher)
                     except _FAULTS as error:
@@ -169,10 +171,11 @@ class Readers:
         except _FAULTS as error:
             if not self._deserves_another_try(source, error, after_guess=True):
                 video.folders.close()
-        if video.guess(section) is None:
-            video.folders.drop(section.first_row)
-        if self._workspace.has(video.sha256, self._job.recipes):
-            video.folders.remove()  # which this section may have made again, as it came too late
+        finally:
+            if video.guess(section) is None:
+                video.folders.drop(section.first_row)
+            if self._workspace.has(video.sha256, self._job.recipes):
+                video.folders.remove()  # which this section may have made again, coming too late
 
     def _read(
         self, source: VideoFile, video: SplitVideo, section: Section, prefetcher: Prefetcher
@@ -199,6 +202,12 @@ class Readers:
         if not lacking or self._job.has_failed_at(workspace, sha256):
             return None
         return SplitVideo(workspace, sha256, lacking)
+
+    def _remove_leftover_parts(self, sha256: str) -> None:
+        """Remove the parts of finished streams, which a kill just after their joining leaves."""
+        for recipe in self._job.recipes:
+            if (entry := self._workspace.entry(sha256, recipe)).done:
+                remove_entry(entry.parts_folder)
 
     def _claim(self, video: SplitVideo, section: Section) -> AbstractContextManager[None]:
         return self._workspace.claims.holding(f"{video.sha256[:32]}-{section.name}")
