@@ -165,7 +165,7 @@ def _overlapping_pairs(spans: Spans) -> tuple[NDArray[np.int64], NDArray[np.int6
 
 
 def _decay(iou: Scores, sigma: float) -> Scores:
-    return np.exp(-np.minimum(iou**2 / sigma, _MAX_DECAY_EXPONENT))
+    return np.asarray(np.exp(-np.minimum(iou**2 / sigma, _MAX_DECAY_EXPONENT)))
 
 
 def inclusive_soft_nms(spans: Runs, scores: Scores, sigma: float) -> Scores:

@@ -71,7 +71,7 @@ class Candidates(NamedTuple):
 
     def where(self, is_kept: NDArray[np.bool_]) -> "Candidates":
         """Keep the candidates that an (N,) mask marks."""
-        return Candidates(*(values[is_kept] for values in self))
+        return Candidates._make(values[is_kept] for values in self)
 
 
 def best_candidates(

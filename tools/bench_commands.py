@@ -107,7 +107,7 @@ def cases_for(project: str, iterations: str) -> dict[str, Case]:
 def _with_needs(chosen: Sequence[str], cases: Mapping[str, Case], folder: Path) -> list[str]:
     """Add to the chosen cases those whose output they need and the folder lacks."""
     names = set(chosen)
-    for name, case in reversed(cases.items()):
+    for name, case in reversed([*cases.items()]):
         if name in names and case.needs and not (folder / str(cases[case.needs].makes)).exists():
             names.add(case.needs)
     return [name for name in cases if name in names]

@@ -50,7 +50,8 @@ def _distances(video: Rows, exemplars: Tensor, lacks_tag: Tensor) -> Tensor:
         by_exemplar = torch.cdist(changes, exemplars).unflatten(1, (len(lacks_tag), -1))
         by_reference = by_exemplar.amin(dim=2)  # (T, references)
         nearest = by_reference.topk(num_nearest, dim=1, largest=False)
-        by_tag = changes.norm(dim=1, keepdim=True).expand(-1, lacks_tag.shape[1])  # from the mean
+        from_mean: Tensor = changes.norm(dim=1, keepdim=True)
+        by_tag = from_mean.expand(-1, lacks_tag.shape[1])
         for distance, reference in zip(nearest.values.T, nearest.indices.T, strict=True):
             by_tag = by_tag.minimum(distance[:, None]).where(lacks_tag[reference], by_tag)
         return by_tag

@@ -76,7 +76,8 @@ class VideoResult:
     has_class_scores: bool = True
 
 
-class _SegmentEntry(BaseModel):
+@dataclass(slots=True, kw_only=True)  # A file may hold millions, and a model each is slow.
+class _SegmentEntry:
     label: str = UNNAMED  # proposals have none
     segment: tuple[FiniteFloat, FiniteFloat]
     score: FiniteFloat
