@@ -6,9 +6,9 @@ source. The other order gives the same picture from a quarter of the rows of 108
 
 import numpy as np
 from av import VideoFrame
-from numba import njit
 from numpy.typing import NDArray
 
+from extractors.compiling import compiled
 from extractors.video.planes import padded_rows
 
 # Chroma comes to the same height as luma, which turns 4:2:0 into 4:2:2. NVDEC delivers nv12.
@@ -39,7 +39,7 @@ def shrink_to_height(frame: VideoFrame, height_px: int) -> VideoFrame:
     return shrunk
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _shrink_rows(source: NDArray[np.uint8], width: int, target: NDArray[np.uint8]) -> None:
     """Fill the first `width` columns of `target` by filtering `source` down its columns.
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from extractors.backbones.cpu.shapes import Convolution, output_shape, padding_of
+from extractors.compiling import compiled
 from extractors.simd import (
     INSTRUCTIONS,
     LANES,
@@ -84,7 +85,7 @@ class Sparse:
         return (result.relu_() if rectify else result).movedim(-1, 1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _add_convolution(x: Floats, sources: NDArray[np.int64], kernel: Floats, result: Floats) -> None:
     """Add the convolution of `x` (B, pixels, C) to `result` (B, output pixels, K)."""
     items, pixels, channels = x.shape

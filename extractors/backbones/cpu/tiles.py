@@ -7,8 +7,8 @@ without the interpreter's lock. Numba's cache watches only this file, and not `s
 import math
 
 import numpy as np
-from numba import njit
 
+from extractors.compiling import compiled
 from extractors.simd import (
     LANES,
     Floats,
@@ -34,7 +34,7 @@ Rows = tuple[Floats, int]  # a matrix within a flat array: its start, and floats
 Pair = tuple[Vector, Vector]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def convolve_tiles(
     video: Floats, padding: Triple, tile_shape: Triple, kernel: Floats, bias: Floats, result: Floats
 ) -> None:

@@ -33,9 +33,9 @@ Numba's cache watches only this file. After changing a module used here, delete 
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from extractors.compiling import compiled
 from extractors.flow.cpu import pyramid
 from extractors.flow.cpu.pyramid import Layout, Level
 from extractors.flow.cpu.warp import warp_row
@@ -63,7 +63,7 @@ from extractors.simd import (
 _LEAST_SQUARE = 1e-30  # keeps the reciprocal of a square root finite
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@compiled(error_model="numpy", _nrt=False)
 def solve(
     first_frame: NDArray[np.uint8],
     second_frame: NDArray[np.uint8],
