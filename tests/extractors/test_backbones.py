@@ -17,6 +17,7 @@ from extractors.backbones.gpu import GpuRunner
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.network import Network, read_network
 from extractors.backbones.streams import STREAMS, find_stream
+from extractors.backbones.tensors import built_from, read_tensors
 from extractors.backbones.tsn import Tsn
 from extractors.backbones.weights import Published, Url, WeightsError
 from extractors.flow import solvers
@@ -199,6 +200,23 @@ def test_resnet50_is_torchvisions_also_from_a_file_in_half_precision():
         expected = reference(normalise(torch.from_numpy(picture[:, 0]) / 255)).numpy()
     rows = rows_of(Network("resnet50-rgb", saved(tensors), "cpu"), picture)
     np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
+
+
+def test_tensors_that_share_memory_in_a_file_are_trained_apart():
+    ones = torch.ones(2, 2)
+    layer = built_from({"weight": ones, "bias": ones[0]}, lambda: torch.nn.Linear(2, 2))
+    layer.weight.data += 1
+    assert layer.bias.tolist() == [1, 1]
+
+
+def test_a_network_does_not_change_when_its_file_is_overwritten():
+    path, other = Path("a.safetensors"), Path("b.safetensors")
+    save_file({"weight": torch.ones(2, 2)}, path)
+    save_file({"weight": torch.zeros(2, 2)}, other)
+    layer = built_from(read_tensors(path), lambda: torch.nn.Linear(2, 2, bias=False))
+    with path.open("r+b") as file:
+        file.write(other.read_bytes())
+    assert layer.weight.all()
 
 
 def test_the_flow_stem_is_the_colour_average():
