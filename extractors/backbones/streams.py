@@ -30,10 +30,11 @@ class Stream:
         crop_px: The side of the square that the network sees.
         bicubic: Whether frames are scaled bicubically, and not bilinearly.
         squashed: Whether frames are scaled to a square before the crop.
-        foldable: Whether each batch norm is declared right after its convolution, and each max pool
-            follows a ReLU. On a CPU such a network gets the faster layers of `cpu/layers.py`.
+        foldable: Whether each batch norm is declared right after its convolution.
         recordable: Whether it can run as a CUDA graph, which is faster. It then must not copy to or
             from the CPU, as indexing with a list does.
+        takes_fast_layers: Whether, on a CPU, it can take the layers of `cpu/layers.py`, which
+            says what they require.
     """
 
     module: str
@@ -51,6 +52,7 @@ class Stream:
     squashed: bool = False
     foldable: bool = True
     recordable: bool = False
+    takes_fast_layers: bool = False
 
     @property
     def tunable(self) -> bool:
@@ -101,22 +103,20 @@ _I3D_R50 = Published(
     pin="sha256:eabc0c8de27af9ee7aa6348fb3a18f2c53fee4e73806b26d4499748543e857d8",
 )
 
-_recordable = functools.partial(Stream, recordable=True)
+_built_in = functools.partial(Stream, recordable=True, takes_fast_layers=True)
 
 STREAMS = {
-    "i3d-rgb": _recordable("extractors.backbones.i3d", "rgb", 16, 16, 1024, 1, _I3D_RGB),
-    "i3d-flow": _recordable("extractors.backbones.i3d", "flow", 16, 16, 1024, 1, _I3D_FLOW),
-    "resnet50-rgb": _recordable("extractors.backbones.resnet", "rgb", 1, None, 2048, 2, _RESNET50),
-    "resnet50-flow": _recordable(
-        "extractors.backbones.resnet", "flow", 5, None, 2048, 2, _RESNET50
-    ),
-    "bninception-rgb": _recordable(
+    "i3d-rgb": _built_in("extractors.backbones.i3d", "rgb", 16, 16, 1024, 1, _I3D_RGB),
+    "i3d-flow": _built_in("extractors.backbones.i3d", "flow", 16, 16, 1024, 1, _I3D_FLOW),
+    "resnet50-rgb": _built_in("extractors.backbones.resnet", "rgb", 1, None, 2048, 2, _RESNET50),
+    "resnet50-flow": _built_in("extractors.backbones.resnet", "flow", 5, None, 2048, 2, _RESNET50),
+    "bninception-rgb": _built_in(
         "extractors.backbones.bninception", "rgb", 1, None, 1024, 2, _BN_RGB
     ),
-    "bninception-flow": _recordable(
+    "bninception-flow": _built_in(
         "extractors.backbones.bninception", "flow", 5, None, 1024, 2, _BN_FLOW
     ),
-    "i3d-r50": _recordable(
+    "i3d-r50": _built_in(
         "extractors.backbones.i3d_r50", "rgb", 8, 64, 2048, 1, _I3D_R50, spacing_frames=8
     ),
 }

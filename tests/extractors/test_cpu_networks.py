@@ -4,6 +4,7 @@ import copy
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import nn
 from extractors.backbones.cpu import layers, runner, sparse, winograd
 from extractors.backbones.folding import rectified
 from extractors.backbones.network import Network
+from extractors.backbones.streams import STREAMS, Stream
 from extractors.device.threads import BatchThreads
 
 
@@ -132,6 +134,29 @@ def test_only_narrow_layers_round_to_bfloat16(width, dtype):
     assert_close(result, layer(x).relu(), share=0.02)
 
 
+@torch.inference_mode()
+def test_winograd_stays_in_float32_whatever_the_default_type():
+    layer, x = nn.Conv2d(16, 16, 3), channels_last(1, 16, 8, 8)
+    torch.set_default_dtype(torch.float64)
+    try:
+        result = winograd.Winograd(layer, x.shape[2:])(x, None, True)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_close(result, layer(x).relu())
+
+
+@torch.inference_mode()
+def test_a_new_backbone_keeps_its_own_layers_unless_it_asks_for_the_fast_ones():
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect")
+    network = nn.Sequential(nn.Flatten(1, 2), convolution, nn.MaxPool2d(5), nn.Flatten())
+    spec = Stream("new", "rgb", 1, None, 4, 2, STREAMS["resnet50-rgb"].weights)
+    frames = torch.randint(256, (2, 3, 5, 5), dtype=torch.uint8)
+    seen = torch.tensor([[0], [1]])
+    expected = network(frames[seen].float())
+    assert_close(runner.CpuRunner(network, spec, Path(), half=False)(frames, seen), expected)
+
+
 def test_each_batch_has_one_thread_and_others_keep_theirs():
     before = torch.get_num_threads()
     torch.set_num_threads(3)
@@ -150,10 +175,11 @@ def test_each_batch_has_one_thread_and_others_keep_theirs():
         torch.set_num_threads(before)
 
 
-@pytest.mark.usefixtures("tiny")
 class TestTheTrialOfBfloat16:
     @pytest.fixture(autouse=True)
-    def processor_with_bfloat16(self, monkeypatch):
+    def processor_with_bfloat16(self, monkeypatch, tiny):
+        stream = replace(STREAMS["tiny-rgb"], takes_fast_layers=True)
+        monkeypatch.setitem(STREAMS, "tiny-rgb", stream)
         monkeypatch.delenv("UNTRIMMED_BFLOAT16")
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
         self.monkeypatch = monkeypatch
@@ -181,6 +207,20 @@ class TestTheTrialOfBfloat16:
     @pytest.mark.parametrize(("first", "second"), [(0.5, 2), (2, 0.5)])
     def test_its_outcome_holds_for_later_runs(self, first, second):
         assert self.precision(first) == self.precision(second)
+
+    def test_a_worker_follows_another_that_finishes_its_trial_first(self):
+        def finish_first(rows):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_bytes(b"float32")
+            return rows
+
+        record = runner._trial_record(STREAMS["tiny-rgb"], Path(".published.pt"))
+        assert self.precision(0.5, finish_first) == "float32"
+
+    def test_a_record_that_a_kill_left_empty_is_no_outcome(self):
+        self.precision(2)
+        runner._trial_record(STREAMS["tiny-rgb"], Path(".published.pt")).write_bytes(b"")
+        assert self.precision(0.5) == "bfloat16"
 
     def test_other_weights_get_their_own(self):
         self.precision(0.5)

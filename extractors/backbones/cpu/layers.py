@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from extractors.backbones.cpu import sparse, winograd
 from extractors.backbones.cpu.shapes import Convolution, output_shape
 from extractors.backbones.folding import FusedConvolution, rectified
+from extractors.compiling import compiled
 
 _ONEDNN = torch.ops.mkldnn
 # Wider layers stay in float32. Faint flow reaches them as a ripple on a constant, which bfloat16
@@ -30,7 +30,8 @@ def use_fast_layers(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     """Replace the layers of a folded network in place, for inference on float32 inputs.
 
     Args:
-        network: A network whose stream is `foldable`.
+        network: One whose convolutions have a bias, pad with zeros, and each see one size of
+            input. Its max pools must follow a ReLU, in windows of up to three that leave no gaps.
         dtype: float32, or bfloat16 for the layers that can do with it.
     """
     for parent in list(network.modules()):
@@ -49,13 +50,16 @@ class _FastConvolution(FusedConvolution):
         super().__init__()
         self._plain, self._lowest_dtype = plain, lowest_dtype
         self._method: Method | None = None
+        self._item_shape = torch.Size()
         self._choosing = threading.Lock()
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None, rectify: bool = False) -> Tensor:
         with self._choosing:
             if self._method is None:
+                self._item_shape = x.shape[1:]
                 self._method = self._choose(x.shape, only_rectifies=rectify and shortcut is None)
                 del self._plain  # Most methods keep the kernel in an order of their own.
+        assert x.shape[1:] == self._item_shape, "the compiled loops check no bounds"
         return self._method(x, shortcut, rectify)
 
     def _choose(self, input_shape: Sequence[int], only_rectifies: bool) -> Method:
@@ -133,7 +137,7 @@ class _FastMaxPool(nn.Module):
         return bits.view(x.dtype).movedim(-1, 1)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _max_along(
     source: NDArray[Any], size: int, step: int, padding: int, pooled: NDArray[Any]
 ) -> None:

@@ -51,14 +51,8 @@ class CpuRunner:
         self._threads = BatchThreads(spec.cpu_batch_rows)
         self.dtype = torch.float32
         if half and offers_bfloat16():
-            record = _trial_record(spec, weights)
-            if record.exists():
-                wins = record.read_bytes() == b"bfloat16"
-            else:
-                wins = self._bfloat16_wins(module, spec)
-                with suppress(OSError):  # the folder may be read-only
-                    record.parent.mkdir(parents=True, exist_ok=True)
-                    record.write_bytes(b"bfloat16" if wins else b"float32")
+            trial = partial(self._bfloat16_wins, module, spec)
+            wins = _lasting_outcome(trial, _trial_record(spec, weights))
             self.dtype = torch.bfloat16 if wins else torch.float32
         self._rows = _converted(module, spec, self.dtype)
 
@@ -87,9 +81,31 @@ class CpuRunner:
 
 def _converted(module: nn.Module, spec: Stream, dtype: torch.dtype) -> Rows:
     """Convert a float32 network in place, to compute in a precision."""
-    if spec.foldable:
+    if spec.takes_fast_layers:
         return partial(forward, use_fast_layers(module, dtype), torch.float32)
     return partial(forward, module.to(dtype), dtype)
+
+
+def _lasting_outcome(bfloat16_wins: Callable[[], bool], record: Path) -> bool:
+    """Return the recorded outcome of a trial, which is first held if there is none."""
+    if (recorded := _recorded_outcome(record)) is not None:
+        return recorded
+    wins = bfloat16_wins()
+    # Workers that start together all hold the trial, and follow the first to finish it.
+    if (recorded := _recorded_outcome(record)) is not None:
+        return recorded
+    with suppress(OSError):  # the folder may be read-only
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_bytes(b"bfloat16" if wins else b"float32")
+    return wins
+
+
+def _recorded_outcome(record: Path) -> bool | None:
+    """Tell whether bfloat16 won, or return None if the record is missing or unfinished."""
+    try:
+        return {b"bfloat16": True, b"float32": False}.get(record.read_bytes())
+    except OSError:
+        return None
 
 
 def _trial_record(spec: Stream, weights: Path) -> Path:

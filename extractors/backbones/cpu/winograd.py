@@ -107,9 +107,10 @@ class Winograd:
         """Take (B, C, ...) to float32 (B, K, ...). It always rectifies, and takes no shortcut."""
         assert rectify
         assert shortcut is None
-        result = torch.empty(len(x), *self._output_shape, len(self._bias)).movedim(-1, 1)
+        x = x.float()
+        result = x.new_empty(len(x), *self._output_shape, len(self._bias)).movedim(-1, 1)
         convolve_tiles(
-            _blocks_into_channels(_as_video(x.float()), self._stride).numpy(),
+            _blocks_into_channels(_as_video(x), self._stride).numpy(),
             self._padding,
             self._tile_shape,
             self._kernel,
