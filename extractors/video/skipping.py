@@ -219,6 +219,7 @@ class SkippingVideo(Video):
                     blank.pts, blank.duration = packet.pts, packet.duration or 0
                     self.skipped_count += 1
                 else:
+                    self._check()  # Decoding a whole group can take longer than a hang is allowed.
                     yield packet
         yield None
 

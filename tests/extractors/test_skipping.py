@@ -1,6 +1,7 @@
 """Skipping pictures changes no needed frame, time or report, and saves decoding where it may."""
 
 import functools
+import itertools
 import random
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -135,6 +136,14 @@ def test_a_sound_video_is_skipped_through_in_one_pass(monkeypatch, video, name):
 
 def test_nothing_is_skipped_if_every_picture_is_needed(video):
     assert decode(SkippingVideo, video("p.mp4"), NeededFrames(1, frozenset({0}))).skipped_count == 0
+
+
+def test_a_stop_is_heard_while_packets_that_were_read_ahead_are_decoded(video):
+    checks = []
+    with SkippingVideo(video("p.mp4"), check=lambda: checks.append(None)) as opened:
+        frames = opened.needed_frames(FPS, 32, NeededFrames(1, frozenset({0})))
+        checks_by_frame = [len(checks) for _ in itertools.islice(frames, 10)]
+    assert len(set(checks_by_frame)) == 10
 
 
 def test_a_group_too_long_to_read_ahead_keeps_its_references(monkeypatch, video):
