@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from extractors.video.interface import MAX_BATCH_BYTES, FrameBatch, Pictures
 
 SLOT_COUNT = 8  # and so the number of batches that a process decodes ahead of their use
+_FILE_BYTES = SLOT_COUNT * MAX_BATCH_BYTES
 
 
 def new_memory_file() -> BinaryIO:
@@ -28,8 +29,8 @@ def new_memory_file() -> BinaryIO:
         file = os.fdopen(os.memfd_create("pixels"), "r+b")
     else:  # macOS and Windows keep a temporary file in memory while there is room
         file = tempfile.TemporaryFile()  # noqa: SIM115
-    with suppress(OSError):  # Under a limit on the size of files it stays empty, and is not used.
-        file.truncate(SLOT_COUNT * MAX_BATCH_BYTES)
+    with suppress(OSError):  # Under a limit on the size of files it stays small, and is not used.
+        file.truncate(_FILE_BYTES)
     return file
 
 
@@ -54,8 +55,8 @@ class SharedPixels:
     """This is one process's view of the shared memory, given the descriptor of its file."""
 
     def __init__(self, descriptor: int) -> None:
-        is_empty = os.fstat(descriptor).st_size == 0
-        self._bytes = np.frombuffer(b"" if is_empty else mmap.mmap(descriptor, 0), np.uint8)
+        has_slots = os.fstat(descriptor).st_size >= _FILE_BYTES
+        self._bytes = np.frombuffer(mmap.mmap(descriptor, 0) if has_slots else b"", np.uint8)
         self._next_slot = 0
 
     def share(self, batch: FrameBatch) -> SharedBatch | FrameBatch:

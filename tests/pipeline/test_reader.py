@@ -15,13 +15,13 @@ import pytest
 from extractors.video.container import packets_sha256
 from extractors.video.decoder import Video
 from extractors.video.excerpts import SeekableVideo
-from extractors.video.interface import NeededFrames, PixelForms, VideoError
+from extractors.video.interface import FrameBatch, NeededFrames, Pictures, PixelForms, VideoError
 from extractors.video.pixels import centre_crop, to_grey
 from pipeline.videos import decoder_process
 from pipeline.videos.decoder_process import DecoderProcess
 from pipeline.videos.files import stated_lengths_seconds
 from pipeline.videos.reader import DecoderDiedError, Decoders, VideoReader
-from pipeline.videos.shared_pixels import SLOT_COUNT
+from pipeline.videos.shared_pixels import SLOT_COUNT, SharedPixels
 from tests.videos import (
     cut_in_half,
     number_in,
@@ -108,6 +108,13 @@ def test_a_slow_reader_gets_every_batch_intact(monkeypatch, memory):
     decoder_process._kill_idle_processes()
     assert len(sizes) > SLOT_COUNT
     assert numbers == [frame // 25 for frame in range(1000)]
+
+
+def test_a_warning_in_a_memory_file_that_could_not_grow_is_not_taken_for_slots():
+    batch = FrameBatch(1, Pictures(), Pictures([0], [np.zeros((2, 2), np.uint8)]))
+    with an_empty_file() as file:
+        os.write(file.fileno(), b"a warning on standard error")
+        assert SharedPixels(file.fileno()).share(batch) is batch
 
 
 def test_pictures_too_large_for_a_slot_arrive_all_the_same(path):
