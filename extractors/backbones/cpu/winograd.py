@@ -97,7 +97,8 @@ class Winograd:
         kernel = _blocks_into_channels(kernel, self._stride)
 
         matrices = [_kernel_matrix(taps) for taps in kernel.shape[1:4]]
-        self._tile_shape = tuple(len(matrix) for matrix in matrices)
+        frames, height, width = (len(matrix) for matrix in matrices)
+        self._tile_shape = (frames, height, width)
         self._kernel = _transformed(kernel, matrices)
         self._bias = np.zeros(convolution.out_channels, np.float32)
         if convolution.bias is not None:
