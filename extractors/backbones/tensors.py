@@ -34,14 +34,14 @@ def read_tensors(path: Path) -> Mapping[str, Tensor]:
 
 
 def built_from(tensors: Mapping[str, Tensor], build: Callable[[], nn.Module]) -> nn.Module:
-    """Build a network that holds float32 copies of these tensors, without first drawing any.
+    """Build a network that holds these tensors in float32, and spend no time on random ones.
+
+    They are not copied, so they may share memory with each other, or with their file.
 
     Raises:
         RuntimeError: If the tensors' names or shapes are not the network's.
     """
     with torch.device("meta"):
         network = build()
-    # A file's tensors may share memory with each other, or be mapped from the file itself.
-    copies = {name: tensor.detach().clone() for name, tensor in tensors.items()}
-    network.load_state_dict(copies, assign=True)
+    network.load_state_dict(tensors, assign=True)
     return network.float()

@@ -33,6 +33,9 @@ class Tsn(nn.Module):
         super().__init__()
         self.frames_per_row, self._spec = frames_per_row, find_stream(stream)
         self.prepare, self.trunk = read_network(stream, weights)
+        # As they are read, tensors may share memory, and would then be trained as one.
+        copies = {name: tensor.clone() for name, tensor in self.trunk.state_dict().items()}
+        self.trunk.load_state_dict(copies, assign=True)
         norms = [module for module in self.trunk.modules() if isinstance(module, nn.BatchNorm2d)]
         self._frozen = norms[1:]
         for norm in self._frozen:

@@ -17,7 +17,6 @@ from extractors.backbones.gpu import GpuRunner
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.network import Network, read_network
 from extractors.backbones.streams import STREAMS, find_stream
-from extractors.backbones.tensors import built_from, read_tensors
 from extractors.backbones.tsn import Tsn
 from extractors.backbones.weights import Published, Url, WeightsError
 from extractors.flow import solvers
@@ -202,23 +201,6 @@ def test_resnet50_is_torchvisions_also_from_a_file_in_half_precision():
     np.testing.assert_allclose(rows, expected, atol=1e-4 * expected.max())
 
 
-def test_tensors_that_share_memory_in_a_file_are_trained_apart():
-    ones = torch.ones(2, 2)
-    layer = built_from({"weight": ones, "bias": ones[0]}, lambda: torch.nn.Linear(2, 2))
-    layer.weight.data += 1
-    assert layer.bias.tolist() == [1, 1]
-
-
-def test_a_network_does_not_change_when_its_file_is_overwritten():
-    path, other = Path("a.safetensors"), Path("b.safetensors")
-    save_file({"weight": torch.ones(2, 2)}, path)
-    save_file({"weight": torch.zeros(2, 2)}, other)
-    layer = built_from(read_tensors(path), lambda: torch.nn.Linear(2, 2, bias=False))
-    with path.open("r+b") as file:
-        file.write(other.read_bytes())
-    assert layer.weight.all()
-
-
 def test_the_flow_stem_is_the_colour_average():
     tensors, stack = checkpoint("resnet50-flow"), clips("resnet50-flow", 1)
     reference = torchvision.models.resnet50().eval()
@@ -338,6 +320,14 @@ def test_a_timm_model_gives_what_timm_does(name):
     assert spec.width == expected.shape[1]
     assert spec.crop_px == 160
     assert spec.short_side_px == 168
+
+
+def test_tsn_trains_apart_the_tensors_that_share_memory_in_a_file():
+    tensors = dict(checkpoint("resnet50-rgb"))
+    tensors["bn1.bias"] = tensors["bn1.weight"] = torch.ones(64)
+    first_norm = Tsn("resnet50-rgb", saved(tensors), 16).trunk.bn1
+    first_norm.weight.data += 1
+    assert first_norm.bias.tolist() == [1] * 64
 
 
 def test_tsn_trains_one_norm_and_mirrors_motion():
