@@ -16,7 +16,7 @@ from models.data import Detection
 from models.decoding import disjoint, ranked_detections, sparse_soft_nms
 from models.levels import Candidates, LevelRuns, best_candidates
 from models.segments import Scores, span_lengths, span_maxima, span_means, weighted_means
-from models.weak.losses import top_k_mean
+from models.weak.pooling import top_k_mean
 from models.weak.settings import WeakSettings
 
 # Levels are shares of the way from a curve's floor, which is this quantile of it, to its highest.

@@ -1,29 +1,13 @@
-"""Top-k pooling, and the losses that both W-TALC and DELU use."""
+"""The losses that both W-TALC and DELU use."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from models.weak.pooling import padded_top_k_mean
 from models.weak.sampling import TaggedBatch
 
 _MARGIN = 0.5
-
-
-def top_k_mean(cas: Tensor, k: int) -> Tensor:
-    """Pool (..., T, K) to (..., K): each class's mean over its k highest snippets, at least one."""
-    return cas.topk(max(k, 1), dim=-2).values.mean(dim=-2)
-
-
-def padded_top_k_mean(cas: Tensor, batch: TaggedBatch, divisor: int) -> Tensor:
-    """Pool a batch's (B, T, K) to (B, K), where each video's k is its length over `divisor`.
-
-    That k is rounded up, and padding is never pooled.
-    """
-    k = -(-batch.lengths[:, None, None] // divisor)  # (B, 1, 1)
-    most = -(-cas.shape[1] // divisor)
-    highest = cas.masked_fill(~batch.mask[..., None], -torch.inf).topk(most, dim=1).values
-    is_pooled = torch.arange(most, device=cas.device)[:, None] < k
-    return (torch.where(is_pooled, highest, 0) / k).sum(dim=1)
 
 
 def presence_loss(cas: Tensor, batch: TaggedBatch, divisor: int) -> Tensor:

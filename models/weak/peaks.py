@@ -10,7 +10,7 @@ from models.data import Detection
 from models.decoding import as_detections, sparse_soft_nms
 from models.levels import Candidates, LevelRuns, best_candidates
 from models.segments import contrast, smooth, span_maxima
-from models.weak.losses import top_k_mean
+from models.weak.pooling import top_k_mean
 from models.weak.settings import WeakSettings
 
 _DROPS = (0.4, 0.5, 0.6, 0.7)  # below a class's peak, as shares of its range in the video

@@ -16,15 +16,10 @@ from models.data import DatasetStats, Detection, Prediction, Rows, TrainingSet
 from models.dropout import dropout
 from models.segments import runs, smooth
 from models.weak.contrast import decode_contrast
-from models.weak.losses import (
-    co_activity_similarity_loss,
-    mean_over_tagged,
-    padded_top_k_mean,
-    presence_loss,
-    top_k_mean,
-)
+from models.weak.losses import co_activity_similarity_loss, mean_over_tagged, presence_loss
 from models.weak.method import WeakMethod
 from models.weak.peaks import decode_peaks
+from models.weak.pooling import padded_top_k_mean, top_k_mean
 from models.weak.sampling import TaggedBatch, random_crop, thin_out
 from models.weak.settings import AS_PUBLISHED, MOST_SEQUENCE_ROWS, WeakSettings, pooling_divisor
 from models.windows import apply_in_chunks

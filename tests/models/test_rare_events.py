@@ -7,9 +7,9 @@ import torch
 from models.data import TrainingSet
 from models.dropout import dropout
 from models.weak.contrast import decode_contrast, merge_by_odds
-from models.weak.losses import padded_top_k_mean, top_k_mean
 from models.weak.mining import Miner
 from models.weak.novelty import novelty_curves
+from models.weak.pooling import padded_top_k_mean, top_k_mean
 from models.weak.sampling import TaggedBatch, thin_out
 from models.weak.wtalc import WTalcSettings
 from pipeline.training import trainer

@@ -10,12 +10,8 @@ from torch.nn import functional
 
 from models.weak.delu.network import CO2NetOutput
 from models.weak.delu.settings import DeluSettings
-from models.weak.losses import (
-    co_activity_similarity_loss,
-    mean_over_tagged,
-    presence_loss,
-    top_k_mean,
-)
+from models.weak.losses import co_activity_similarity_loss, mean_over_tagged, presence_loss
+from models.weak.pooling import top_k_mean
 from models.weak.sampling import TaggedBatch
 
 _MAX_LOG_EVIDENCE = 10

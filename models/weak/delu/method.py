@@ -19,9 +19,9 @@ from models.weak.delu.losses import (
 )
 from models.weak.delu.network import CO2Net, CO2NetOutput
 from models.weak.delu.settings import PRESETS, DeluSettings
-from models.weak.losses import top_k_mean
 from models.weak.method import WeakMethod
 from models.weak.peaks import decode_peaks
+from models.weak.pooling import top_k_mean
 from models.weak.sampling import TaggedBatch, stratified_sample
 from models.windows import apply_in_chunks, mean_row
 
