@@ -24,6 +24,10 @@ _FPS_GUESSED_BY_VERSION_1 = 25
 _READ_ONLY_ERRORS = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
+class _SettledElsewhereError(Exception):
+    """Another command has put a video's times right meanwhile."""
+
+
 def _differs_from_version_1(probe: VideoInfo) -> bool:
     """Tell whether format version 1 would have given this video other times."""
     if probe.source_fps is not None:
@@ -60,21 +64,14 @@ class Retiming:
     def settle(self, source: VideoFile, probe: VideoInfo, check: Callable[[], None]) -> None:
         """Discard a video's entries if their times are wrong, and record its clock.
 
-        `check` is called while a video is decoded, and may raise to stop that.
+        `check` is called while a video is decoded or its claim is awaited, and may raise to stop.
         """
         assert source.sha256 is not None
         timing = Timing(
             source_fps=probe.source_fps, differs_from_version_1=_differs_from_version_1(probe)
         )
         if self.has_wrong_times(source, probe):
-            with self._workspace.claims.awaiting(source.sha256[:32], source.name):
-                # Another command may have got there first, and its new entries are right.
-                is_still_wrong = self.has_wrong_times(source, probe)
-                if is_still_wrong and self._workspace.discard_entries(source.sha256):
-                    logger.warning(
-                        f"{source.name}: its features had other times, and are computed again"
-                    )
-                self._timings.save(source.sha256, timing)
+            self._discard_wrong_times(source, probe, timing, check)
         elif not self._timings.has(source.sha256):
             try:
                 if self._workspace.problem(source.sha256, "partial"):
@@ -97,6 +94,31 @@ class Retiming:
                 "The times of features from version 0.1.0 are not checked while these videos are "
                 f"away: {named(unchecked)}"
             )
+
+    def _discard_wrong_times(
+        self, source: VideoFile, probe: VideoInfo, timing: Timing, check: Callable[[], None]
+    ) -> None:
+        """Discard a video's entries under its claim, unless another command gets there first.
+
+        That command's new entries are right, and it may hold the claim for hours to make them.
+        """
+        assert source.sha256 is not None
+
+        def stop_if_needless() -> None:
+            check()
+            if not self.has_wrong_times(source, probe):
+                raise _SettledElsewhereError
+
+        claim = self._workspace.claims.awaiting(
+            source.sha256[:32], source.name, check=stop_if_needless
+        )
+        with suppress(_SettledElsewhereError), claim:
+            stop_if_needless()
+            if self._workspace.discard_entries(source.sha256):
+                logger.warning(
+                    f"{source.name}: its features had other times, and are computed again"
+                )
+            self._timings.save(source.sha256, timing)
 
     def _look_for_damage_again(self, source: VideoFile, check: Callable[[], None]) -> None:
         """Decode a partial video again, since format version 1 took some pauses for damage."""

@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -59,19 +59,23 @@ class Claims:
                 path.unlink(missing_ok=True)
 
     @contextmanager
-    def awaiting(self, name: str, what: str, quietly: bool = False) -> Iterator[None]:
+    def awaiting(
+        self, name: str, what: str, quietly: bool = False, check: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
         """Hold a claim for the length of a block, after waiting until it is free.
 
         Args:
             name: The claim's name.
             what: What the claim stands for, as the message about waiting puts it.
             quietly: Whether to wait without a message.
+            check: Is called between tries, and may raise to give up.
         """
         with ExitStack() as stack:
             for attempt in itertools.count():
                 with suppress(BusyError):
                     stack.enter_context(self.holding(name))
                     break
+                check()
                 if not (attempt or quietly):
                     logger.info(f"Waiting for another command that is working on {what}")
                 time.sleep(_RETRY_SECONDS)

@@ -4,16 +4,20 @@ import errno
 import shutil
 import threading
 import time
+from contextlib import ExitStack, suppress
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
 
 import pipeline
+from pipeline.extraction.retiming import Retiming
 from pipeline.extraction.scheduling.identities import IdentityFile
 from pipeline.storage import digests
 from pipeline.storage.features import FeatureEntry
-from pipeline.storage.records import Timings
+from pipeline.storage.records import Timing, Timings
 from pipeline.videos import files
+from pipeline.videos.reader import VideoInfo
 from tests.clips import clip, extract, rows
 from tests.videos import flat, write_video
 
@@ -147,3 +151,24 @@ def test_a_half_written_digest_is_not_taken():
         identities.write("b", "f" * 20)
         sha256 = identities.wait_for("b", lambda: identities.write("b", "f" * 64))
     assert sha256 == "f" * 64
+
+
+@pytest.mark.parametrize("is_settled_elsewhere", [True, False])
+def test_the_wait_to_retime_a_video_ends_when_it_is_needless_or_stopped(is_settled_elsewhere):
+    workspace, source = pipeline.Workspace(), files.VideoFile("a.h264", Path("a.h264"), "a" * 64)
+    probe, checks = VideoInfo(1, 1, 1, source_fps=Fraction(30)), []
+
+    def check():
+        checks.append(True)
+        if not is_settled_elsewhere:
+            raise KeyboardInterrupt
+        workspace.timings.save(source.sha256, Timing(source_fps=Fraction(30)))
+
+    # The claim ends by itself after a while, so that this test cannot hang.
+    with ExitStack() as claim, suppress(KeyboardInterrupt):
+        claim.enter_context(workspace.claims.holding(source.sha256[:32]))
+        timer = threading.Timer(5, claim.close)
+        timer.start()
+        claim.callback(timer.cancel)
+        Retiming(workspace, None).settle(source, probe, check)
+    assert checks == [True]
