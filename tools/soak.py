@@ -114,14 +114,13 @@ def main(videos: int = 3, seconds: float = 180, extractors: int = 2, seed: int =
         for command in running:
             command.wait()
 
-        # A kill between the last stream's joining and the removal of its parts leaves them stale.
-        stale = pipeline.clean(["stale"], yes=True, workspace=interrupted).paths["stale"]
-        parts = [str(path) for path in _stored_files(interrupted) if path.suffix == ".npz"]
+        # The last signal may have come after the finishing command had tidied up.
+        subprocess.run([*line, "--workspace", interrupted], stderr=subprocess.DEVNULL, check=True)
+        parts = [str(path) for path in interrupted.rglob("*.parts")]
         assert not parts, f"after {dict(signals_sent)}, parts remain: {parts}"
         for cache in ("flow", *(f"features/{stream}" for stream in _STREAMS)):
             _check_same_arrays(interrupted / cache, folder / "clean" / cache)
     print(f"Identical features and flow after {signals_sent.total()} signals: {dict(signals_sent)}")
-    print(f"Stale folders of parts that `clean` removed: {len(stale)}")
     print(f"Sections that were under way at a signal: {len(sections)}")
 
 

@@ -28,8 +28,7 @@ from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
 
-# Takes a chunk's first row, its seconds if they were computed, and its seconds if they were cached.
-OnAdvance = Callable[[int, float, float], None]
+OnAdvance = Callable[[int, float], None]  # takes a computed chunk's first row and its seconds
 
 _MAX_CONCURRENT_VIDEOS = 12
 _GPU_BYTES_PER_VIDEO = 2**30  # for its chunks, and its share of the batches
@@ -109,7 +108,7 @@ class Engine:
             video: Its unfinished streams.
             section: The section, whose claim the caller holds.
             prefetcher: That of the calling thread.
-            on_advance: Hears of each chunk, in the computing thread.
+            on_advance: Hears of each chunk that is computed, in the computing thread.
             ends_before: Tells whether the section stops short of a row.
 
         Returns:
@@ -194,9 +193,7 @@ class _VideoStages:
             new_flow = NewFlow(chunk.flow.new_pairs, new_fields)
         handed_over = {entry: hand_over(values) for entry, values in features_by_entry.items()}
         if features_by_entry:
-            on_advance(chunk.rows.start, chunk.seconds, 0)
-        else:
-            on_advance(chunk.rows.start, 0, chunk.seconds)
+            on_advance(chunk.rows.start, chunk.seconds)
         return _ComputedChunk(chunk.rows, chunk.resume_point, handed_over, new_flow)
 
     def write(self, chunk: _ComputedChunk) -> None:

@@ -8,7 +8,7 @@ from pipeline.core.progress import VideoProgress
 from pipeline.core.wording import clock
 from pipeline.extraction.estimate import Estimate
 from pipeline.extraction.pace import Pace
-from pipeline.extraction.scheduling.protocol import Advanced
+from pipeline.extraction.scheduling.protocol import Advanced, TakenBack
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +32,18 @@ class JobProgress(VideoProgress):
         )
 
     def add(self, event: Advanced) -> None:
-        """Count a chunk that was computed, unless it is counted already, or take one back."""
+        """Count a chunk that was computed, unless it is counted already."""
         video, counted = event.video, self._counted[event.video]
-        if not (event.computed_seconds or event.cached_seconds):
-            seconds = counted.pop(event.first_row, 0)
-            self.pace.count_as_done(video, -seconds)
-            self.advance_video(video, -seconds)
-        elif event.computed_seconds and event.first_row not in counted:
+        if event.first_row not in counted:
             counted[event.first_row] = event.computed_seconds
             self.pace.add_chunk(video, event.computed_seconds, event.spent)
             self.advance_video(video, event.computed_seconds)
+
+    def take_back(self, event: TakenBack) -> None:
+        """Count a chunk as still to do, if it was counted as done."""
+        seconds = self._counted[event.video].pop(event.first_row, 0)
+        self.pace.count_as_done(event.video, -seconds)
+        self.advance_video(event.video, -seconds)
 
     def finish(self, video: str) -> None:
         """Count a video as done, failed or cached, and log the first time that was measured."""

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pipeline.extraction.estimate import Estimate
 from pipeline.extraction.identifying import Admit, Identification, Identified
 from pipeline.extraction.job_progress import JobProgress
+from pipeline.extraction.leftovers import remove_abandoned_files, remove_leftover_parts
 from pipeline.extraction.scheduling import run_job
 from pipeline.extraction.scheduling.executors import ThreadExecutor
 from pipeline.extraction.scheduling.identities import IdentityFile
-from pipeline.extraction.scheduling.protocol import Advanced, Executor, Job, Settled
-from pipeline.storage.files import abandoned
+from pipeline.extraction.scheduling.protocol import Advanced, Executor, Job, TakenBack, VideoEvent
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
 
@@ -77,6 +77,7 @@ class JobRun:
                         self._save_now_and_then()
             finally:
                 self._save()
+        remove_leftover_parts(self._workspace)
 
     def _extract(self, job: Job, executor: Executor, estimate: Estimate) -> None:
         workspace = self._workspace
@@ -94,7 +95,7 @@ class JobRun:
                 workspace.has_sound(source.sha256, job.recipes)  # while the system has it cached
             progress.finish(name)
 
-        def on_progress(event: Advanced | Settled) -> None:
+        def on_progress(event: VideoEvent) -> None:
             for identified in self._identification.take_new():
                 self._take_note(identified)
                 if identified.source.name in unsettled and not identified.needs_work:
@@ -104,13 +105,15 @@ class JobRun:
                 return
             if isinstance(event, Advanced):
                 progress.add(event)
+            elif isinstance(event, TakenBack):
+                progress.take_back(event)
             # A network file system may show this machine the outcome later than the worker's.
             elif (sha256 := self.videos[event.video].source.sha256) and (
                 workspace.has(sha256, job.recipes) or job.has_failed_at(workspace, sha256)
             ):
                 settle(event.video)
 
-        _remove_abandoned_files(workspace, job)
+        remove_abandoned_files(workspace, job.recipes)
         try:
             with progress:
                 for name in unsettled - {source.name for source in job.sources}:
@@ -145,11 +148,3 @@ class JobRun:
         if has_unsaved:
             self._save_names([video.source for video in (self.videos | found).values()])
         self._saved_count, self._save_time = len(found), time.monotonic()
-
-
-def _remove_abandoned_files(workspace: Workspace, job: Job) -> None:
-    """Remove the temporary files that killed workers have left in the caches."""
-    stream_folders = [workspace.features_folder / recipe.stream for recipe in job.recipes]
-    for folder in (workspace.flow_folder, *stream_folders):
-        for path in abandoned(folder.glob(".*.tmp")):
-            path.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ the rest is read in one pass.
 """
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -110,9 +111,14 @@ class SplitVideo:
 
     # Sharing the work
 
+    def claim_name(self, section: Section) -> str:
+        """Return the name of a guessed section's claim, which starts with that of the video's."""
+        return f"{self.sha256[:32]}-{section.name}"
+
     def unfinished_sections(self) -> list[Section]:
         """List the guessed sections that have chunks left, whether or not someone reads them."""
-        rows_left = self._rows_left(self.guessed_sections(), stop_row=2**62)
+        guessed = self.guessed_sections()
+        rows_left = self._rows_left(guessed, stop_row=sys.maxsize) if guessed else []
         return [section for section, rows in rows_left if section.name and rows]
 
     def begin_section(self, stated_seconds: float, idle_share: float) -> bool:

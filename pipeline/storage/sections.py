@@ -25,6 +25,13 @@ def section_folder(parts_folder: Path, section_name: str) -> Path:
     return parts_folder / SECTIONS_FOLDER / section_name if section_name else parts_folder
 
 
+def remove_sections(parts_folder: Path) -> None:
+    """Remove all sections from a folder of parts, and that folder too if it is then empty."""
+    shutil.rmtree(parts_folder / SECTIONS_FOLDER, ignore_errors=True)
+    with suppress(OSError):
+        parts_folder.rmdir()
+
+
 class SectionFolders:
     """These are the section folders of one video. A section is known by its first row.
 
@@ -94,9 +101,7 @@ class SectionFolders:
     def remove(self) -> None:
         """Remove all sections of a finished video, and the parts folders if that empties them."""
         for parts_folder in self._parts_folders:
-            shutil.rmtree(parts_folder / SECTIONS_FOLDER, ignore_errors=True)
-            with suppress(OSError):
-                parts_folder.rmdir()
+            remove_sections(parts_folder)
 
     def _record_path(self, first_row: int) -> Path:
         return self._folder / self.name(first_row) / _RECORD_NAME

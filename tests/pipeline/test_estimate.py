@@ -17,7 +17,7 @@ from pipeline.extraction.estimate import PendingVideo, estimate_work
 from pipeline.extraction.job_progress import JobProgress
 from pipeline.extraction.planning import make_recipe
 from pipeline.extraction.sampling import Sampling
-from pipeline.extraction.scheduling.protocol import Advanced, ProcessorTime
+from pipeline.extraction.scheduling.protocol import Advanced, ProcessorTime, TakenBack
 from pipeline.storage.features import FeatureEntry
 from pipeline.videos.files import VideoFile
 from pipeline.videos.reader import VideoInfo
@@ -173,7 +173,7 @@ def test_once_the_first_video_is_done_the_time_left_is_within_a_quarter(seed, cl
         clock.seconds += (decoding + computing) / busy_cores
         is_first = turn < workers
         spent = ProcessorTime(decoding, computing + 40 * is_first, is_first)
-        progress.add(Advanced(name, 10, 0, start, spent))
+        progress.add(Advanced(name, 10, start, spent))
         if start + 10 >= estimate.work_by_name[name].video_seconds:
             progress.finish(name)
             said = said or (clock.seconds, updates[-1].seconds_left)
@@ -186,7 +186,7 @@ def test_on_a_gpu_the_log_gives_the_measured_time_once(clock, capsys):
     for name in ("0.mp4", "1.mp4", "2.mp4"):
         for start in range(0, 100, 10):
             clock.seconds += 1
-            progress.add(Advanced(name, 10, 0, start))
+            progress.add(Advanced(name, 10, start))
         progress.finish(name)
     assert capsys.readouterr().err == "Expected time: 0:01:00 in all, 0:00:20 left (as measured)\n"
 
@@ -198,18 +198,14 @@ def test_the_time_before_a_late_worker_has_started_is_left_out(clock):
     turns += [("1.mp4", 20, 0)]
     for name, start, seconds in turns:
         clock.seconds += seconds
-        progress.add(Advanced(name, 10, 0, start, ProcessorTime(0, 1, start == 0)))
+        progress.add(Advanced(name, 10, start, ProcessorTime(0, 1, start == 0)))
     assert progress.pace.seconds_left() == pytest.approx(5, rel=0.05)
 
 
 def test_a_chunk_counts_once_and_can_be_taken_back():
     progress = JobProgress(estimate_of([(100, SMALL_PX)], Capacity("cpu", 2)))
-    for first_row, computed, cached in [
-        (0, 0, 10),
-        (16, 10, 0),
-        (16, 10, 0),
-        (32, 10, 0),
-        (32, 0, 0),
-    ]:
-        progress.add(Advanced("0.mp4", computed, cached, first_row))
+    for first_row in (16, 16, 32):
+        progress.add(Advanced("0.mp4", 10, first_row))
+    for first_row in (32, 48):
+        progress.take_back(TakenBack("0.mp4", first_row))
     assert progress.worked == 10

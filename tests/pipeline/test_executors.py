@@ -66,7 +66,7 @@ def run(slots, *script):
 
 
 def test_progress_is_passed_on_and_the_first_worker_to_finish_gives_the_remarks():
-    progress, heard = [Advanced("a.mp4", 10, 0), Settled("a.mp4")], []
+    progress, heard = [Advanced("a.mp4", 10), Settled("a.mp4")], []
     script = [(FIRST, event) for event in progress] + [(SECOND, Finished(["a remark"]))]
     assert run_job(ScriptedExecutor([FIRST, SECOND], script), JOB, heard.append) == ["a remark"]
     assert heard == progress
@@ -154,7 +154,7 @@ def test_a_worker_goes_on_while_the_command_takes_no_events(monkeypatch):
 
     def work(assignment, send):
         for second in range(5000):
-            send(Advanced("a.mp4", second, 0))
+            send(Advanced("a.mp4", second))
         done.touch()
         send(Finished())
 
@@ -183,7 +183,7 @@ def test_a_second_ctrl_c_during_the_stop_leaves_no_worker(monkeypatch):
         raise KeyboardInterrupt
 
     def serve(connection, parent_pid):
-        connection.send(Advanced("a.mp4", os.getpid(), 0))
+        connection.send(Advanced("a.mp4", os.getpid()))
         time.sleep(30)
 
     def interrupt_once_both_work(event):

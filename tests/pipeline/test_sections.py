@@ -3,6 +3,7 @@
 import itertools
 import random
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pipeline
 from pipeline.extraction import engine, sections
 from pipeline.extraction.overlap import Prefetcher
 from pipeline.extraction.scheduling import readers, worker
+from pipeline.extraction.scheduling.protocol import Waiting
+from pipeline.storage.claims import Claims
 from pipeline.storage.sections import SectionFolders
 from tests.videos import FAST_START, cut_in_half, panning, remux, with_sound, write_video
 
@@ -110,7 +113,8 @@ def guesses_first(monkeypatch, in_one_pass):
     work = readers.Readers._work
 
     def split_and_work(self, prefetcher):
-        while self._join_in(self._job.sources[0], 1, prefetcher):
+        source = self._job.identified(self._job.sources[0], lambda: None)
+        while self._join_in(source, 1, prefetcher):
             pass
         work(self, prefetcher)
 
@@ -130,6 +134,7 @@ def adopted(monkeypatch):
 
 
 def report_idle_share(monkeypatch, share):
+    monkeypatch.setattr(readers, "_PAUSE_SECONDS", 0.005)
     monkeypatch.setattr(Prefetcher, "pause", lambda *_, **__: time.sleep(0.005) or share)
 
 
@@ -206,9 +211,7 @@ def test_stops_at_any_rename_or_removal_change_nothing(seed, monkeypatch, in_one
         except KeyboardInterrupt:
             continue
     assert attempt > 1
-    assert {
-        name: kept for name, kept in stored("workspace").items() if ".parts" not in name
-    } == expected
+    assert stored("workspace") == expected
 
 
 @pytest.mark.slow
@@ -256,10 +259,68 @@ def test_a_damaged_file_of_a_section_is_computed_again(pattern, monkeypatch, in_
     assert stored("workspace") == in_one_pass(path)
 
 
-def test_parts_that_a_kill_leaves_beside_a_finished_stream_are_removed(monkeypatch):
+@pytest.mark.parametrize("features", ["tiny", "tiny-flow"])  # a stream is left, or none
+def test_parts_that_a_kill_leaves_beside_a_finished_stream_are_removed(features, monkeypatch):
     path = write("a.mp4", 8)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr("pipeline.storage.features.remove_entry", interrupt)
-        extract(path, features="tiny")
-    extract(path, features="tiny")
+        extract(path, features=features)
+    extract(path, features=features)
     assert list(Path("workspace").rglob("*.parts")) == []
+
+
+def test_a_section_that_came_too_late_is_removed_once_nobody_reads_it():
+    extraction = extract(write("a.mp4", 8), features="tiny")
+    workspace, sha256 = pipeline.Workspace(), extraction.sha256_by_name["a.mp4"]
+    expected = stored("workspace")
+    video = sections.SplitVideo(workspace, sha256, extraction.recipes)
+    video.folders.begin(8)
+    [section], [flow] = video.guessed_sections(), workspace.flow_folder.iterdir()
+    guessed_flow = flow.with_suffix(".parts") / "sections" / section.name / flow.name
+    guessed_flow.parent.mkdir(parents=True)
+    guessed_flow.write_bytes(b"flow")
+    with workspace.claims.holding(video.claim_name(section)):
+        extract("a.mp4", features="tiny")
+    assert guessed_flow.exists()
+    extract("a.mp4", features="tiny")
+    assert stored("workspace") == expected
+
+
+@pytest.fixture
+def idle_readers(monkeypatch):
+    """Makes eleven readers pause about five times each while the twelfth joins the video."""
+    pauses, real_join = threading.Semaphore(0), engine.Engine.join
+
+    def pause(*_, **__):
+        time.sleep(0.005)
+        pauses.release()
+        return 1
+
+    def join(*arguments):
+        while pauses.acquire(blocking=False):
+            pass
+        for _ in range(55):
+            assert pauses.acquire(timeout=30)
+        real_join(*arguments)
+
+    monkeypatch.setattr(worker, "concurrent_videos", lambda *_: 12)
+    monkeypatch.setattr(Prefetcher, "pause", pause)
+    monkeypatch.setattr(engine.Engine, "join", join)
+
+
+@pytest.mark.usefixtures("idle_readers")
+def test_no_other_command_is_blamed_for_the_time_that_joining_takes(monkeypatch):
+    events = []
+    monkeypatch.setattr(readers.Readers, "_tell", lambda _, event, __: events.append(event))
+    extract(write("a.mp4", 8))
+    assert Waiting() not in events
+
+
+@pytest.mark.usefixtures("idle_readers")
+def test_idle_readers_do_not_ask_the_disk_for_a_claim_that_their_worker_holds(monkeypatch):
+    names, real = [], Claims.holding
+    monkeypatch.setattr(
+        Claims, "holding", lambda self, name: names.append(name) or real(self, name)
+    )
+    sha256 = extract(write("a.mp4", 8)).sha256_by_name["a.mp4"]
+    assert names.count(sha256[:32]) <= 12

@@ -56,10 +56,10 @@ def test_the_rate_leaves_out_the_first_wave_of_chunks(monkeypatch):
     rate = bench_gpu._SteadyRate(videos=2, least_seconds=3)
     for seconds in (50, 51, 52, 53, 54):
         clock.seconds = seconds
-        rate.on_event(Advanced("a.mp4", 10, 0))
+        rate.on_event(Advanced("a.mp4", 10))
     clock.seconds = 55
     with pytest.raises(bench_gpu._TimeIsUpError):
-        rate.on_event(Advanced("a.mp4", 10, 0))
+        rate.on_event(Advanced("a.mp4", 10))
     assert rate.times_real_time == 10
 
 

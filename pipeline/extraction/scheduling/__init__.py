@@ -23,15 +23,15 @@ from pipeline.extraction.scheduling.protocol import (
     Settled,
     Slot,
     Stopped,
+    TakenBack,
+    VideoEvent,
     Waiting,
 )
 
 logger = logging.getLogger(__name__)
 
 
-def run_job(
-    executor: Executor, job: Job, on_progress: Callable[[Advanced | Settled], None]
-) -> list[str]:
+def run_job(executor: Executor, job: Job, on_progress: Callable[[VideoEvent], None]) -> list[str]:
     """Keep a worker on every slot of an executor until one has seen every video settled.
 
     A worker that dies, or whose GPU fails, leaves its videos to the others. The workers of the
@@ -52,9 +52,7 @@ def run_job(
 class _Supervisor:
     """A supervisor holds the state of `run_job`'s loop."""
 
-    def __init__(
-        self, executor: Executor, on_progress: Callable[[Advanced | Settled], None]
-    ) -> None:
+    def __init__(self, executor: Executor, on_progress: Callable[[VideoEvent], None]) -> None:
         self._executor = executor
         self._on_progress = on_progress
         self._running: set[Slot] = set()
@@ -94,7 +92,7 @@ class _Supervisor:
 
     def _handle(self, slot: Slot, event: Event) -> None:
         match event:
-            case Advanced() | Settled():
+            case Advanced() | TakenBack() | Settled():
                 self._on_progress(event)
             case Waiting() if len(self._starts) == 1:  # otherwise its fellow workers may have them
                 self._log_once("Waiting for videos that another command has claimed")

@@ -24,7 +24,7 @@ class Meter:
 
     def __call__(self, event: Event) -> None:
         """Send an event."""
-        if isinstance(event, Advanced) and event.computed_seconds:
+        if isinstance(event, Advanced):
             if self._is_first_chunk or time.monotonic() > self._next_listing:
                 self._list_decoders()
             earlier_seconds, self._process_seconds = self._process_seconds, time.process_time()

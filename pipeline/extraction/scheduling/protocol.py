@@ -77,16 +77,20 @@ class ProcessorTime:
 
 @dataclass(frozen=True)
 class Advanced:
-    """A worker has computed some seconds of a video, or found them in the cache.
-
-    With no seconds of either kind, it takes back a chunk that will have to be computed again.
-    """
+    """A worker has computed a chunk of a video."""
 
     video: str
     computed_seconds: float
-    cached_seconds: float
     first_row: int = 0  # which names the chunk
     spent: ProcessorTime | None = None  # measured only where the CPU computes
+
+
+@dataclass(frozen=True)
+class TakenBack:
+    """A chunk came from a wrong guess, and will have to be computed again."""
+
+    video: str
+    first_row: int
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,8 @@ class Stopped:
     error: Exception | None = None
 
 
-Event = Advanced | Settled | Waiting | Logged | Finished | Stopped
+VideoEvent = Advanced | TakenBack | Settled
+Event = VideoEvent | Waiting | Logged | Finished | Stopped
 Send = Callable[[Event], object]  # passes an event from a worker to the command
 
 
