@@ -33,7 +33,8 @@ class _TopKMean(torch.autograd.Function):
     """Pools (..., T, K) with a k of (..., 1, 1), by sorting values and not their indices.
 
     NumPy does that with vector instructions, in a fraction of the time of PyTorch's `topk` on a
-    CPU. Snippets that tie with the k-th share in the gradient.
+    CPU. A snippet above the k-th has 1 / k of the gradient, and those that equal the k-th share
+    the rest, where `topk` would pick among them.
     """
 
     @staticmethod
@@ -44,13 +45,17 @@ class _TopKMean(torch.autograd.Function):
         else:
             rising = curves.sort().values
         highest = rising[..., -int(k.max()) :].flip(-1)
-        context.save_for_backward(curves, highest.take_along_dim(k - 1, dim=-1))
+        kth_highest = highest.take_along_dim(k - 1, dim=-1)  # (..., K, 1)
+        context.save_for_backward(curves, kth_highest, k)
         is_pooled = torch.arange(highest.shape[-1], device=k.device) < k
         return (torch.where(is_pooled, highest, 0) / k).sum(dim=-1)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        curves, least_pooled = context.saved_tensors
-        weights = torch.ge(curves, least_pooled, out=torch.empty_like(curves))
-        weights *= gradient[..., None] / weights.sum(dim=-1, keepdim=True)
-        return weights.mT, None
+        curves, kth_highest, k = context.saved_tensors
+        # Comparing straight into floats saves converting two masks.
+        is_above = torch.gt(curves, kth_highest, out=torch.empty_like(curves))
+        is_tied = torch.eq(curves, kth_highest, out=torch.empty_like(curves))
+        tied_share = (k - is_above.sum(dim=-1, keepdim=True)) / is_tied.sum(dim=-1, keepdim=True)
+        weights = is_above.addcmul_(is_tied, tied_share)  # They add up to k.
+        return weights.mul_(gradient[..., None] / k).mT, None

@@ -39,3 +39,9 @@ def test_tied_snippets_share_the_gradient():
     cas = torch.tensor([[1.0], [0], [1], [1], [1]], requires_grad=True)
     top_k_mean(cas, 2).sum().backward()
     assert cas.grad.flatten().tolist() == [0.25, 0, 0.25, 0.25, 0.25]
+
+
+def test_a_snippet_above_a_tie_keeps_its_whole_gradient():
+    cas = torch.tensor([[0.0], [5], [0], [0], [0]], requires_grad=True)
+    top_k_mean(cas, 2).sum().backward()
+    assert cas.grad.flatten().tolist() == [0.125, 0.5, 0.125, 0.125, 0.125]
