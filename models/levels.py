@@ -50,7 +50,7 @@ class LevelRuns:
         A curve's runs are then in order of their starts.
         """
         starts, ends = self.spans.T
-        size = ends.max() + 1
+        size = ends.max(initial=0) + 1  # A curve of NaN has no runs.
         keys = (self.labels * size + starts) * size + ends
         _, firsts, indices, counts = np.unique(
             keys, return_index=True, return_inverse=True, return_counts=True

@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 # A report draws the curves of at most so many classes, each with at most so many points.
 _DRAWN_CLASSES = 6
 _DRAWN_POINTS = 20_000
-HELD_BYTES = 2**27  # of a video that is being predicted: ten hours or more, once projected
+HELD_BYTES = 2**27  # of a video that is being predicted, after its projection
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,14 @@ class Detector(nn.Module):
             video: The name that the segments carry.
             prediction: What the method says of the video.
             row_times: (T, 2), the start and end of each row that the method saw, in seconds.
+
+        Raises:
+            InputError: The scores overflowed, as they do after a training that diverged.
         """
+        if np.isnan(prediction.class_scores).any():
+            raise InputError(
+                f"the model's scores overflowed on {video}; train it with a lower learning_rate"
+            )
         classes = self.card.classes
 
         def segments(detections: Sequence[Detection]) -> list[Segment]:
