@@ -42,7 +42,7 @@ def novelty_curves(
 def _distances(video: Rows, exemplars: Tensor, lacks_tag: Tensor) -> Tensor:
     """Give the (T, K) distance of each row from the nearest exemplar that lacks each tag."""
     mean = mean_row(video)
-    # However a row ranks the references, one of the first few lacks any tag that any of them lacks.
+    # If n references hold a tag, a row's nearest one without it is among its n + 1 nearest.
     num_nearest = min(int((~lacks_tag).sum(dim=0).max()) + 1, len(lacks_tag))
 
     def distances(chunk: Tensor) -> Tensor:

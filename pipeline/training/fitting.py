@@ -250,7 +250,7 @@ def _projected(detector: Detector, excerpts: Sequence[Excerpt]) -> list[Rows]:
     for excerpt in excerpts:
         rows = ProjectedRows(excerpt, detector.projection)
         videos.append(rows.held_within(free_bytes))
-        if videos[-1] is not rows:
+        if rows.size_bytes <= free_bytes:
             free_bytes -= rows.size_bytes
     if on_disk := sum(isinstance(video, ProjectedRows) for video in videos):
         logger.info(

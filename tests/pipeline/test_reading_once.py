@@ -15,7 +15,7 @@ def counting(owner, name):
     return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
-def test_a_prediction_reads_each_short_video_once_and_needs_no_room_for_it(monkeypatch):
+def test_a_prediction_reads_each_short_video_once_and_finds_the_same_if_it_holds_none(monkeypatch):
     import_collection()
     quick_run("delu")
     with counting(StoredFeatures, "__getitem__") as read:

@@ -252,7 +252,9 @@ class _Summary:
             if events or series.label in mentioned:
                 observations[series] = observe(series.label, events)
             else:
-                observations[series] = unmentioned = unmentioned or observe(series.label, events)
+                if unmentioned is None:
+                    unmentioned = observe(series.label, events)
+                observations[series] = unmentioned
         return observations
 
     def _events(self, video: str) -> dict[_Series, list[Segment]]:
