@@ -15,7 +15,7 @@ from extractors.backbones.streams import find_stream
 from pipeline.core.errors import InputError
 from pipeline.core.wording import clock, counted, in_bytes
 from pipeline.extraction.costs import COSTS, Capacity, Correction, Work
-from pipeline.extraction.sampling import chunk_rows
+from pipeline.extraction.sections import SplitVideo
 from pipeline.storage.files import Record, size_bytes
 from pipeline.storage.flow import cached_pairs
 from pipeline.storage.recipes import StreamRecipe
@@ -211,11 +211,14 @@ def _remainder(
     probe, rows_per_second = video.probe, float(recipes[0].grid.rows_per_second)
     row_count = length_seconds * rows_per_second
     seconds_left, core_seconds, feature_bytes, flow_px = _LEAST_SECONDS_LEFT, COSTS.video, 0.0, 0.0
-    for recipe in recipes:
-        if workspace.has_sound(video.cached_sha256, [recipe]):
-            continue
+    sha256 = video.cached_sha256
+    lacking = [recipe for recipe in recipes if not workspace.has_sound(sha256, [recipe])]
+    for recipe in lacking:
         stream = find_stream(recipe.stream)
-        rows_left = max(row_count - _stored_rows(workspace, video.cached_sha256, recipe), 0)
+        stored_rows = (
+            SplitVideo(workspace, sha256, lacking).stored_row_count(recipe) if sha256 else 0
+        )
+        rows_left = max(row_count - stored_rows, 0)
         seconds_left = max(seconds_left, rows_left / rows_per_second)
         is_3d = stream.inputs > _MAX_INPUTS_OF_IMAGE_NETWORK
         core_seconds += (rows_left + 1) * (COSTS.clip_row if is_3d else COSTS.image_row)
@@ -223,7 +226,7 @@ def _remainder(
         feature_bytes += _HEADER_BYTES_PER_FILE
         if recipe.flow:
             fields_per_row = min(stream.inputs, recipe.stride_frames)  # rows that overlap share
-            cached = _cached_fields(workspace, video.cached_sha256, recipe, row_count - rows_left)
+            cached = _cached_fields(workspace, sha256, recipe, row_count - rows_left)
             flow_px = max(rows_left * fields_per_row - cached, 0) * probe.scaled_px
 
     stored_fps = probe.stored_fps
@@ -238,11 +241,6 @@ def _remainder(
         computing_seconds = seconds_left / COSTS.gpu_times_real_time
     work = Work(seconds_left, decoding_seconds, computing_seconds)
     return _Remainder(work, int(feature_bytes), int(flow_px * _FLOW_BYTES_PER_PX))
-
-
-def _stored_rows(workspace: Workspace, sha256: str | None, recipe: StreamRecipe) -> int:
-    """Count the rows that an interrupted command has stored."""
-    return workspace.entry(sha256, recipe).part_count * chunk_rows(recipe.grid) if sha256 else 0
 
 
 def _cached_fields(

@@ -109,6 +109,12 @@ class SplitVideo:
             chunks |= set.intersection(*(entry.stored_chunks() for entry in section.entries))
         return chunks
 
+    def stored_row_count(self, recipe: StreamRecipe) -> int:
+        """Count the rows of one stream that all the sections hold between them."""
+        sections = [self.first_section, *self.guessed_sections()]
+        entries = [e for section in sections for e in section.entries if e.recipe == recipe]
+        return sum(map(len, {rows for entry in entries for rows in entry.stored_chunks()}))
+
     # Sharing the work
 
     def claim_name(self, section: Section) -> str:

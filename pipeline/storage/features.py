@@ -4,7 +4,6 @@ import copy
 import functools
 import io
 import logging
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -189,12 +188,6 @@ class FeatureEntry(FeatureFile):
         except FileNotFoundError:
             return set()
         return {range(int(match[1]), int(match[2])) for match in matches if match}
-
-    @property
-    def part_count(self) -> int:
-        """How many chunks have been saved so far, in any section."""
-        names = {name for _, _, names in os.walk(self.parts_folder) for name in names}
-        return sum(1 for name in names if _PART_NAME.fullmatch(name))
 
     def add_rows(self, rows: range, values: NDArray[np.float32], resume_point: bytes = b"") -> None:
         """Save a chunk of rows as a part.

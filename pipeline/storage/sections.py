@@ -25,9 +25,12 @@ def section_folder(parts_folder: Path, section_name: str) -> Path:
     return parts_folder / SECTIONS_FOLDER / section_name if section_name else parts_folder
 
 
-def remove_sections(parts_folder: Path) -> None:
-    """Remove all sections from a folder of parts, and that folder too if it is then empty."""
-    shutil.rmtree(parts_folder / SECTIONS_FOLDER, ignore_errors=True)
+def remove_sections(parts_folder: Path, key: str = "*") -> None:
+    """Remove the sections with a key, by default all, and the folders that this leaves empty."""
+    for folder in list((parts_folder / SECTIONS_FOLDER).glob(f"*-{key}")):
+        shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        (parts_folder / SECTIONS_FOLDER).rmdir()
     with suppress(OSError):
         parts_folder.rmdir()
 
@@ -99,9 +102,9 @@ class SectionFolders:
             shutil.rmtree(section_folder(parts_folder, self.name(first_row)), ignore_errors=True)
 
     def remove(self) -> None:
-        """Remove all sections of a finished video, and the parts folders if that empties them."""
+        """Remove a finished video's sections. Another stride's, which share its flow, stay."""
         for parts_folder in self._parts_folders:
-            remove_sections(parts_folder)
+            remove_sections(parts_folder, self._key)
 
     def _record_path(self, first_row: int) -> Path:
         return self._folder / self.name(first_row) / _RECORD_NAME

@@ -324,3 +324,26 @@ def test_idle_readers_do_not_ask_the_disk_for_a_claim_that_their_worker_holds(mo
     )
     sha256 = extract(write("a.mp4", 8)).sha256_by_name["a.mp4"]
     assert names.count(sha256[:32]) <= 12
+
+
+@pytest.fixture
+def half_split(monkeypatch, guesses_first):
+    """Gives a video whose guessed sections hold both streams, and have yet to be confirmed."""
+    path = write("a.mp4", 80)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(SectionFolders, "adopt", interrupt)
+        extract(path, features="tiny")
+    return path
+
+
+def test_the_estimate_counts_only_the_sections_that_these_features_will_use(half_split):
+    assert extract(half_split, features="tiny", dry_run=True).estimate.video_seconds < 0.1
+    assert extract(half_split, features="tiny-rgb", dry_run=True).estimate.video_seconds > 1
+
+
+@pytest.mark.slow
+def test_another_stride_leaves_the_flow_of_a_half_split_video(half_split, in_one_pass):
+    for stride in (24, 16):
+        extract(half_split, features="tiny", stride=stride)
+        expected = in_one_pass(half_split, features="tiny", stride=stride)
+    assert stored("workspace") == expected

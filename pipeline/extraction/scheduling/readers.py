@@ -188,7 +188,7 @@ class Readers:
                 if not self._join_cooldowns.is_over(source.name):
                     return False
                 video = self._unfinished(source)
-                section = video and self._claim_a_section(source, video, idle_share, claim)
+                section = self._claim_a_section(source, video, idle_share, claim) if video else None
                 if video is None or section is None:
                     self._join_cooldowns.start(source.name)
                     return False
