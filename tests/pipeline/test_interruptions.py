@@ -83,7 +83,7 @@ def test_a_full_gpu_gets_one_line(monkeypatch, command):
     def run_out(*arguments):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Network, "_rows", run_out)
+    monkeypatch.setattr(Network, "__call__", run_out)
     status, _, messages = command("extract --videos clips --features tiny")
     assert status == 2
     assert "out of memory" in messages.splitlines()[-1]
