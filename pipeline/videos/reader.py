@@ -113,15 +113,12 @@ class VideoReader:
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        sessions = self._decoders.free_nvdec_sessions
-        self._has_nvdec_session = sessions.acquire(blocking=False)
-        if self._has_nvdec_session:
-            self._cleanup.callback(sessions.release)
+        self._has_nvdec_session = self._decoders.free_nvdec_sessions.acquire(blocking=False)
+        self._cleanup.callback(self._free_nvdec_session)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
-        self._has_nvdec_session = False
 
     def batches(
         self, fps: Fraction, size: FrameSize, needed: NeededFrames, forms: PixelForms
@@ -130,6 +127,8 @@ class VideoReader:
 
         A batch's pictures are overwritten once the next batch is asked for.
         """
+        if needed.guesses_start or needed.resume_point:
+            self._free_nvdec_session()  # which serves only from a video's start
         return self._stream(FrameBatch, "batches", fps=fps, size=size, needed=needed, forms=forms)
 
     def frames(self, fps: Fraction, size: FrameSize) -> Iterator[Frame]:
@@ -181,6 +180,11 @@ class VideoReader:
     def write_clip(self, file: BinaryIO, start_seconds: float, end_seconds: float) -> None:
         """Write a stretch to an empty file as an MP4: exact to the frame, full size, with sound."""
         self._call("write_clip", file, start_seconds=start_seconds, end_seconds=end_seconds)
+
+    def _free_nvdec_session(self) -> None:
+        if self._has_nvdec_session:
+            self._has_nvdec_session = False
+            self._decoders.free_nvdec_sessions.release()
 
     def _request(self, operation: str, arguments: dict[str, Any]) -> Request:
         return Request(

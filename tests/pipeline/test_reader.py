@@ -252,3 +252,13 @@ def test_decord_says_that_it_takes_no_raw_stream_and_does_not_ask_for_its_rate()
     reader = Decoders("decord").open(path, source_fps=Fraction(10))
     with reader, pytest.raises(VideoError, match="decord does not take hevc files"):
         list(reader.frames(FPS, 48))
+
+
+@pytest.mark.parametrize("guesses_start", [False, True])
+def test_only_a_reader_from_the_start_keeps_an_nvdec_session(path, guesses_start):
+    decoders = Decoders(nvdec_sessions=1)
+    needed = NeededFrames(1, frozenset({0}), first_frame=5, guesses_start=guesses_start)
+    with decoders.open(path) as reader:
+        next(reader.batches(FPS, 48, needed, BOTH_FORMS))
+        assert decoders.free_nvdec_sessions._value == guesses_start
+    assert decoders.free_nvdec_sessions._value == 1
