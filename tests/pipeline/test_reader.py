@@ -259,6 +259,6 @@ def test_only_a_reader_from_the_start_keeps_an_nvdec_session(path, guesses_start
     decoders = Decoders(nvdec_sessions=1)
     needed = NeededFrames(1, frozenset({0}), first_frame=5, guesses_start=guesses_start)
     with decoders.open(path) as reader:
-        next(reader.batches(FPS, 48, needed, BOTH_FORMS))
+        reader.batches(FPS, 48, needed, BOTH_FORMS)
         assert decoders.free_nvdec_sessions._value == guesses_start
     assert decoders.free_nvdec_sessions._value == 1
