@@ -57,7 +57,7 @@ def cases_for(project: str, iterations: str) -> dict[str, Case]:
     light_extraction, light_flow = {
         "small": ("--stride 250", ""),
         "long": ("--stride 9000", "--fps 1/10"),
-    }.get(project, ("--stride 250 --limit 20", "--fps 1/20"))
+    }.get(project, ("--stride 250 --limit 20", "--fps 1/10"))
     extract = "extract --videos videos --features resnet50-rgb --weights resnet50-rgb=" + _WEIGHTS
     cases = {
         "--help": Case("--help"),

@@ -16,11 +16,11 @@ class Costs:
     """
 
     start_up_seconds: float = 3.0  # until the first chunk is under way
-    busy_share_of_cores: float = 0.85
+    busy_share_of_cores: float = 0.95
 
-    decoded_px: float = 1.2e-9  # for each pixel of each stored frame
-    decoded_byte: float = 6e-8  # for each byte of the file
-    flow_px: float = 2.5e-7  # for each pixel of each field
+    decoded_px: float = 1.9e-9  # for each pixel of each stored frame
+    decoded_byte: float = 9.7e-8  # for each byte of the file
+    flow_px: float = 2.9e-7  # for each pixel of each field
     image_row: float = 0.08  # of a network that sees one frame, or a stack of five fields
     clip_row: float = 0.2  # of a 3D network
     video: float = 0.03  # for opening it, and storing its files
