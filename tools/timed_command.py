@@ -81,10 +81,12 @@ class _Watcher:
         threading.Thread(target=self._watch, args=[process], daemon=True).start()
 
     def _watch(self, process: psutil.Process) -> None:
+        family = {process}
         while process.is_running():
             with suppress(psutil.Error):
-                family = (process, *process.children(recursive=True))
-                held_bytes = sum(member.memory_info().rss for member in family)
+                earlier, family = family, {process, *process.children(recursive=True)}
+                # A child that has only just been forked would count its parent's memory again.
+                held_bytes = sum(member.memory_info().rss for member in family & earlier)
                 self.peak_bytes = max(self.peak_bytes, held_bytes)
                 self.cpu_seconds = sum(sum(member.cpu_times()[:4]) for member in family)
             time.sleep(_POLL_SECONDS)

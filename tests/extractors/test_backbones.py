@@ -1,4 +1,6 @@
 import argparse
+import copy
+import functools
 import hashlib
 import http.server
 import re
@@ -25,7 +27,12 @@ from tools.seeded import bare_network, seeded_tensors
 
 
 def checkpoint(stream):
-    """Seeded tensors in the layout of the stream's public file."""
+    """Seeded tensors in the layout of the stream's public file, which a test may change."""
+    return copy.deepcopy(drawn_once(stream))
+
+
+@functools.cache
+def drawn_once(stream):
     if stream not in ("i3d-rgb", "i3d-flow"):
         return seeded_tensors(bare_network(stream))
     head = {

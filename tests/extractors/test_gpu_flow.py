@@ -71,6 +71,7 @@ def test_each_step_is_the_cpus(make_solver, shape, settings):
     np.testing.assert_allclose(flow, OnCpu(settings)(frames, [0]), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_every_setting_and_taps_far_outside(make_solver):
     settings = TVL1Settings(
         tau=0.2, lambda_=6, theta=0.4, levels=2, scale_step=0.7, warps=3, max_iterations=2

@@ -43,6 +43,7 @@ def test_progress_corrects_its_total_to_the_real_lengths():
     assert updates[-1].description.startswith("1/2 videos")
 
 
+@pytest.mark.slow
 def test_the_library_prints_nothing_but_logs_and_reports_progress():
     Path("rows").mkdir()
     lines = ["video,label,start,end,split"]

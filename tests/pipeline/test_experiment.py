@@ -62,6 +62,7 @@ def predicted_videos(run):
 
 
 @pytest.mark.usefixtures("imported")
+@pytest.mark.slow
 def test_the_short_list_its_uncertainty_and_the_curves(command):
     status, output, messages = command("run delu --truth spans.csv --set iterations=200")
     assert status == 0

@@ -40,6 +40,7 @@ def imported():
 
 
 @pytest.mark.usefixtures("imported")
+@pytest.mark.slow
 def test_proposals_and_their_classes(command):
     run = pipeline.run("bsnpp", settings=SMALL_BSN)
     assert run.scores.proposals.recall_by_budget[100] > 80
@@ -191,6 +192,7 @@ def test_thumos14s_recall_is_its_literal_form():
 
 
 @pytest.mark.usefixtures("imported")
+@pytest.mark.slow
 def test_clicks_become_extents_and_spans_never_reach_training(monkeypatch):
     pipeline.labels(out="points.csv", clicks="ts")
     options = {"settings": {"iterations": 200, "updates": 20}}
