@@ -163,6 +163,9 @@ def test_neither_a_second_tab_nor_the_slider_changes_a_review(page):
     other = page.context.new_page()
     visit(other, path)
     press(page, "w Enter")
+    # Chromium passes a tab's storage on to other tabs a moment later.
+    stored = page.evaluate("Object.values(localStorage).sort().join()")
+    other.wait_for_function("it => Object.values(localStorage).sort().join() === it", arg=stored)
     press(other, "j ArrowDown r")
     other.reload()
     other.fill("#threshold", "0.1")
