@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from models.data import Batch, ClickExtents, DatasetStats, Prediction, Rows, TrainingSet
 from models.segments import Spans
 
-Supervision = Literal["tags", "points", "spans", "boundaries", "nothing"]
+# "any" is every mix of tags, points, spans and rejections, in videos that may be partly unwatched.
+Supervision = Literal["tags", "points", "spans", "any", "boundaries", "nothing"]
 TaskName = Literal["detection", "proposals", "boundaries"]
 ClickSimulation = Literal["ts", "ts-in-gt"]
 Presets = Mapping[str, Mapping[str, Any]]  # each preset's value for every setting, by its name

@@ -14,7 +14,7 @@ A *mask* is true for real steps and false for padding.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
@@ -34,9 +34,45 @@ class Rows(Protocol):
     def __getitem__(self, rows: slice | NDArray[np.int64], /) -> Tensor: ...
 
 
+# (M, 2): runs of whole rows, each a first row and the row after its last. They are in order, and
+# neither touch nor overlap.
+Runs = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Says of which rows of a video the labels tell, for a method that learns from any mix.
+
+    A row that is neither watched nor known for a class may hold that class or not. It is there
+    as context, and must have no loss.
+
+    Attributes:
+        watched: The rows in which nothing happens but what the tags, clicks and spans say.
+        known_by_class: What `known` gives, for the classes for which that is not `watched`.
+        untimed_tags: (n,): the classes that happen somewhere in the rows that are not known for
+            them, at times that no label gives.
+    """
+
+    watched: Runs
+    known_by_class: Mapping[int, Runs] = field(default_factory=dict)
+    untimed_tags: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def known(self, label: int) -> Runs:
+        """Give the rows of which it is known whether a class happens: in its spans, and only there.
+
+        A rejection adds to them. A click or an untimed tag takes from them all the watched rows
+        that its action may reach.
+        """
+        return self.known_by_class.get(label, self.watched)
+
+
 @dataclass(frozen=True)
 class TimedLabels:
-    """The timed labels of one video that its method may see, in rows and in order of time."""
+    """The timed labels of one video that its method may see, in rows and in order of time.
+
+    A click is a span of no length. A method that learns from any mix gets both spans and clicks,
+    and an action that has both is given only as a span.
+    """
 
     spans: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 2)))  # (N, 2)
     labels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # (N,)
@@ -44,6 +80,7 @@ class TimedLabels:
     # Where this video was cut out of a longer one: 0, its length, or both. An action may go on
     # beyond a cut, so a span's bound there is not known to be the action's.
     cut_rows: tuple[float, ...] = ()
+    coverage: Coverage | None = None  # only for a method that learns from any mix
 
 
 @dataclass(frozen=True)
@@ -57,7 +94,12 @@ class DatasetStats:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The videos that a method is trained on. All of each was watched, however short it is."""
+    """The videos that a method is trained on, each of which may be a short part of a recording.
+
+    All of each was watched, unless the method learns from any mix. Then a video's
+    `TimedLabels.coverage` says which rows were, and a 0 in `tags` only means that no label names
+    the class there.
+    """
 
     videos: Sequence[Rows]
     tags: Tensor  # (videos, K), 0 or 1; all zeros for a video in which nothing happens
