@@ -208,6 +208,15 @@ class Method(nn.Module, ABC, Generic[SettingsT, BatchT]):
         """Give the norm to which gradients are clipped, or 0 for no clipping."""
         return 0.0
 
+    @property
+    def weight_momentum(self) -> float:
+        """Give the share of itself that a running mean of the weights keeps at each step.
+
+        Above 0, that mean starts at the initial weights, and is kept in place of the last ones.
+        `Settings.averaged_share` is then ignored.
+        """
+        return 0.0
+
     # What only some methods can do
 
     def load_published(self, tensors: Mapping[str, Tensor]) -> None:

@@ -12,6 +12,7 @@ _CLASS_PATHS = {
     "wtalc": "models.weak.wtalc:WTalc",
     "timestamp": "models.timestamp.method:Timestamp",
     "bsnpp": "models.proposals.method:Bsnpp",
+    "actionformer": "models.actionformer.method:ActionFormer",
     "uboco": "models.boundaries.uboco:UBoCo",
     "sboco": "models.boundaries.sboco:SBoCo",
 }

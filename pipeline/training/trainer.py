@@ -76,6 +76,8 @@ class Trainer:
 
         averaged_iterations = max(round(method.settings.averaged_share * self._iterations), 1)
         self._averaging_starts: int = self._iterations - averaged_iterations
+        if method.weight_momentum:
+            self._averaging_starts = 0
         # The checkpoint on offer: the latest weights or, once averaging has started, their mean.
         self._candidate = copy.deepcopy(method).eval()
         self._best_weights: dict[str, Tensor] = {}
@@ -175,7 +177,9 @@ class Trainer:
         self._iterations_done += 1
         for name, value in losses.items():
             self._curves[name].append(float(np.float32(value)))  # rounded as a saved state is
-        if self._is_averaging:
+        if method.weight_momentum:
+            self._blend_in(1 - method.weight_momentum)
+        elif self._is_averaging:
             self._blend_in(1 / (self._iterations_done - self._averaging_starts))
 
     @property

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.parametrize("name", METHODS)
 
 # With these the presets keep their ways, at a size that a test can afford.
 SMALL = {
+    "actionformer": {"width": 16, "levels": 3, "crop_rows": 32, "batch_crops": 4},
     "bsnpp": dict.fromkeys(("base_width", "boundary_width", "matching_width", "map_width"), 8)
     | {"bins": 4, "window_steps": 24, "duration_steps": 12, "batch_windows": 4},
     "uboco": {"width": 16, "window_steps": 24, "batch_windows": 4},
@@ -31,6 +32,7 @@ SMALL = {
 }
 # With these a method learns the small collection below in a few seconds.
 SHORT = {
+    "actionformer": {"iterations": 120, "learning_rate": 0.01},
     "bsnpp": {"iterations": 120},
     "uboco": {"iterations": 120},
     "sboco": {"iterations": 120, "batch_windows": 8, "decoder_width": 4, "learning_rate": 3e-3},

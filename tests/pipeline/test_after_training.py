@@ -33,6 +33,10 @@ OTHER_VALUES = {
     "min_contrast": 0.9,
     "min_share_of_best": 0.9,
     "peak_steps": 9,
+    "min_score": 0.002,
+    "max_candidates": 9,
+    "max_segments": 9,
+    "cap_rows": 30,
 }
 
 

@@ -1,0 +1,203 @@
+"""ActionFormer's settings, how they follow the training spans, and the published ones."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from models.actionformer.steps import Pyramid
+from models.contract import Dropout, Presets, Settings, Share, Supervision, clamp
+from models.data import DatasetStats
+from models.segments import Scores, span_lengths
+
+_SHORT_SPAN_STEPS = 6  # Rows are pooled as long as a short span keeps so many steps.
+_LEVEL_RANGE = (3, 7)
+_CROP_STEPS = 128
+_BATCH_STEPS = 512
+_ITERATION_RANGE = (600, 3000)
+
+
+class ActionFormerSettings(Settings):
+    """The settings of ActionFormer. The preset switches off all that the paper does not have."""
+
+    after_training = Settings.after_training | {
+        "min_score",
+        "max_candidates",
+        "max_segments",
+        "cap_rows",
+        "nms_sigma",
+    }
+
+    # The optimizer
+    learning_rate: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 0.05
+    warmup_share: Dropout = 0.1
+    max_gradient_norm: NonNegativeFloat = 1.0
+    weight_momentum: Dropout = 0.0  # if above 0, the weights kept are a running mean
+
+    # Crops
+    epochs: PositiveInt | Literal["none"] = "none"  # `none` draws crops at random
+    crop_rows: PositiveInt | Literal["auto"] = "auto"
+    batch_crops: PositiveInt | Literal["auto"] = "auto"
+    crop_slack_rows: NonNegativeFloat = 0.0  # see `Crop.cut`
+    span_share: Share = 0.5  # of the random crops, which are drawn around a span
+
+    # Augmentation
+    stretch: Share = 0.3  # a random crop is up to this share faster or slower
+    input_dropout: Dropout = 0.2
+    blend: Share = 0.0
+    shift: NonNegativeFloat = 0.0
+    noise: NonNegativeFloat = 0.0
+
+    # The network
+    pooled_rows: PositiveInt | Literal["auto"] = "auto"  # in a step of the finest level
+    levels: Annotated[int, Field(ge=1, le=10)] | Literal["auto"] = "auto"
+    width: PositiveInt = 64
+    stem_blocks: NonNegativeInt = 0
+    attention: bool = True  # without it, max pooling alone makes the coarser levels
+    heads: PositiveInt = 4
+    window_steps: Annotated[int, Field(ge=3)] = 19
+    mlp_ratio: PositiveInt = 2
+    branch_scale: PositiveFloat = 0.3
+    drop_path: Dropout = 0.1
+    top_down: bool = True  # each level is added to the next finer one
+    head_layers: NonNegativeInt = 1  # before each head's last convolution
+    initial_distance: NonNegativeFloat = 2.0  # in strides
+
+    # The losses
+    centre_radius: PositiveFloat = 1.5  # in strides
+    focal_alpha: Share = 0.25
+    iou_aware: Share = 0.0  # how far a positive's target moves from 1 to its segment's IoU
+    regression_weight: NonNegativeFloat = 1.0
+    dense_weight: NonNegativeFloat = 0.2  # at 0 there is no dense head
+
+    # Decoding. The caps hold for a video of up to `cap_rows`, and grow in proportion beyond that.
+    min_score: Share = 0.005
+    max_candidates: PositiveInt = 500  # of each level
+    max_segments: PositiveInt = 200
+    cap_rows: PositiveInt = 1024
+    nms_sigma: PositiveFloat = 0.5
+
+    @model_validator(mode="after")
+    def _check_attention(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        if self.window_steps % 2 == 0:
+            raise ValueError("window_steps must be odd")
+        return self
+
+    @property
+    def learns_from(self) -> Supervision:
+        """Ask for spans."""
+        return "spans"
+
+    @property
+    def pyramid(self) -> Pyramid:
+        """The shape of the network's pyramid."""
+        return Pyramid(int(self.levels), int(self.pooled_rows))
+
+    def padded_rows(self, rows: int) -> int:
+        """Give the length to which an input is padded.
+
+        The authors pad to a whole crop or, beyond that, to a whole number of the coarsest level's
+        attention windows. Here padding stops after one coarsest step, as more changes no output.
+        """
+        pyramid = self.pyramid
+        published = pyramid.round_up(int(self.crop_rows))
+        if rows > published:
+            window_rows = (self.window_steps - 1) * pyramid.coarsest_stride
+            published = math.ceil(rows / window_rows) * window_rows
+        return min(published, pyramid.round_up(rows) + pyramid.coarsest_stride)
+
+    def cap(self, count: int, video_rows: int) -> int:
+        """Scale a cap on candidates or segments to a video's length."""
+        return max(count, math.ceil(count * video_rows / self.cap_rows))
+
+    def auto_values(self, stats: DatasetStats) -> dict[str, int]:
+        """Size the pyramid and the crops to fit the training spans, and choose the iterations."""
+        span_rows = np.concatenate([span_lengths(timed.spans) for timed in stats.timed_labels])
+        sizes = self.sizes_for(span_rows, max(stats.video_rows))
+        if self.epochs == "none":
+            return sizes | {"iterations": clamp(len(span_rows), *_ITERATION_RANGE)}
+        batches = max(len(stats.video_rows) // sizes["batch_crops"], 1)
+        return sizes | {"iterations": self.epochs * batches}
+
+    def sizes_for(self, span_rows: Scores, longest_video_rows: int) -> dict[str, int]:
+        """Choose the pyramid, the crops and the batch, given the (N,) lengths of the actions."""
+        short, long = np.quantile(span_rows, [0.1, 0.98]).clip(1)
+        pooled_rows = _unless_set(self.pooled_rows, max(int(short / _SHORT_SPAN_STEPS), 1))
+        # A level takes spans of up to 8 of its strides.
+        levels = 1 + math.ceil(math.log2(long / (8 * pooled_rows)))
+        pyramid = Pyramid(_unless_set(self.levels, clamp(levels, *_LEVEL_RANGE)), pooled_rows)
+        crop_rows = max(_CROP_STEPS * pooled_rows, math.ceil(1.5 * long))
+        crop_rows = _unless_set(
+            self.crop_rows, pyramid.round_up(min(crop_rows, longest_video_rows))
+        )
+        batch_crops = clamp(round(_BATCH_STEPS * pooled_rows / crop_rows), 2, 16)
+        return {
+            "pooled_rows": pooled_rows,
+            "levels": pyramid.levels,
+            "crop_rows": crop_rows,
+            "batch_crops": _unless_set(self.batch_crops, batch_crops),
+        }
+
+
+def _unless_set(setting: int | Literal["auto"], chosen: int) -> int:
+    return chosen if setting == "auto" else setting
+
+
+PRESETS: Presets = {
+    "thumos14": {
+        "iterations": "auto",
+        "learning_rate": 1e-4,
+        "weight_decay": 0.05,
+        "projection_width": "none",
+        "projection_rms": 1.0,
+        "averaged_share": 0.0,
+        "min_confidence": "auto",
+        "warmup_share": 5 / 35,
+        "max_gradient_norm": 1.0,
+        "weight_momentum": 0.999,
+        "epochs": 35,
+        "crop_rows": 2304,
+        "batch_crops": 2,
+        "crop_slack_rows": 2.0,  # half of a window of 16 frames, at a stride of 4
+        "span_share": 0.0,
+        "stretch": 0.0,
+        "input_dropout": 0.0,
+        "blend": 0.0,
+        "shift": 0.0,
+        "noise": 0.0,
+        "pooled_rows": 1,
+        "levels": 6,
+        "width": 512,
+        "stem_blocks": 2,
+        "attention": True,
+        "heads": 4,
+        "window_steps": 19,
+        "mlp_ratio": 4,
+        "branch_scale": 1e-4,
+        "drop_path": 0.1,
+        "top_down": False,
+        "head_layers": 2,
+        "initial_distance": 0.0,
+        "centre_radius": 1.5,
+        "focal_alpha": 0.25,
+        "iou_aware": 0.0,
+        "regression_weight": 1.0,
+        "dense_weight": 0.0,
+        "min_score": 0.001,
+        "max_candidates": 2000,
+        "max_segments": 200,
+        "cap_rows": 13824,  # the longest video that the authors' code takes
+        "nms_sigma": 0.5,
+    }
+}
