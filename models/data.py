@@ -50,7 +50,8 @@ class Coverage:
         watched: The rows in which nothing happens but what the tags, clicks and spans say.
         known_by_class: What `known` gives, for the classes for which that is not `watched`.
         untimed_tags: (n,): the classes that happen somewhere in the rows that are not known for
-            them, at times that no label gives.
+            them, at times that no label gives. If such a class has spans or clicks here too,
+            those may or may not be all of its events.
     """
 
     watched: Runs

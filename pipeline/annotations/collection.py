@@ -12,7 +12,7 @@ from pipeline.annotations.annotation import VideoAnnotation, ambiguous_intervals
 from pipeline.annotations.rows import SPLIT_SPELLINGS, LabelRow, annotation_of, rows_of
 from pipeline.core.errors import InputError, nearest
 from pipeline.core.segments import Segment
-from pipeline.core.wording import counted
+from pipeline.core.wording import counted, joined_with_and
 from pipeline.videos.names import VideoNames
 
 logger = logging.getLogger(__name__)
@@ -93,8 +93,7 @@ class Annotations(Mapping[str, VideoAnnotation]):
             "spans": self.has_spans,
             "boundaries": self.has_boundaries,
         }
-        *others, last = [kind for kind in is_held if is_held[kind]] or ["no actions"]
-        return f"{', '.join(others)} and {last}" if others else last
+        return joined_with_and([kind for kind in is_held if is_held[kind]] or ["no actions"])
 
     def tags(self) -> dict[str, frozenset[str]]:
         """Return the classes that are known to happen in each labelled video."""

@@ -93,7 +93,9 @@ def _method_names() -> list[str]:
 
 
 def run(
-    method: Annotated[str, Option("What to train", is_positional=True, choices=_method_names)],
+    method: Annotated[
+        str, Option("What to train", is_positional=True, choices=_method_names)
+    ] = "auto",
     *,
     videos: VideosOption = None,
     labels: Annotated[
@@ -139,9 +141,10 @@ def run(
 ) -> "Run":
     """Learn from labels, then find and score segments in the videos not trained on.
 
-    Missing features are extracted first. An interrupted run resumes, and a finished one is only
-    scored again. With `folds`, the training videos are predicted and scored too, each by a model
-    that never saw its group.
+    The method `auto` learns from any mix of tags, clicks, spans and rejections. Missing features
+    are extracted first. An interrupted run resumes, and a finished one is only scored again. With
+    `folds`, the training videos are predicted and scored too, each by a model that never saw its
+    group.
 
     Returns:
         The run's folder, scores and thresholds, and the videos that failed.

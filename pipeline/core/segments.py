@@ -51,6 +51,11 @@ def complement(stretches: Iterable[tuple[float, float]]) -> Stretches:
     return union(zip(starts, ends, strict=True))
 
 
+def total_seconds(stretches: Stretches) -> float:
+    """Add up the stretches' lengths. The sum is infinite if one runs to the video's end."""
+    return sum(end - start for start, end in stretches)
+
+
 def difference(stretches: Stretches, removed: Iterable[tuple[float, float]]) -> Stretches:
     """Return the time that `stretches` cover and `removed` does not."""
     return complement([*complement(stretches), *removed])

@@ -1,7 +1,7 @@
 """Puts counts, sizes, durations and lists of names into the words of a message."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from itertools import islice
 
@@ -20,6 +20,13 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
+def in_hours(seconds: float) -> str:
+    """Write an amount of video in hours or, if it is short, in minutes or seconds."""
+    if seconds < 120:
+        return counted(round(seconds), "second")
+    return f"{seconds / 60:.0f} minutes" if seconds < 2 * 3600 else f"{seconds / 3600:,.1f} hours"
+
+
 def in_bytes(size_bytes: int) -> str:
     """Write a size in decimal units, such as `1.2 GB`."""
     return filesize.decimal(size_bytes)
@@ -33,6 +40,12 @@ def counted(count: int, noun: str) -> str:
         return f"{count:,} {noun[:-1]}ies"
     ending = "es" if noun.endswith(("s", "ch")) else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def joined_with_and(parts: Sequence[str]) -> str:
+    """List one or more things as a sentence does, such as `tags, clicks and spans`."""
+    *others, last = parts
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def named(names: Collection[str]) -> str:

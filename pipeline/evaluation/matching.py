@@ -182,20 +182,29 @@ def in_known_time(truth: Truth, segments: Sequence[Segment], *, by_class: bool =
     return is_known
 
 
+def searched_time(annotation: VideoAnnotation, label: str) -> Stretches:
+    """Return the time in which somebody looked for a class.
+
+    An untimed tag is taken to have been seen in the watched time or, if there is none, anywhere.
+    """
+    if annotation.is_watched_throughout:
+        return WHOLE_VIDEO
+    if label in annotation.untimed_tags and not annotation.watched:
+        return WHOLE_VIDEO
+    return union([*annotation.watched, *annotation.known_time(label)])
+
+
 def without_unwatched(annotation: VideoAnnotation, segments: Sequence[Segment]) -> list[Segment]:
     """Drop those of a video's segments that lie where nobody looked for their class.
 
-    A segment stays if it touches a span or a click of its class. An untimed tag is taken to have
-    been seen in the watched time or, if the video has none, anywhere.
+    A segment stays if it lies mostly in the `searched_time`, or touches a span or a click of its
+    class.
     """
     if annotation.is_watched_throughout:
         return list(segments)
     kept: list[Segment] = []
     for label, group in by_label(segments).items():
-        if label in annotation.untimed_tags and not annotation.watched:
-            kept += group
-            continue
-        looked_at = union([*annotation.watched, *annotation.known_time(label)])
+        looked_at = searched_time(annotation, label)
         spans, clicks = _timed_labels(annotation, group[0].video, label)
         kept += compress(
             group, lie_mostly_in(group, looked_at) | overlapping(group, spans + clicks)

@@ -30,11 +30,13 @@ class ClassVerdicts:
         scores: (N,), the method's scores, from 0 to 1.
         is_right: (N,), which segments match a true event.
         true_events: How many events there are, including those that no segment matches.
+        weights: How much each segment counts: (N,), or one figure for all.
     """
 
     scores: Scores
     is_right: NDArray[np.bool_]
     true_events: int
+    weights: Scores | float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,7 @@ class Calibration:
         labels = np.repeat(np.arange(len(verdicts)), [len(each.scores) for each in verdicts])
         logits = torch.from_numpy(log_odds(np.concatenate([each.scores for each in verdicts])))
         targets = torch.from_numpy(np.concatenate([each.is_right for each in verdicts])).double()
+        weights = torch.from_numpy(_weights(verdicts))
         shifted = torch.stack([logits - _NEW_VIDEO_SHIFT, logits + _NEW_VIDEO_SHIFT])  # (2, N)
         # Row 0 is shared and the others are the classes', all in widths of their priors.
         departures = torch.zeros(1 + len(verdicts), 2, dtype=torch.double, requires_grad=True)
@@ -78,7 +81,7 @@ class Calibration:
             )
             # A Cauchy prior holds a midpoint in place where the right and the wrong segments
             # leave a gap, and yet lets it go far where they demand that.
-            total = errors.mean(dim=0).sum() + departures[:, 0].square().sum() / 2
+            total = (weights * errors.mean(dim=0)).sum() + departures[:, 0].square().sum() / 2
             total += departures[:, 1].square().log1p().sum()
             total.backward()
             return total
@@ -88,8 +91,12 @@ class Calibration:
 
     def probabilities(self, labels: int | NDArray[np.int64], scores: Scores) -> Scores:
         """Return the (N,) probabilities of (N,) scores, given their class or their (N,) classes."""
+        return sigmoid(self.calibrated_log_odds(labels, scores))
+
+    def calibrated_log_odds(self, labels: int | NDArray[np.int64], scores: Scores) -> Scores:
+        """Return the log odds of what `probabilities` gives."""
         slopes, intercepts = self.terms[labels].T
-        return np.asarray(np.exp(-np.logaddexp(0, -slopes * log_odds(scores) - intercepts)))
+        return np.asarray(slopes * log_odds(scores) + intercepts)
 
     def apply(self, detections: Sequence[Detection]) -> list[Detection]:
         """Return the detections with probabilities in place of their scores."""
@@ -105,13 +112,25 @@ def best_threshold(calibration: Calibration, verdicts: Sequence[ClassVerdicts]) 
     That is half of the best F1 that can be had (Lipton et al., 2014).
     """
     by_class = [calibration.probabilities(k, each.scores) for k, each in enumerate(verdicts)]
-    expected_right = np.sort(np.concatenate(by_class))[::-1].cumsum()
-    listed = np.arange(len(expected_right)) + 1
+    probabilities = np.concatenate(by_class)
+    best_first = np.argsort(-probabilities, kind="stable")
+    weights = _weights(verdicts)[best_first]
+    expected_right, listed = (weights * probabilities[best_first]).cumsum(), weights.cumsum()
     true_events = sum(each.true_events for each in verdicts)
     return float(np.max(expected_right / (listed + true_events), initial=0)) or 0.5
+
+
+def _weights(verdicts: Sequence[ClassVerdicts]) -> Scores:
+    """Return the weight of every segment, class by class."""
+    return np.concatenate([np.full(len(each.scores), each.weights) for each in verdicts])
 
 
 def log_odds(scores: Scores) -> Scores:
     """Return the log odds of scores from 0 to 1, kept finite."""
     bounded = scores.astype(np.float64).clip(_SMALLEST_SCORE, 1 - _SMALLEST_SCORE)
     return np.asarray(np.log(bounded / (1 - bounded)))
+
+
+def sigmoid(logits: Scores) -> Scores:
+    """Return the scores from 0 to 1 that have these log odds."""
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

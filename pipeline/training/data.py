@@ -144,6 +144,22 @@ class Example:
             boundaries=self.boundaries,
         )
 
+    def has_every_event(self, label: str) -> bool:
+        """Tell whether it has watched time in which no event of a class lacks its label."""
+        return True
+
+    @property
+    def strata(self) -> set[str]:
+        """What the threshold folds share out: here, its classes."""
+        return set(self.tags)
+
+    def digested(self) -> list[object]:
+        """Return all of the example that shapes a model."""
+        fields: list[object] = [self.video_sha256, self.tags, self.spans, self.boundaries]
+        if self.row_ranges or self.rejected_class:
+            fields += [self.row_ranges, self.rejected_class]
+        return fields
+
 
 @dataclass(frozen=True)
 class TrainingData:
@@ -187,7 +203,8 @@ class TrainingData:
         if self.training_rejections or self.validation_rejections:
             splits += [self.training_rejections, self.validation_rejections]
         digest = hashlib.sha256(published_weights.read_bytes() if published_weights else b"")
-        digest.update(json.dumps([list(map(_digested, split)) for split in splits]).encode())
+        contents = [[example.digested() for example in split] for split in splits]
+        digest.update(json.dumps(contents).encode())
         videos = (example.video_sha256 for split in splits for example in split)
         if clocks := self.features.workspace.timings.departures(videos):
             digest.update(json.dumps(clocks).encode())
@@ -202,10 +219,3 @@ class TrainingData:
             if group := self.group_by_video.get(example.video):
                 members[group].add(example.video_sha256)
         return sorted(sorted(videos) for videos in members.values() if len(videos) > 1)
-
-
-def _digested(example: Example) -> list[object]:
-    fields: list[object] = [example.video_sha256, example.tags, example.spans, example.boundaries]
-    if example.row_ranges or example.rejected_class:
-        fields += [example.row_ranges, example.rejected_class]
-    return fields

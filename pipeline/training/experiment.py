@@ -25,13 +25,14 @@ from pipeline.training.detector import Detector
 from pipeline.training.extents import Extents
 from pipeline.training.fitting import fit
 from pipeline.training.groups import GroupedVideos, with_linked_groups
+from pipeline.training.label_usage import describe_missing_negatives, describe_usage
 from pipeline.training.outcome import CheckpointChoice, FoldScores, Run
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import (
-    LabelSelector,
     classes_of,
     describe_left_out,
     nothing_to_learn_error,
+    selector_for,
     training_part,
 )
 from pipeline.training.validation import describe_choice
@@ -111,7 +112,7 @@ class Experiment:
     def training_data(self) -> TrainingData:
         """What the method can use of the labelled videos."""
         annotations = list(self._with_features(training_part(self.labels)))
-        selector = LabelSelector(self.model.settings.learns_from, classes_of(annotations))
+        selector = selector_for(self.model.settings.learns_from, classes_of(annotations))
         training = self._examples(annotations, selector.examples)
         if not self.model.reads_labels:
             training = sorted(set(training))  # A copy would teach nothing new.
@@ -135,6 +136,15 @@ class Experiment:
             group_by_video={each.video: each.group for each in annotations if each.group},
         )
 
+    def usage(self) -> list[str]:
+        """Say what a method that learns from any mix of labels is given. Others say nothing.
+
+        Raises:
+            InputError: The method has nothing to learn from.
+        """
+        is_mixed = self.model.settings.learns_from == "any"
+        return describe_usage(self.training_data.training) if is_mixed else []
+
     def remarks(self) -> list[str]:
         """Say which labels the method cannot use, and what becomes of copies.
 
@@ -144,6 +154,8 @@ class Experiment:
         data = self.training_data
         if not self.model.reads_labels:
             return []
+        if self.model.settings.learns_from == "any":
+            return [*self._describe_copies(), *describe_missing_negatives(data.training)]
         annotations = self._with_features(training_part(self.labels))
         left_out = describe_left_out(
             self.model, annotations, data.training, data.training_rejections
@@ -240,8 +252,8 @@ class Experiment:
         results = self._predict(detector, data, self.features.sha256_by_name.keys() - trained)
         if not results:
             logger.info(
-                f"Every video was trained on. For others: pipeline predict {folder.name}; "
-                "for these: --folds 5"
+                "Every video was trained on. To search others, or any unwatched time: "
+                f"pipeline predict {folder.name}; to score these: --folds 5"
             )
         seen = self._training_videos | self.features.with_copies(self._training_videos)
         unseen = (results.keys() | self.features.problems.keys()) - seen

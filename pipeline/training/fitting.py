@@ -34,6 +34,7 @@ from pipeline.training.data import Example, Excerpt, TrainingData
 from pipeline.training.detector import Detector, ProjectedRows
 from pipeline.training.fine_tuning import tunable_recipe, tuning, with_tuned_features
 from pipeline.training.settings import ModelChoice
+from pipeline.training.supervision import NO_LABEL_WITHIN_VIDEO
 from pipeline.training.threshold_folds import Fold, fold_iterations, threshold_folds, video_count
 from pipeline.training.thresholds import set_thresholds
 from pipeline.training.trainer import Trainer
@@ -69,7 +70,7 @@ def fit(
         tunable_recipe(data.features, settings)
     opened = _OpenedExamples.of(data, data.training)
     if not opened.can_teach(settings):
-        raise InputError("no training label lies within its video; write times in seconds")
+        raise InputError(NO_LABEL_WITHIN_VIDEO)
     card = _make_card(model, data, seed, opened)
     detector = Detector(card, device)
     if model.published_weights:
@@ -113,7 +114,7 @@ class _OpenedExamples:
 
     def can_teach(self, settings: Settings) -> bool:
         """Tell whether a method that needs times has any that lie within their videos."""
-        needs_times = settings.learns_from not in ("tags", "nothing")
+        needs_times = settings.learns_from not in ("tags", "any", "nothing")
         return not needs_times or any(map(_has_times, self.timed_labels))
 
 
@@ -181,7 +182,8 @@ def _train(
             videos = stack.enter_context(tuning(method, data, folder, detector.device))
         else:
             videos = _projected(detector, opened.excerpts)
-        blank = _blank_videos(videos) if settings.learns_from == "tags" else frozenset()
+        takes_tags = settings.learns_from in ("tags", "any")
+        blank = _blank_videos(videos) if takes_tags else frozenset()
         training_set = TrainingSet(videos, _tag_matrix(data), opened.timed_labels, blank, card.seed)
         trainer = Trainer(method, card, folder, detector.device, side_stage)
         scorer = checkpoint_scorer(detector, data) if data.validation else None

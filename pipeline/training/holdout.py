@@ -108,7 +108,8 @@ def _choose(
             sides.adopt(record.for_truth)
         # The truth's other videos are scored too, so their groups must not train.
         grouped = {video for video in with_truth - labelled if truth and truth[video].group}
-        held = _draw(videos, record.share, sides, grouped)
+        unwatched = _without_watched_time(videos, truth) if share is None else set()
+        held = _draw(videos, record.share, sides, grouped, unwatched)
 
     earlier_held, earlier_trained = videos.on_side("test", sides), videos.on_side("train", sides)
     if moved := sorted(labelled & ((earlier_held - held) | (earlier_trained & held))):
@@ -146,10 +147,26 @@ def _meant_for_scoring(
     return with_truth if are_few and not is_scored_on_drawn else set()
 
 
-def _draw(videos: GroupedVideos, share: float, sides: Sides, scored: set[str]) -> set[str]:
-    """Return the videos to hold out: the earlier and the `scored` ones, and enough new ones."""
-    tags_by_group = videos.tags_by_group()
+def _without_watched_time(videos: GroupedVideos, truth: Annotations | None) -> set[str]:
+    """Return the groups of which only single segments are decided, by the labels or the truth."""
+    annotations = [*videos.labelled.values(), *(truth or {}).values()]
+    watched = (each.video for each in annotations if each.watched or each.untimed_tags)
+    return videos.groups_of(videos.labelled) - videos.groups_of(watched)
+
+
+def _draw(
+    videos: GroupedVideos, share: float, sides: Sides, scored: set[str], unwatched: set[str]
+) -> set[str]:
+    """Return the videos to hold out: the earlier and the `scored` ones, and enough new ones.
+
+    No new ones are from the `unwatched` groups. Those cannot show a false segment that nobody has
+    rejected, so their scores would mean little, and their few labels are worth more in training.
+    """
     held_groups = videos.groups_of(videos.on_side("test", sides))
+    passed_over = unwatched - held_groups - videos.groups_of(scored)
+    tags_by_group = {
+        group: tags for group, tags in videos.tags_by_group().items() if group not in passed_over
+    }
     trained_groups = videos.groups_of(videos.on_side("train", sides))
     # A group that has only now joined videos of both sides is drawn afresh.
     settled = {
@@ -163,6 +180,11 @@ def _draw(videos: GroupedVideos, share: float, sides: Sides, scored: set[str]) -
         logger.info(
             f"The labels have no split, so {count} of {counted(len(labelled), 'video')} are held "
             "out to be scored, the same ones each time; --hold-out 0 trains on all"
+        )
+    elif passed_over and not tags_by_group:
+        logger.info(
+            "The labels have no split and no watched time, so none is held out; "
+            "--folds 5 scores the accepted and rejected segments"
         )
     else:
         logger.warning(

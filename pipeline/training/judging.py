@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.progress import each_video
 from pipeline.core.segments import Segment
@@ -51,6 +49,10 @@ class JudgedExample:
     def candidates_of(self, label: str) -> Sequence[Segment]:
         """Return the candidates of one class."""
         return self._candidates_by_class.get(label, ())
+
+    def timed_events(self, label: str) -> int:
+        """Count the spans and clicks of one class."""
+        return sum(action.label == label for action in self.truth.timed_actions)
 
     @cached_property
     def _candidates_by_class(self) -> Mapping[str, Sequence[Segment]]:
@@ -104,6 +106,9 @@ def training_sample(data: TrainingData, classes: Collection[str]) -> list[Exampl
         return []
     # The examples are in order of their digests, so the first ones are a fair sample.
     sample = [*_first_rows(data, data.training), *_first_rows(data, data.training_rejections)]
+    if any(example.tags and not example.spans for example in data.training):
+        # Among many tagged videos, the few with spans or clicks would else be passed over.
+        sample += _first_rows(data, [example for example in data.training if example.spans])
     for label in sorted(classes):
         sample += holding(data.training, label)[:ENOUGH_VIDEOS]
     return sorted(set(sample))
@@ -144,10 +149,9 @@ def _unseen_trials(
 
 def _judge(trial: _Trial, data: TrainingData) -> JudgedExample:
     example, excerpt = trial.example, data.open(trial.example)
-    starts, ends = excerpt.times.T
     return JudgedExample(
         truth=example.as_truth(example.video),
-        watched_seconds=float(np.sum(ends - starts)),
+        watched_seconds=len(excerpt) / float(data.features.grid.rows_per_second),
         candidates=trial.model.detect(example.video, excerpt).candidates,
         classes=trial.classes,
         was_learnt=trial.was_learnt,

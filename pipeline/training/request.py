@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from models.contract import Supervision
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.annotations.check import remark_on_videos, with_videos
 from pipeline.annotations.clicks import with_clicks
@@ -107,6 +108,8 @@ class RunRequest:
     def run(self, write_report: ReportWriter) -> Run:
         """Make a run for each seed, and return the first, which has the others as its repeats."""
         experiment = self._prepare()
+        for line in experiment.usage():
+            logger.info(line)
         for remark in experiment.remarks():
             logger.warning(remark)
         first = experiment.run(self.name, self.seed, write_report)
@@ -180,15 +183,7 @@ class RunRequest:
             all_videos = (VideoAnnotation(video, split="train") for video in videos)
             return Annotations.of(default_path, all_videos)
         if self.labels is None and not default_path.exists():
-            subject, example = _EXAMPLE_ROWS[supervision]
-            template = "spans" if supervision == "boundaries" else supervision
-            raise InputError(
-                f"no labels: write {default_path} (or give --labels FILE) with the header "
-                f"{COLUMNS[supervision]} and a row for each {subject}, such as "
-                f"{next(iter(videos))},{example}; "
-                f"`pipeline labels --template {template}` starts one"
-                + (", and --labels DIR takes class subfolders" if supervision == "tags" else "")
-            )
+            raise _no_labels_error(supervision, default_path, next(iter(videos)))
         labels = read_for_run(Path(self.labels or default_path), options)
         # Nobody has all of a benchmark's videos.
         labels = labels.matched(videos, needed=() if labels.is_benchmark else TRAINING_SPLITS)
@@ -209,3 +204,20 @@ class RunRequest:
         if not truth.labelled():
             raise InputError(f"{self.truth} names none of the videos; check --truth")
         return truth
+
+
+def _no_labels_error(supervision: Supervision, path: Path, video: str) -> InputError:
+    """Return the error that says how to write the simplest labels that a method takes."""
+    kind: Supervision = "tags" if supervision == "any" else supervision
+    subject, example = _EXAMPLE_ROWS[kind]
+    template = "spans" if kind == "boundaries" else kind
+    message = (
+        f"no labels: write {path} (or give --labels FILE) with the header {COLUMNS[kind]} and a "
+        f"row for each {subject}, such as {video},{example}; "
+        f"`pipeline labels --template {template}` starts one"
+    )
+    if supervision == "tags":
+        message += ", and --labels DIR takes class subfolders"
+    elif supervision == "any":
+        message += ", and `pipeline run uboco` finds event boundaries without any"
+    return InputError(message)

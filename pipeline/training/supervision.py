@@ -3,7 +3,8 @@
 Methods take every row that they are given as watched, and as background unless a label says
 otherwise. So a video is cut down to the time in which the method's kind of labels is complete.
 A method that learns from times gets each such stretch as a video of its own. One that learns from
-tags gets them joined, as it is not known which of them holds a tag.
+tags gets them joined, as it is not known which of them holds a tag. The exception is a method that
+learns from any mix of labels, whose examples `mixed_examples` makes.
 """
 
 import math
@@ -20,6 +21,7 @@ from pipeline.core.segments import WHOLE_VIDEO, Stretch, Stretches, difference, 
 from pipeline.core.wording import counted, named
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.training.data import Example
+from pipeline.training.mixed_examples import MixedSelector
 from pipeline.training.settings import ModelChoice
 
 TRAINING_SPLITS = ("train", None)
@@ -30,6 +32,7 @@ COLUMNS: dict[Supervision, str] = {
     "boundaries": "video,time",
 }
 _LABEL = {"tags": "a tag", "points": "a click", "spans": "a span", "boundaries": "its boundaries"}
+NO_LABEL_WITHIN_VIDEO = "no training label lies within its video; write times in seconds"
 _LEAST_STRETCH_ROWS = 3  # A shorter stretch cannot show what an action's start or end looks like.
 
 
@@ -172,6 +175,13 @@ class LabelSelector:
         return replace(example, tags=tuple(sorted(tags)), spans=tuple(sorted(timed)))
 
 
+def selector_for(
+    supervision: Supervision, classes: Collection[str]
+) -> LabelSelector | MixedSelector:
+    """Return what makes the examples of a method, given the classes of the training videos."""
+    return MixedSelector(classes) if supervision == "any" else LabelSelector(supervision, classes)
+
+
 def training_part(labels: Annotations) -> Annotations:
     """Select the labelled videos that are for training, as are those without a split."""
     return labels.labelled().in_split(*TRAINING_SPLITS)
@@ -197,6 +207,13 @@ def check_labels_serve(training: Annotations, supervision: Supervision) -> None:
             f"{training.path} labels no training video with an action; "
             "label some and, if the file has a split, mark their rows as split train"
         )
+    if supervision == "any":
+        if is_served["tags"] or has_times:
+            return
+        raise InputError(
+            f"{training.path} holds boundaries, which name no action; learn from them with "
+            "`pipeline run sboco`, or label actions after `pipeline labels --template tags`"
+        )
     if not is_served[supervision]:
         raise InputError(
             f"{training.path} holds {training.contents}, and this method learns from "
@@ -209,6 +226,8 @@ def check_labels_serve(training: Annotations, supervision: Supervision) -> None:
 
 def nothing_to_learn_error(supervision: Supervision) -> InputError:
     """Return the error for labels of the right kind, of which none lies in usable time."""
+    if supervision == "any":
+        return InputError(NO_LABEL_WITHIN_VIDEO)
     return InputError(
         f"this method learns from {supervision} in watched time, and the training videos have "
         f"none there; label every action ({COLUMNS[supervision]}) in a video, or in a stretch "

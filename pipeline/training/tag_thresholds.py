@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from models.segments import Scores
-from pipeline.evaluation.matching import without_unwatched
+from pipeline.core.segments import total_seconds
+from pipeline.evaluation.matching import searched_time, without_unwatched
 from pipeline.training.calibration import log_odds
 from pipeline.training.judging import JudgedExample
 
@@ -55,10 +56,9 @@ def _listed(label: str, examples: Sequence[JudgedExample]) -> Scores:
 def _seconds(label: str, examples: Sequence[JudgedExample]) -> float:
     """Add up the time of the examples in which the class was looked for.
 
-    That leaves out a stretch in which only another class was rejected.
+    That leaves out unwatched context, and a stretch in which only another class was rejected.
     """
     return sum(
-        example.watched_seconds
+        min(example.watched_seconds, total_seconds(searched_time(example.truth, label)))
         for example in examples
-        if example.truth.is_watched_throughout or example.truth.known_time(label)
     )

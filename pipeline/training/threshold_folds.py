@@ -43,7 +43,7 @@ def threshold_folds(data: TrainingData, seed: int) -> list[Fold]:
     videos_by_group = _videos_by_group(data)
     tags_by_video: defaultdict[str, set[str]] = defaultdict(set)
     for example in data.training:
-        tags_by_video[example.video].update(example.tags)
+        tags_by_video[example.video].update(example.strata)
     tags_by_group = {
         group: [tags_by_video[video] for video in videos if video in tags_by_video]
         for group, videos in videos_by_group.items()
@@ -66,11 +66,15 @@ def fold_iterations(iterations: int) -> int:
 
 def validated_classes(data: TrainingData) -> set[str]:
     """Return the classes that enough validation videos hold to set their thresholds alone."""
-    return {
-        label
-        for label in data.classes
-        if video_count(holding(data.validation, label)) >= ENOUGH_VIDEOS
-    }
+    validated = set()
+    for label in data.classes:
+        examples = holding(data.validation, label)
+        # In a mix of labels, poorer ones in the validation videos must not displace richer ones.
+        if any(example.has_every_event(label) for example in holding(data.training, label)):
+            examples = [example for example in examples if example.has_every_event(label)]
+        if video_count(examples) >= ENOUGH_VIDEOS:
+            validated.add(label)
+    return validated
 
 
 def holding(examples: Iterable[Example], label: str) -> list[Example]:

@@ -12,6 +12,7 @@ from pipeline.training.data import TrainingData
 from pipeline.training.dead_time import DeadTimeLimits
 from pipeline.training.detector import Detector
 from pipeline.training.judging import JudgedExample, judge_examples, training_sample
+from pipeline.training.mixed_thresholds import mixed_thresholds
 from pipeline.training.tag_thresholds import tag_thresholds
 from pipeline.training.threshold_folds import Fold
 
@@ -31,7 +32,11 @@ def set_thresholds(
         limits = _dead_time_limits(data)
         for model in (detector, *(model for _, model in fold_models)):
             model.dead_time_limits = limits
-    if settings.learns_from in ("points", "spans"):
+    if settings.learns_from == "any":
+        examples = judge_examples(detector, data, fold_models)
+        detector.calibration, thresholds = mixed_thresholds(data.classes, examples)
+        detector.thresholds.copy_(torch.tensor(thresholds))
+    elif settings.learns_from in ("points", "spans"):
         examples = judge_examples(detector, data, fold_models)
         verdicts = [_class_verdicts(label, examples) for label in data.classes]
         detector.calibration = Calibration.fit(verdicts)
@@ -62,7 +67,6 @@ def _class_verdicts(label: str, examples: Sequence[JudgedExample]) -> ClassVerdi
         if label in example.classes:
             truth = example.truth
             verdicts += verdicts_by_time(truth, label, example.candidates_of(label), EVENT_IOU)
-            true_events += sum(span.label == label for span in truth.spans)
-            true_events += sum(point.label == label for point in truth.points)
+            true_events += example.timed_events(label)
     scores, is_right = np.array(verdicts).reshape(-1, 2).T
     return ClassVerdicts(scores, is_right > 0, true_events)

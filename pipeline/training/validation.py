@@ -13,7 +13,7 @@ from pipeline.core.wording import counted
 from pipeline.storage.runs import RunCard
 from pipeline.training.data import TrainingData
 from pipeline.training.detector import Detector
-from pipeline.training.threshold_folds import video_count
+from pipeline.training.threshold_folds import ENOUGH_VIDEOS, video_count
 from pipeline.training.trainer import ScoreCheckpoint
 
 
@@ -70,7 +70,25 @@ def describe_choice(detector: Detector, data: TrainingData) -> str | None:
 def _measure(detector: Detector, data: TrainingData) -> str | None:
     if not detector.method.keeps_best:
         return None
+    if detector.method.settings.learns_from == "any" and not _has_enough_spans(data):
+        return None
     return detector.task.validation_measure(_validation_truth(data))
+
+
+def _has_enough_spans(data: TrainingData) -> bool:
+    """Tell whether a mix of validation labels can show which checkpoint localizes best.
+
+    Tags and clicks do not judge a segment's bounds, and accepted segments show no false one. So a
+    few of the videos with events, or else all, must have watched time with a span for each event.
+    """
+    with_events = [example for example in data.validation if example.tags]
+    with_spans = [
+        example
+        for example in with_events
+        if all(map(example.has_every_event, example.tags))
+        and all(start < end for start, end, _ in example.spans)
+    ]
+    return video_count(with_spans) >= min(ENOUGH_VIDEOS, video_count(with_events))
 
 
 def _validation_truth(data: TrainingData) -> dict[str, VideoAnnotation]:
