@@ -32,7 +32,6 @@ from pipeline.training.checkpoints import (
 )
 from pipeline.training.data import Example, Excerpt, TrainingData
 from pipeline.training.detector import Detector, ProjectedRows
-from pipeline.training.fine_tuning import tunable_recipe, tuning, with_tuned_features
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import NO_LABEL_WITHIN_VIDEO
 from pipeline.training.threshold_folds import Fold, fold_iterations, threshold_folds, video_count
@@ -67,7 +66,10 @@ def fit(
     """
     settings = model.settings
     if settings.tunes_backbone:
-        tunable_recipe(data.features, settings)
+        # It loads the backbones and Numba, which no other training need wait for.
+        from pipeline.training import fine_tuning
+
+        fine_tuning.tunable_recipe(data.features, settings)
     opened = _OpenedExamples.of(data, data.training)
     if not opened.can_teach(settings):
         raise InputError(NO_LABEL_WITHIN_VIDEO)
@@ -88,7 +90,7 @@ def fit(
         else:
             _train(detector, data, opened, folder)
     if settings.tunes_backbone:
-        data = with_tuned_features(data, settings, folder, device)
+        data = fine_tuning.with_tuned_features(data, settings, folder, device)
     if not was_trained:
         fold_models = []
         if detector.task.has_classes and not (model.published_weights or settings.tunes_backbone):
@@ -179,6 +181,8 @@ def _train(
         card.validation_settings = validation_settings(with_every_setting(interrupted))
     with ExitStack() as stack:
         if settings.tunes_backbone:
+            from pipeline.training.fine_tuning import tuning
+
             videos = stack.enter_context(tuning(method, data, folder, detector.device))
         else:
             videos = _projected(detector, opened.excerpts)

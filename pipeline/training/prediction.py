@@ -20,7 +20,6 @@ from pipeline.storage.records import Problem
 from pipeline.storage.runs import find_run
 from pipeline.storage.workspace import Workspace
 from pipeline.training.detector import Detector
-from pipeline.training.fine_tuning import tuned_weights
 from pipeline.videos.files import VideoFile
 
 logger = logging.getLogger(__name__)
@@ -90,7 +89,11 @@ def predict_videos(
     class_scores = None
     if classes_from is not None:
         class_scores = class_scores_for(card.method, classes_from, workspace, videos, options)
-    weights = tuned_weights(folder) if settings.tunes_backbone else None
+    weights = None
+    if settings.tunes_backbone:
+        from pipeline.training.fine_tuning import tuned_weights  # It is slow to import.
+
+        weights = tuned_weights(folder)
     features = features_for_run(
         workspace, videos, card, type(detector.method), options, tuned_weights=weights
     )

@@ -1,5 +1,7 @@
 """Tests that a command does nothing twice before its first frame."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,3 +27,9 @@ def test_a_downloaded_file_that_has_changed_is_refused():
     Path(".weights/tiny.pt").write_text("other")
     with pytest.raises(pipeline.InputError, match="is not the published file"):
         extract(features="tiny-rgb", stride=8)
+
+
+@pytest.mark.slow
+def test_a_run_on_cached_features_loads_neither_the_backbones_nor_numba():
+    program = "import sys, pipeline.training.request; print('numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
