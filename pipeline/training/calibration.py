@@ -98,6 +98,10 @@ class Calibration:
         slopes, intercepts = self.terms[labels].T
         return np.asarray(slopes * log_odds(scores) + intercepts)
 
+    def lowered(self, drops: Scores) -> Self:
+        """Return the calibration whose K lines lie lower by these (K,) log odds."""
+        return type(self)(self.terms - drops[:, None] * (0, 1))
+
     def apply(self, detections: Sequence[Detection]) -> list[Detection]:
         """Return the detections with probabilities in place of their scores."""
         labels = np.array([detection.label for detection in detections], np.int64)

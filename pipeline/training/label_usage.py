@@ -64,7 +64,7 @@ def _describe_time(examples: Sequence[MixedExample], truths: Sequence[VideoAnnot
         amounts.append(f"{in_hours(decided_seconds)} of accepted or rejected segments")
     line = f"They cover {joined_with_and(amounts or ['no watched time'])}"
     if round(unwatched_seconds := video_seconds - used_seconds):
-        line += f", and the other {in_hours(unwatched_seconds)} of those videos are no background"
+        line += f", leaving out {in_hours(unwatched_seconds)} of unwatched time"
     has_kind = {
         "tags": any(truth.untimed_tags for truth in truths),
         "clicks": any(truth.points for truth in truths),

@@ -1,17 +1,19 @@
 """Calibrates a model that has learnt from any mix of labels, and chooses each class's threshold.
 
-The labels judge an unfair sample of the segments, in two ways:
+Such labels judge an unfair sample of the segments, in two ways:
 
 - A tagged video shows the wrong segments of the classes that it lacks, but never a right one. So
   those count only by the share of their class's events that have a span or a click.
-- An event that was accepted in unwatched time comes without the wrong segments around it. So it is
-  taken to have one such look-alike, with a lower score.
+- An event that was accepted in unwatched time comes without the wrong segments around it. Hours
+  of new video hold harder ones than a few rejections do. So the threshold is then kept just below
+  the scores of the right segments, however far below those the known wrong ones lie.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from models.segments import Scores
 from pipeline.annotations.annotation import Intervals
 from pipeline.evaluation.events.errors import EVENT_IOU
 from pipeline.evaluation.matching import verdicts_by_time
@@ -25,11 +27,16 @@ from pipeline.training.calibration import (
 from pipeline.training.judging import JudgedExample
 from pipeline.training.tag_thresholds import tag_thresholds
 
-_LOOK_ALIKE_DROP = 2.0  # in log odds, below the accepted event's own
 # A class's threshold lies between that of its tags and that of the calibration, nearer to the one
 # with more evidence. These say what counts as much as one of the class's own spans or clicks.
 _EVENTS_PER_TAGGED_VIDEO = 2.0
 _EVENTS_PER_OTHER_CLASS_EVENT = 0.1
+
+# "Just below" the right segments is so many standard deviations below their mean log odds.
+_MARGIN_DEVIATIONS = 1.25
+_MOST_MARGIN = 0.7  # in log odds
+_USUAL_DEVIATION = 0.5  # in log odds
+_PRIOR_EVENTS = 2  # The usual deviation, and the mean of all classes, count as so many segments.
 
 
 def mixed_thresholds(
@@ -39,31 +46,26 @@ def mixed_thresholds(
     by_tags = tag_thresholds(classes, examples)
     judged = [[each for each in examples if label in each.classes] for label in classes]
     verdicts = list(map(_weighted_verdicts, classes, judged, by_tags))
-    timed_events = np.array([each.true_events for each in verdicts])
-    if not timed_events.any():
+    if not any(each.true_events for each in verdicts):
         return None, by_tags
 
-    calibration = Calibration.fit(verdicts)
-    by_times = best_threshold(calibration, verdicts)
-    tagged_videos = np.array(
-        [
-            sum(label in example.truth.untimed_tags for example in of_class)
-            for label, of_class in zip(classes, judged, strict=True)
-        ]
-    )
-    tag_evidence = _EVENTS_PER_TAGGED_VIDEO * tagged_videos
-    other_events = timed_events.sum() - timed_events
-    time_evidence = timed_events + _EVENTS_PER_OTHER_CLASS_EVENT * other_events
-    tag_shares = tag_evidence / (tag_evidence + time_evidence)
-    calibrated_by_tags = calibration.calibrated_log_odds(np.arange(len(classes)), np.array(by_tags))
-    blended = tag_shares * calibrated_by_tags + (1 - tag_shares) * log_odds(np.array(by_times))
-    return calibration, sigmoid(blended).tolist()
+    calibration, labels = Calibration.fit(verdicts), np.arange(len(classes))
+    by_times = log_odds(np.array(best_threshold(calibration, verdicts)))
+    # Each line is lowered until the faintest scores to be listed only just reach that threshold.
+    excess = calibration.calibrated_log_odds(labels, _just_below_right_scores(verdicts)) - by_times
+    unwatched_shares = np.array(list(map(_unwatched_share, classes, judged)))
+    calibration = calibration.lowered(unwatched_shares * excess.clip(min=0))
+
+    tag_shares = _tag_shares(classes, judged, verdicts)
+    calibrated_by_tags = calibration.calibrated_log_odds(labels, np.array(by_tags))
+    thresholds = sigmoid(tag_shares * calibrated_by_tags + (1 - tag_shares) * by_times)
+    return calibration, thresholds.tolist()
 
 
 def _weighted_verdicts(
     label: str, examples: Sequence[JudgedExample], tag_threshold: float
 ) -> ClassVerdicts:
-    """Judge a class's segments, with weights that make them a fair sample of a new video's."""
+    """Judge a class's segments, with less weight for those of the videos that lack the class."""
     timed_events = sum(example.timed_events(label) for example in examples)
     untimed_events = sum(_untimed_events(label, example, tag_threshold) for example in examples)
     timed_share = timed_events / (timed_events + untimed_events) if untimed_events else 1.0
@@ -71,14 +73,10 @@ def _weighted_verdicts(
     rows: list[tuple[float, bool, float]] = []  # a score, whether it is right, and its weight
     for example in examples:
         truth = example.truth
-        verdicts = verdicts_by_time(truth, label, example.candidates_of(label), EVENT_IOU)
-        weight = timed_share if truth.watched and label not in truth.tags else 1.0
-        rows += [(score, is_right, weight) for score, is_right in verdicts]
-        if unwatched_share := _unwatched_share(label, example):
-            right_scores = np.array([score for score, is_right in verdicts if is_right])
-            look_alikes = sigmoid(log_odds(right_scores) - _LOOK_ALIKE_DROP)
-            rows += [(score, False, unwatched_share) for score in look_alikes.tolist()]
-    scores, is_right, weights = np.array([row for row in rows if row[2]]).reshape(-1, 3).T
+        if weight := timed_share if truth.watched and label not in truth.tags else 1.0:
+            verdicts = verdicts_by_time(truth, label, example.candidates_of(label), EVENT_IOU)
+            rows += [(score, is_right, weight) for score, is_right in verdicts]
+    scores, is_right, weights = np.array(rows).reshape(-1, 3).T
     return ClassVerdicts(scores, is_right > 0, timed_events, weights)
 
 
@@ -90,13 +88,40 @@ def _untimed_events(label: str, example: JudgedExample, tag_threshold: float) ->
     return max(max(listed, 1) - example.timed_events(label), 0)
 
 
-def _unwatched_share(label: str, example: JudgedExample) -> float:
+def _just_below_right_scores(verdicts: Sequence[ClassVerdicts]) -> Scores:
+    """Return, for each of K classes, a score that most of its right segments reach."""
+    by_class = [log_odds(each.scores[each.is_right]) for each in verdicts]
+    pooled = np.concatenate(by_class)
+    if not len(pooled):
+        return np.zeros(len(verdicts))
+    prior_sum = _PRIOR_EVENTS * pooled.mean()
+    means = np.array([(each.sum() + prior_sum) / (len(each) + _PRIOR_EVENTS) for each in by_class])
+    squares = np.square(pooled - means.repeat([len(each) for each in by_class])).sum()
+    variance = (squares + _PRIOR_EVENTS * _USUAL_DEVIATION**2) / (len(pooled) + _PRIOR_EVENTS)
+    return sigmoid(means - min(_MARGIN_DEVIATIONS * np.sqrt(variance), _MOST_MARGIN))
+
+
+def _unwatched_share(label: str, examples: Sequence[JudgedExample]) -> float:
     """Return the share of a class's timed events around which wrong segments get no verdict."""
-    truth = example.truth
-    if label in truth.untimed_tags:
-        return 1.0
-    if truth.is_watched_throughout or label not in truth.tags:
-        return 0.0
-    watched = Intervals(truth.watched)
-    times = [time for action, time, *_ in truth.timed_actions if action == label]
-    return sum(not watched.near(time) for time in times) / len(times)
+    is_unwatched = []
+    for truth in (example.truth for example in examples if example.timed_events(label)):
+        watched = Intervals(truth.empty if label in truth.untimed_tags else truth.watched)
+        times = [time for action, time, *_ in truth.timed_actions if action == label]
+        is_unwatched += [not watched.near(time) for time in times]
+    return float(np.mean(is_unwatched)) if is_unwatched else 0.0
+
+
+def _tag_shares(
+    classes: Sequence[str],
+    judged: Sequence[Sequence[JudgedExample]],
+    verdicts: Sequence[ClassVerdicts],
+) -> Scores:
+    """Return, for each of K classes, the share of the evidence on its threshold that is tags."""
+    tagged_videos = [
+        sum(label in example.truth.untimed_tags for example in examples)
+        for label, examples in zip(classes, judged, strict=True)
+    ]
+    of_tags = _EVENTS_PER_TAGGED_VIDEO * np.array(tagged_videos)
+    events = np.array([each.true_events for each in verdicts])
+    of_times = events + _EVENTS_PER_OTHER_CLASS_EVENT * (events.sum() - events)
+    return np.asarray(of_tags / (of_tags + of_times))

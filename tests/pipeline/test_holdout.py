@@ -12,6 +12,7 @@ import pytest
 import pipeline
 from pipeline.annotations.annotation import Span, VideoAnnotation
 from pipeline.annotations.collection import Annotations
+from pipeline.core.segments import WHOLE_VIDEO
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.workspace import Workspace
 from pipeline.training.holdout import folds, with_hold_out
@@ -265,3 +266,25 @@ def test_a_copy_joins_two_groups():
     videos = tagged(40, group_size=4)
     identities = {f"v{n}.mp4": f"content {n:02}" for n in range(40)} | {"v7.mp4": "content 03"}
     assert held_out(videos, truth=videos[:1], identities=identities) == names(videos[:8])
+
+
+def reviewed(count):
+    spans = (Span("a", 3, 6),)
+    return [VideoAnnotation(f"r{index}.mp4", spans=spans, watched=()) for index in range(count)]
+
+
+def test_only_videos_with_watched_time_are_drawn_by_default():
+    held = held_out([*tagged(20), *reviewed(30)])
+    assert len(held) == 4
+    assert held <= names(tagged(20))
+
+
+def test_videos_without_watched_time_are_drawn_if_a_share_is_asked_for_and_then_stay():
+    held = held_out(reviewed(10), 0.2)
+    assert len(held) == 2
+    assert held_out(reviewed(20)) == held
+
+
+def test_videos_that_only_the_truth_has_watched_are_drawn():
+    truth = [replace(video, watched=WHOLE_VIDEO) for video in reviewed(10)]
+    assert len(held_out(reviewed(10), truth=truth)) == 2
