@@ -8,7 +8,9 @@ import pytest
 
 import pipeline
 from extractors.video.container import packets_sha256
-from pipeline.training.copies import same_recordings
+from pipeline.extraction.collection import FeatureCollection
+from pipeline.training import copies, feature_copies
+from pipeline.training.feature_copies import same_recordings
 from tests.runs import import_collection, quick_run
 from tests.videos import flat, panning, remux, write_video
 
@@ -141,3 +143,24 @@ def test_copies_fall_on_one_side_of_the_hold_out():
     held = {int(line.split(",")[0][1:]) for line in lines}
     assert held
     assert held == {(index + 8) % 16 for index in held}
+
+
+def test_long_videos_are_read_again_only_if_they_seem_copies(monkeypatch):
+    rng = np.random.default_rng(0)
+    Path("rows").mkdir()
+    for name in "abc":
+        np.save(f"rows/{name}.npy", rng.normal(size=(2100, 8)))
+    np.save("rows/copy.npy", np.load("rows/a.npy")[1:])
+    pipeline.import_("rows", "mine", 4)
+    workspace = pipeline.Workspace()
+    features = FeatureCollection.of_imported(workspace, workspace.imported())
+    tags = dict.fromkeys(features.sha256_by_name, ())
+    first = copies.identify_recordings(features, tags)
+    assert first["copy"] == first["a"] != first["b"]
+
+    read, sketch = [], feature_copies._sketch
+    monkeypatch.setattr(
+        feature_copies, "_sketch", lambda video: read.append(len(video)) or sketch(video)
+    )
+    assert copies.identify_recordings(features, tags) == first
+    assert sorted(read) == [2099, 2100]
