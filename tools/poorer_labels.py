@@ -160,7 +160,7 @@ def _random_segments(
     seconds = np.array([seconds_by_video[video] for video in videos])
     for _ in range(_MOST_DRAWS):
         index = rng.choice(len(videos), p=seconds / seconds.sum())
-        event = events[rng.integers(len(events))]
+        event = events[int(rng.integers(len(events)))]
         length = min(event.end_seconds - event.start_seconds, seconds[index])
         start = rng.uniform(0, seconds[index] - length)
         yield Segment(videos[index], "", round(start, 3), round(float(start + length), 3))

@@ -23,7 +23,12 @@ from pipeline.training.supervision import LabelSelector
 from tests.runs import import_collection, quick_run, read_rows, skip_plots, trained_weights
 from tests.videos import flat, panning, write_video
 
-SUPERVISED = [name for name in METHODS if choose_settings(name, None, {}).learns_from != "nothing"]
+# A method that learns from any mix of labels is given some unwatched time, as context.
+SUPERVISED = [
+    name
+    for name in METHODS
+    if choose_settings(name, None, {}).learns_from not in ("any", "nothing")
+]
 HEADER = "video,label,start,end,time,verdict,split"
 
 
