@@ -183,20 +183,23 @@ def rows_of(detection: Detection) -> slice:
     return slice(first, max(math.floor(detection.end_row + 0.5), first + 1))
 
 
-def disjoint(detections: Sequence[Detection]) -> list[Detection]:
-    """Keep, best first, the detections that overlap no better one that is kept in their class."""
+def disjoint(detections: Sequence[Detection], spare_share: float = 0.0) -> list[Detection]:
+    """Keep, best first, the detections that overlap no better one that is kept in their class.
+
+    A detection may give up `spare_share` of its length at its ends to keep clear of better ones.
+    Actions that follow each other closely are then all kept, though their segments overlap a bit.
+    """
     kept = []
     spans_by_label: defaultdict[int, list[tuple[float, float]]] = defaultdict(list)  # sorted
     for detection in sorted(detections, key=lambda detection: -detection.score):
         taken = spans_by_label[detection.label]
-        span = detection.start_row, detection.end_row
-        position = bisect.bisect(taken, span)
-        neighbours = taken[max(position - 1, 0) : position + 1]
-        if all(
-            end <= detection.start_row or detection.end_row <= start for start, end in neighbours
-        ):
-            taken.insert(position, span)
-            kept.append(detection)
+        start, end = detection.start_row, detection.end_row
+        position = bisect.bisect(taken, (start, end))
+        free_start = max(start, taken[position - 1][1]) if position else start
+        free_end = min(end, taken[position][0]) if position < len(taken) else end
+        if (free_start - start) + (end - free_end) <= spare_share * (end - start):
+            taken.insert(position, (free_start, free_end))
+            kept.append(detection._replace(start_row=free_start, end_row=free_end))
     return kept
 
 

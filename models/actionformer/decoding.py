@@ -16,9 +16,12 @@ from models.actionformer.settings import ActionFormerSettings
 from models.actionformer.steps import Steps
 from models.data import Prediction, Rows
 from models.decoding import as_detections, disjoint, rows_of, soft_nms
-from models.segments import Labels, Scores, Spans, span_lengths
+from models.segments import Labels, Scores, Spans, span_lengths, temporal_iou
 
 _SHORTEST_ROWS = 0.05
+_FLANK_SHARE = 1 / 3  # of a segment's length
+_SPARE_SHARE = 0.25  # of its length, which a segment may give up to a better neighbour
+_TINY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -119,26 +122,73 @@ def _chunks(
         yield first_row, rows, pyramid.steps(len(padded)), network(padded[None], lengths)
 
 
+def with_contrast(found: Scan, power: float) -> Candidates:
+    """Lower the scores of the candidates that do not stand out in the dense head's curves.
+
+    The contrast is a class's mean probability within a segment, less that on its two flanks. It is
+    brought into the range from 0 to 1, and raised to `power`. A part of an action has little.
+    """
+    candidates = found.candidates
+    if found.dense is None or not power:
+        return candidates
+    starts, ends = candidates.spans.T
+    flank_rows = np.maximum(_FLANK_SHARE * (ends - starts), 1)
+    edges = np.stack([starts - flank_rows, starts, ends, ends + flank_rows], axis=1)  # (N, 4)
+    sums = np.zeros_like(edges)  # of the probabilities before each edge
+    row_edges = np.arange(found.video_rows + 1)
+    for label in np.unique(candidates.labels):
+        of_class = candidates.labels == label
+        totals = np.append(0, found.dense[:, label].cumsum(dtype=np.float64))
+        sums[of_class] = np.interp(edges[of_class], row_edges, totals)
+    before, inside, after = (np.diff(sums) / np.diff(edges)).T  # Outside the video they are 0.
+    contrast = inside - (before + after) / 2
+    return candidates.rescored(candidates.scores * ((1 + contrast) / 2).clip(0, 1) ** power)
+
+
 def suppressed(
     candidates: Candidates, video_rows: int, settings: ActionFormerSettings
 ) -> Candidates:
     """Apply soft-NMS within each class, and keep the best, cut off at the video's ends."""
+    # Each class is moved to a time of its own, so that one pass serves all.
     apart = math.ceil(np.ptp(candidates.spans)) + 1 if len(candidates.spans) else 0
-    class_by_class = candidates.spans + apart * candidates.labels[:, None]
+    shifts = apart * candidates.labels[:, None]
+    shifted = candidates.spans + shifts
     most = settings.cap(settings.max_segments, video_rows)
-    chosen, scores = soft_nms(class_by_class, candidates.scores, settings.nms_sigma, most)
-    kept = Candidates(
-        candidates.labels[chosen], candidates.spans[chosen].clip(0, video_rows), scores
-    )
-    return kept[(scores >= settings.min_score) & (span_lengths(kept.spans) > 0)]
+    chosen, scores = soft_nms(shifted, candidates.scores, settings.nms_sigma, most)
+    chosen, scores = chosen[scores >= settings.min_score], scores[scores >= settings.min_score]
+    spans = candidates.spans[chosen]
+    if settings.voting_iou < 1:
+        spans = _voted(shifted[chosen], shifted, candidates.scores, settings.voting_iou)
+        spans -= shifts[chosen]
+    kept = Candidates(candidates.labels[chosen], spans.clip(0, video_rows), scores)
+    return kept[span_lengths(kept.spans) > 0]
+
+
+def _voted(kept: Spans, voters: Spans, scores: Scores, least_iou: float) -> Spans:
+    """Move each kept span to the mean of the voters that are like it, weighted by score and IoU."""
+    by_start = np.argsort(voters[:, 0], kind="stable")
+    voters, scores = voters[by_start], scores[by_start]
+    reach = span_lengths(kept) * (1 / least_iou - 1)  # No such voter starts farther away.
+    firsts = voters[:, 0].searchsorted(kept[:, 0] - reach)
+    counts = voters[:, 0].searchsorted(kept[:, 0] + reach, "right") - firsts
+    pair_kept = np.arange(len(kept)).repeat(counts)
+    pair_voters = np.arange(counts.sum()) + (firsts - counts.cumsum() + counts)[pair_kept]
+    iou = temporal_iou(kept[pair_kept], voters[pair_voters])
+    weights = (iou >= least_iou) * iou * (scores[pair_voters] + _TINY)
+    sums = np.zeros_like(kept)
+    np.add.at(sums, pair_kept, weights[:, None] * voters[pair_voters])
+    return np.asarray(sums / np.bincount(pair_kept, weights, len(kept))[:, None])
 
 
 def prediction(found: Scan, num_classes: int, settings: ActionFormerSettings) -> Prediction:
-    """Finish a scan, whose candidates may have been rescored."""
-    kept = suppressed(found.candidates, found.video_rows, settings)
+    """Finish a scan, whose candidates may have been rescored: by contrast, soft-NMS and voting."""
+    kept = suppressed(with_contrast(found, settings.contrast_power), found.video_rows, settings)
     detections = as_detections(kept.labels, kept.spans, kept.scores)
-    curves = np.zeros((found.video_rows, num_classes), np.float32)
-    for detection in reversed(detections):  # The best is drawn last.
-        curves[rows_of(detection), detection.label] = detection.score
-    class_scores = curves.max(axis=0) * (np.nan if found.overflowed else 1)
-    return Prediction(detections, class_scores, disjoint(detections), curves)
+    class_scores = np.full(num_classes, np.nan if found.overflowed else 0, np.float32)
+    np.maximum.at(class_scores, kept.labels, kept.scores)
+    curves = found.dense
+    if curves is None:
+        curves = np.zeros((found.video_rows, num_classes), np.float32)
+        for detection in reversed(detections):  # The best is drawn last.
+            curves[rows_of(detection), detection.label] = detection.score
+    return Prediction(detections, class_scores, disjoint(detections, _SPARE_SHARE), curves)

@@ -20,7 +20,7 @@ from models.segments import Scores, span_lengths
 
 _SHORT_SPAN_STEPS = 6  # Rows are pooled as long as a short span keeps so many steps.
 _LEVEL_RANGE = (3, 7)
-_CROP_STEPS = 128
+_CROP_STEPS = 64
 _BATCH_STEPS = 512
 _ITERATION_RANGE = (600, 3000)
 
@@ -33,7 +33,9 @@ class ActionFormerSettings(Settings):
         "max_candidates",
         "max_segments",
         "cap_rows",
+        "contrast_power",
         "nms_sigma",
+        "voting_iou",
     }
 
     # The optimizer
@@ -51,9 +53,9 @@ class ActionFormerSettings(Settings):
     span_share: Share = 0.5  # of the random crops, which are drawn around a span
 
     # Augmentation
-    stretch: Share = 0.3  # a random crop is up to this share faster or slower
+    stretch: Share = 0.15  # a random crop is up to this share faster or slower
     input_dropout: Dropout = 0.2
-    blend: Share = 0.0
+    blend: Share = 0.6
     shift: NonNegativeFloat = 0.0
     noise: NonNegativeFloat = 0.0
 
@@ -61,7 +63,7 @@ class ActionFormerSettings(Settings):
     pooled_rows: PositiveInt | Literal["auto"] = "auto"  # in a step of the finest level
     levels: Annotated[int, Field(ge=1, le=10)] | Literal["auto"] = "auto"
     width: PositiveInt = 64
-    stem_blocks: NonNegativeInt = 0
+    stem_blocks: NonNegativeInt = 1
     attention: bool = True  # without it, max pooling alone makes the coarser levels
     heads: PositiveInt = 4
     window_steps: Annotated[int, Field(ge=3)] = 19
@@ -80,11 +82,13 @@ class ActionFormerSettings(Settings):
     dense_weight: NonNegativeFloat = 0.2  # at 0 there is no dense head
 
     # Decoding. The caps hold for a video of up to `cap_rows`, and grow in proportion beyond that.
-    min_score: Share = 0.005
+    min_score: Share = 0.002
     max_candidates: PositiveInt = 500  # of each level
     max_segments: PositiveInt = 200
     cap_rows: PositiveInt = 1024
-    nms_sigma: PositiveFloat = 0.5
+    contrast_power: NonNegativeFloat = 1.5  # see `with_contrast`
+    nms_sigma: PositiveFloat = 0.3
+    voting_iou: float = Field(0.6, ge=0.1, le=1)  # candidates so like a segment vote on its bounds
 
     @model_validator(mode="after")
     def _check_attention(self) -> Self:
@@ -198,6 +202,8 @@ PRESETS: Presets = {
         "max_candidates": 2000,
         "max_segments": 200,
         "cap_rows": 13824,  # the longest video that the authors' code takes
+        "contrast_power": 0.0,
         "nms_sigma": 0.5,
+        "voting_iou": 1.0,
     }
 }

@@ -37,6 +37,8 @@ OTHER_VALUES = {
     "max_candidates": 9,
     "max_segments": 9,
     "cap_rows": 30,
+    "contrast_power": 3.0,
+    "voting_iou": 0.3,
 }
 
 
