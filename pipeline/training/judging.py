@@ -131,16 +131,16 @@ def _unseen_trials(
     sample: Sequence[Example],
     classes: set[str],
 ) -> list[_Trial]:
-    """Pair each example with a model that has not learnt from its video, if there is one."""
-    by_video: dict[str, tuple[Detector, set[str]]] = {}
+    """Pair each example with a model that has not learnt from its group, if there is one."""
+    by_example: dict[Example, tuple[Detector, set[str]]] = {}
     for fold, model in fold_models:
         learnt = classes.intersection(classes_of(fold.rest.training))
-        by_video |= {example.video: (model, learnt) for example in fold.held_out}
+        by_example |= dict.fromkeys(fold.held_out, (model, learnt))
     trained = data.features.with_copies(example.video for example in data.training)
     trials = []
     for example in sample:
-        if example.video in by_video:
-            trials.append(_Trial(example, *by_video[example.video]))
+        if example in by_example:
+            trials.append(_Trial(example, *by_example[example]))
         elif example.video not in trained or not detector.iteration:
             # The video has only rejections, or the weights were trained elsewhere.
             trials.append(_Trial(example, detector, classes))

@@ -52,7 +52,9 @@ def mixed_thresholds(
     calibration, labels = Calibration.fit(verdicts), np.arange(len(classes))
     by_times = log_odds(np.array(best_threshold(calibration, verdicts)))
     # Each line is lowered until the faintest scores to be listed only just reach that threshold.
-    excess = calibration.calibrated_log_odds(labels, _just_below_right_scores(verdicts)) - by_times
+    right_scores = list(map(_unseen_right_scores, classes, judged))
+    faintest = _just_below(right_scores) if any(map(len, right_scores)) else np.array(by_tags)
+    excess = calibration.calibrated_log_odds(labels, faintest) - by_times
     unwatched_shares = np.array(list(map(_unwatched_share, classes, judged)))
     calibration = calibration.lowered(unwatched_shares * excess.clip(min=0))
 
@@ -88,12 +90,21 @@ def _untimed_events(label: str, example: JudgedExample, tag_threshold: float) ->
     return max(max(listed, 1) - example.timed_events(label), 0)
 
 
-def _just_below_right_scores(verdicts: Sequence[ClassVerdicts]) -> Scores:
+def _unseen_right_scores(label: str, examples: Sequence[JudgedExample]) -> Scores:
+    """Return the scores of a class's right segments, from models that had not learnt them."""
+    scores = []
+    for example in examples:
+        if example.timed_events(label) and not example.was_learnt:
+            candidates = example.candidates_of(label)
+            verdicts = verdicts_by_time(example.truth, label, candidates, EVENT_IOU)
+            scores += [score for score, is_right in verdicts if is_right]
+    return np.array(scores)
+
+
+def _just_below(right_scores: Sequence[Scores]) -> Scores:
     """Return, for each of K classes, a score that most of its right segments reach."""
-    by_class = [log_odds(each.scores[each.is_right]) for each in verdicts]
+    by_class = list(map(log_odds, right_scores))
     pooled = np.concatenate(by_class)
-    if not len(pooled):
-        return np.zeros(len(verdicts))
     prior_sum = _PRIOR_EVENTS * pooled.mean()
     means = np.array([(each.sum() + prior_sum) / (len(each) + _PRIOR_EVENTS) for each in by_class])
     squares = np.square(pooled - means.repeat([len(each) for each in by_class])).sum()

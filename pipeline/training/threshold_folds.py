@@ -4,13 +4,15 @@ A model is surer of the videos that it learnt from than of new ones. So each fol
 the training of one further model, a *threshold model*, whose segments in that fold are judged.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.annotations.collection import linked_groups
 from pipeline.training.data import Example, TrainingData
+from pipeline.training.mixed_examples import MixedExample
 from pipeline.training.stratify import deal_folds
+from pipeline.training.supervision import classes_of
 
 ENOUGH_VIDEOS = 5  # of a class, to set its threshold
 
@@ -40,20 +42,14 @@ def threshold_folds(data: TrainingData, seed: int) -> list[Fold]:
     """
     if validated_classes(data) == {*data.classes}:
         return []
-    videos_by_group = _videos_by_group(data)
-    tags_by_video: defaultdict[str, set[str]] = defaultdict(set)
-    for example in data.training:
-        tags_by_video[example.video].update(example.strata)
-    tags_by_group = {
-        group: [tags_by_video[video] for video in videos if video in tags_by_video]
-        for group, videos in videos_by_group.items()
-    }
+    examples_by_group = _with_lone_videos_parted(_examples_by_group(data), data)
+    tags_by_group = {group: _strata_by_video(each) for group, each in examples_by_group.items()}
     folds = []
     for groups in deal_folds(tags_by_group, _FOLDS, seed):
-        videos = {video for group in groups for video in videos_by_group[group]}
+        in_fold = {example for group in groups for example in examples_by_group[group]}
         examples = (*data.training, *data.training_rejections)
-        held_out = [example for example in examples if example.video in videos]
-        rest = [example for example in data.training if example.video not in videos]
+        held_out = [example for example in examples if example in in_fold]
+        rest = [example for example in data.training if example not in in_fold]
         if held_out and any(example.tags for example in rest):
             folds.append(Fold(held_out, _only_training(data, rest)))
     return folds
@@ -93,20 +89,56 @@ def _only_training(data: TrainingData, training: Sequence[Example]) -> TrainingD
     )
 
 
-def _videos_by_group(data: TrainingData) -> dict[str, list[str]]:
+def _strata_by_video(examples: Iterable[Example]) -> list[set[str]]:
+    """Return what each video has that the folds share out, for the videos that are trained on."""
+    strata: defaultdict[str, set[str]] = defaultdict(set)
+    for example in examples:
+        if not example.rejected_class:
+            strata[example.video] |= example.strata
+    return sorted(strata.values(), key=sorted)  # so that the names of the videos break no tie
+
+
+def _with_lone_videos_parted(
+    examples_by_group: Mapping[str, list[Example]], data: TrainingData
+) -> dict[str, list[Example]]:
+    """Let a video's stretches go to different folds, if no other video has a class that they share.
+
+    Someone who reviews may start with one long video. With a mix of labels, its stretches lie far
+    apart, so a model that has learnt from some is fairly new to the rest. Named groups stay whole.
+    """
+    group_counts = Counter(
+        label for examples in examples_by_group.values() for label in classes_of(examples)
+    )
+    parted: defaultdict[str, list[Example]] = defaultdict(list)
+    for group, examples in examples_by_group.items():
+        lone_classes = [label for label in classes_of(examples) if group_counts[label] == 1]
+        is_parted = (
+            isinstance(examples[0], MixedExample)
+            and video_count(examples) == 1
+            and examples[0].video not in data.group_by_video
+            and any(len(holding(examples, label)) > 1 for label in lone_classes)
+        )
+        for example in examples:
+            parted[example.sort_key if is_parted else group].append(example)
+    return parted
+
+
+def _examples_by_group(data: TrainingData) -> dict[str, list[Example]]:
     """Join the videos that the labels group, or that are copies, if any of them is trained on.
 
     A group is named by its first training example's content, so names have no say in the folds.
     """
     identities = data.features.identities or data.features.sha256_by_name
     together: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    examples_by_video: defaultdict[str, list[Example]] = defaultdict(list)
     for example in (*data.training, *data.training_rejections):
+        examples_by_video[example.video].append(example)
         together["copies", identities[example.video]].add(example.video)
         if group := data.group_by_video.get(example.video):
             together["group", group].add(example.video)
     key_by_video = {example.video: example.sort_key for example in reversed(data.training)}
-    videos_by_group: defaultdict[str, list[str]] = defaultdict(list)
+    by_group: defaultdict[str, list[Example]] = defaultdict(list)
     for videos in linked_groups(together.values()):
         if keys := [key_by_video[video] for video in videos if video in key_by_video]:
-            videos_by_group[min(keys)] += videos
-    return videos_by_group
+            by_group[min(keys)] += (each for video in videos for each in examples_by_video[video])
+    return by_group

@@ -262,3 +262,11 @@ def test_two_lines_count_the_labels_and_their_time():
 def test_accepted_spans_alone_get_a_line_of_advice(labels, lines):
     examples = examples_of(unwatched(spans=(Span("a", 3, 6),), **labels))
     assert len(describe_missing_negatives(examples)) == lines
+
+
+@pytest.mark.parametrize(("groups", "expected"), [({}, [2, 2]), ({"v0": "mouse"}, [])])
+def test_the_stretches_of_a_lone_video_go_to_both_folds_unless_it_has_a_group(groups, expected):
+    spans = tuple(Span("a", start, start + 5) for start in (100, 600, 1100, 1600))
+    examples = examples_of(unwatched(spans=spans))
+    data = TrainingData(Collection(), ("a",), examples, group_by_video=groups)
+    assert [len(fold.held_out) for fold in threshold_folds(data, 0)] == expected

@@ -125,3 +125,9 @@ def test_hard_rejections_raise_the_threshold():
 def test_accepted_segments_that_the_model_has_all_missed_still_give_thresholds():
     examples = [replace(reviewed(example), candidates=[]) for example in videos(3)]
     assert mixed_thresholds(CLASSES, examples)[1] == pytest.approx([0.5, 0.5])
+
+
+def test_the_high_scores_of_learnt_segments_do_not_keep_new_events_off_the_list():
+    truth = VideoAnnotation("v", spans=(Span("a", 0, 5),), watched=())
+    learnt = JudgedExample(truth, 600, [Segment("v", "a", 0, 5, 0.95)], CLASSES, was_learnt=True)
+    assert least_listed_scores([learnt] * 10)[0] < 0.5
