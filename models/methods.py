@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from models.contract import Method
 
 _CLASS_PATHS = {
+    "auto": "models.auto.method:Auto",
     "delu": "models.weak.delu.method:Delu",
     "wtalc": "models.weak.wtalc:WTalc",
     "timestamp": "models.timestamp.method:Timestamp",

@@ -12,6 +12,7 @@ from pipeline.training.extents import Extents
 _SET_AFTER_TRAINING = {"thresholds", "calibration", "dead_time_limits"}
 SMALL_SETTINGS = {
     "actionformer": {"width": 8, "levels": 2, "batch_crops": 2},
+    "auto": {"width": 8, "levels": 2, "batch_crops": 2},
     "bsnpp": {"map_width": 4, "base_width": 8, "boundary_width": 8, "matching_width": 8}
     | {"batch_windows": 2, "duration_steps": 8, "scales": 1},
     "sboco": {"decoder_width": 1, "width": 8, "batch_windows": 2, "window_steps": 16},

@@ -54,6 +54,23 @@ class Candidates:
         """Return the same segments with other scores."""
         return replace(self, scores=scores)
 
+    def curve_means(self, curves: Scores) -> tuple[Scores, Scores]:
+        """Give the (N,) means of each one's class in (T, K) curves: within it, and on its flanks.
+
+        Outside the video the curves are 0.
+        """
+        starts, ends = self.spans.T
+        flank_rows = np.maximum(_FLANK_SHARE * (ends - starts), 1)
+        edges = np.stack([starts - flank_rows, starts, ends, ends + flank_rows], axis=1)  # (N, 4)
+        sums = np.zeros_like(edges)  # of the curve before each edge
+        row_edges = np.arange(len(curves) + 1)
+        for label in np.unique(self.labels):
+            of_class = self.labels == label
+            totals = np.append(0, curves[:, label].cumsum(dtype=np.float64))
+            sums[of_class] = np.interp(edges[of_class], row_edges, totals)
+        before, inside, after = (np.diff(sums) / np.diff(edges)).T
+        return inside, (before + after) / 2
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -131,17 +148,8 @@ def with_contrast(found: Scan, power: float) -> Candidates:
     candidates = found.candidates
     if found.dense is None or not power:
         return candidates
-    starts, ends = candidates.spans.T
-    flank_rows = np.maximum(_FLANK_SHARE * (ends - starts), 1)
-    edges = np.stack([starts - flank_rows, starts, ends, ends + flank_rows], axis=1)  # (N, 4)
-    sums = np.zeros_like(edges)  # of the probabilities before each edge
-    row_edges = np.arange(found.video_rows + 1)
-    for label in np.unique(candidates.labels):
-        of_class = candidates.labels == label
-        totals = np.append(0, found.dense[:, label].cumsum(dtype=np.float64))
-        sums[of_class] = np.interp(edges[of_class], row_edges, totals)
-    before, inside, after = (np.diff(sums) / np.diff(edges)).T  # Outside the video they are 0.
-    contrast = inside - (before + after) / 2
+    inside, flanks = candidates.curve_means(found.dense)
+    contrast = inside - flanks
     return candidates.rescored(candidates.scores * ((1 + contrast) / 2).clip(0, 1) ** power)
 
 

@@ -56,10 +56,10 @@ def decode_contrast(curves: Tensor, cas: Tensor, settings: WeakSettings) -> list
     in_row = cas.log_softmax(dim=1).numpy()
 
     def propose(classes: slice) -> Candidates:
-        blurred = _blurred(curves[:, classes].double().numpy().T, settings.smoothing_rows)
-        found, shape_ranks = _ranked_runs(blurred, settings.sub_row_bounds)
+        smoothed = blurred(curves[:, classes].double().numpy().T, settings.smoothing_rows)
+        found, shape_ranks = ranked_runs(smoothed, settings.sub_row_bounds)
         labels, spans = found.labels, found.spans
-        peaks = span_maxima(_blurred(in_row.T[classes], settings.smoothing_rows), spans, labels)
+        peaks = span_maxima(blurred(in_row.T[classes], settings.smoothing_rows), spans, labels)
         hops = (spans[:, 0] + spans[:, 1]) // (2 * _SCENE_HOP_ROWS)
         ranks = context_ranks[:, classes][hops, labels] + peaks + shape_ranks
         return Candidates(labels, spans, found.bounds, ranks)
@@ -96,7 +96,12 @@ def _context_ranks(cas: Tensor) -> Scores:
     return (_CONTEXT_WEIGHT * (in_scene + in_video) + above_background).numpy()
 
 
-def _ranked_runs(curves: Scores, sub_row_bounds: bool) -> tuple[LevelRuns, Scores]:
+def ranked_runs(
+    curves: Scores,
+    sub_row_bounds: bool,
+    best_cut: float = _BEST_CUT,
+    length_weight: float = _LENGTH_WEIGHT,
+) -> tuple[LevelRuns, Scores]:
     """Find the distinct runs of (K, T) curves above the levels.
 
     Returns:
@@ -110,8 +115,8 @@ def _ranked_runs(curves: Scores, sub_row_bounds: bool) -> tuple[LevelRuns, Score
     cuts = (found.levels - floor) / (span_maxima(curves, found.spans, found.labels) - floor + _TINY)
     ranks = (
         _CONTRAST_WEIGHT * _flank_contrast(curves, found) / (curve_range + _TINY)
-        + _LENGTH_WEIGHT * np.log(span_lengths(found.spans))
-        - _CUT_WEIGHT * (cuts - _BEST_CUT) ** 2
+        + length_weight * np.log(span_lengths(found.spans))
+        - _CUT_WEIGHT * (cuts - best_cut) ** 2
     )
     return found, ranks
 
@@ -126,7 +131,7 @@ def _flank_contrast(curves: Scores, found: LevelRuns) -> Scores:
     return np.asarray(excess / flank_shares.clip(min=_TINY))
 
 
-def _blurred(scores: Scores, window_rows: int) -> Scores:
+def blurred(scores: Scores, window_rows: int) -> Scores:
     """Smooth (K, T) scores with a triangular window, which keeps close events apart."""
     half = max(window_rows - 1, 0) // 2
     weights = np.bartlett(2 * half + 3)[1:-1]

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.parametrize("name", METHODS)
 
 # With these the presets keep their ways, at a size that a test can afford.
 SMALL = {
+    "auto": {"width": 16, "levels": 3, "batch_crops": 4},
     "actionformer": {"width": 16, "levels": 3, "crop_rows": 32, "batch_crops": 4},
     "bsnpp": dict.fromkeys(("base_width", "boundary_width", "matching_width", "map_width"), 8)
     | {"bins": 4, "window_steps": 24, "duration_steps": 12, "batch_windows": 4},
@@ -32,6 +33,7 @@ SMALL = {
 }
 # With these a method learns the small collection below in a few seconds.
 SHORT = {
+    "auto": {"iterations": 160, "learning_rate": 0.01},
     "actionformer": {"iterations": 120, "learning_rate": 0.01},
     "bsnpp": {"iterations": 120},
     "uboco": {"iterations": 120},

@@ -1,0 +1,158 @@
+"""`auto` as a method: the two stages of its training, and how both networks detect together."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.actionformer.batches import CropBatch
+from models.actionformer.decoding import prediction, scan
+from models.actionformer.method import ActionFormer
+from models.auto.crops import CropSampler
+from models.auto.evidence import VideoLabels, rival_classes
+from models.auto.pseudo_spans import PseudoSpans, pseudo_spans
+from models.auto.rescoring import rescored
+from models.auto.settings import AutoSettings
+from models.auto.teacher import BagBatch, Teacher
+from models.contract import Method
+from models.data import Prediction, Rows, TrainingSet
+from models.segments import Scores, span_lengths
+
+_SIZES = ("pooled_rows", "crop_rows", "batch_crops")  # the settings that follow the teacher
+_TELLING_SPANS = 4  # So many of a class's spans outweigh the other classes' lengths four to one.
+
+
+class Auto(Method[AutoSettings, BagBatch | CropBatch]):
+    """An ActionFormer with loss masks, and the teacher that gives it spans for tags and clicks."""
+
+    settings_type = AutoSettings
+
+    sizes: Tensor  # the values of `_SIZES`
+
+    def __init__(
+        self,
+        settings: AutoSettings,
+        stream_widths: Sequence[int],
+        num_classes: int,
+        rows_per_second: float = 1.0,
+    ) -> None:
+        super().__init__(settings, stream_widths, num_classes, rows_per_second)
+        self.num_classes = num_classes
+        self.register_buffer("sizes", self._sizes_for(np.ones(1), 1))
+        self.teacher = Teacher(settings, sum(stream_widths), num_classes)
+        self.detector = ActionFormer(self._sized_settings(), stream_widths, num_classes)
+
+    def prepare(self, data: TrainingSet) -> None:
+        """Sort out what the labels say of each video."""
+        rivals = rival_classes(data.timed_labels, self.num_classes)
+        self._labels = [
+            VideoLabels(timed, len(video), rivals)
+            for timed, video in zip(data.timed_labels, data.videos, strict=True)
+        ]
+        self.teacher.prepare(data, self._labels, self.rows_per_second)
+        self._sampler: CropSampler | None = None
+
+    def draw_batch(
+        self, data: TrainingSet, rng: np.random.Generator, iteration: int
+    ) -> BagBatch | CropBatch:
+        """Draw bags for the teacher or, once that is trained, crops for the detector."""
+        if iteration < self.settings.teacher_iterations:
+            return self.teacher.draw_batch(data, rng, iteration)
+        if self._sampler is None:  # The teacher changes no more, so resuming gives the same one.
+            self._sampler = self._crop_sampler(data)
+            self.sizes.copy_(self._sizes_for(self._sampler.action_rows, data.video_rows.max()))
+            self._resize_detector()
+        return self._sampler.draw_batch(data.videos, self.detector.settings, rng)
+
+    def losses(self, batch: BagBatch | CropBatch, progress: float) -> dict[str, Tensor]:
+        """Compute the term `teacher` or the detector's terms. Those of the other stage are 0."""
+        names = ("teacher", "classification", *self.loss_weights)
+        idle = dict.fromkeys(names, batch.features.new_zeros(()))
+        if isinstance(batch, BagBatch):
+            return idle | {"teacher": self.teacher.loss(batch)}
+        return idle | self.detector.losses(batch, progress)
+
+    @property
+    def loss_weights(self) -> Mapping[str, float]:
+        """Give the weights of the detector's terms."""
+        return self.detector.loss_weights
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Add the teacher to the detector's optimizer. Its weights decay through its loss."""
+        optimizer = self.detector.optimizer()
+        optimizer.add_param_group({"params": [*self.teacher.parameters()], "weight_decay": 0.0})
+        return optimizer
+
+    def learning_rate(self, progress: float) -> float:
+        """Fall along a cosine for the teacher, and then follow the detector's whole schedule."""
+        share = self.settings.teacher_iterations / int(self.settings.iterations)
+        if progress < share:
+            return self.settings.teacher_learning_rate * math.cos(math.pi / 2 * progress / share)
+        return self.detector.learning_rate((progress - share) / (1 - share))
+
+    @property
+    def max_gradient_norm(self) -> float:
+        """Give the norm to which gradients are clipped, or 0 for no clipping."""
+        return self.settings.max_gradient_norm
+
+    @property
+    def weight_momentum(self) -> float:
+        """Give the share of itself that the running mean of the weights keeps at each step."""
+        return self.settings.weight_momentum
+
+    def predict(self, video: Rows) -> Prediction:
+        """Let the detector propose segments, and score them by both networks."""
+        self._resize_detector()
+        settings = self.detector.settings
+        found = scan(self.detector.network, video, settings)
+        candidates = rescored(
+            found.candidates,
+            self.teacher.curves(video).numpy(),
+            self.teacher.discriminant.say.cpu().numpy(),
+        )
+        return prediction(replace(found, candidates=candidates), self.num_classes, settings)
+
+    def _crop_sampler(self, data: TrainingSet) -> CropSampler:
+        rng = np.random.default_rng(data.seed)
+        usual_log_rows = _usual_log_rows(self._labels, self.num_classes)
+        guesses = []
+        for video, labels in zip(data.videos, self._labels, strict=True):
+            if len(labels.weak_labels):
+                curves = self.teacher.curves(video).numpy()
+                guesses.append(
+                    pseudo_spans(curves, labels, usual_log_rows, self.rows_per_second, rng)
+                )
+            else:
+                guesses.append(PseudoSpans.joined())
+        return CropSampler(self._labels, guesses, rng)
+
+    def _sizes_for(self, action_rows: Scores, longest_video_rows: int) -> Tensor:
+        sizes = self.settings.sizes_for(action_rows, int(longest_video_rows))
+        return torch.tensor([sizes[name] for name in _SIZES])
+
+    def _sized_settings(self) -> AutoSettings:
+        return self.settings.model_copy(update=dict(zip(_SIZES, self.sizes.tolist(), strict=True)))
+
+    def _resize_detector(self) -> None:
+        """Give the detector the stored sizes. None of its weights' shapes depends on them."""
+        self.detector.settings = self._sized_settings()
+        self.detector.network.pyramid = self.detector.settings.pyramid
+
+
+def _usual_log_rows(labels: Sequence[VideoLabels], num_classes: int) -> Scores:
+    """Give the (K,) mean log length of each class's spans, or NaN for a class that has none.
+
+    A few spans from one video can be far from usual, so each mean is drawn towards the mean of all.
+    """
+    log_rows = np.log(np.concatenate([span_lengths(each.spans) for each in labels]))
+    classes = np.concatenate([each.span_labels for each in labels])
+    counts = np.bincount(classes, minlength=num_classes)
+    usual = np.full(num_classes, np.nan)
+    if (seen := counts > 0).any():
+        means = np.bincount(classes, log_rows, num_classes)[seen] / counts[seen]
+        weights = counts[seen].clip(max=_TELLING_SPANS)
+        usual[seen] = (weights * means + means.mean()) / (weights + 1)
+    return usual

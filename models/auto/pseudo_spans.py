@@ -1,0 +1,202 @@
+"""Turns tags and clicks into pseudo-spans, from the teacher's curves.
+
+The curves leave an action's bounds in doubt, and a detector that is taught one guess learns that
+guess's errors. So every action keeps several rival guesses, and each crop draws anew among them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from models.auto.evidence import Mask, RowIndices, VideoLabels
+from models.segments import Labels, Scores, Spans, span_lengths, span_maxima, span_means
+from models.weak.contrast import blurred, ranked_runs
+
+_SMOOTHING_ROWS = 3
+
+# From tags
+_CONFIDENCE_POWER = 0.25  # of a run's odds against the best one's
+_LEAST_CONFIDENCE = 0.3
+_BEST_CUT = 0.45
+_TEMPERATURE = 0.5  # of the draw among rivals
+_LENGTH_WEIGHT = 1.0
+_PEAK = 1.0
+
+# From clicks
+_CLICK_SLACK_SECONDS = 1.0  # by which a click may miss its action
+_MISS_COST = 2.0  # in log odds
+_GUESSES = 8  # for each click
+_FLOOR_QUANTILE = 0.2
+_LEVEL = 0.57  # A row counts for a span above this share of the way from floor to peak.
+_SHARPNESS = 12.0
+_FINE_ROWS, _COARSE_BOUNDS = 16, 48  # A bound is sought at every near row, and at so many far ones.
+
+
+@dataclass(frozen=True)
+class PseudoSpans:
+    """N guesses at the actions of one video. Those of a class that overlap are rivals.
+
+    Attributes:
+        spans: (N, 2), in rows.
+        labels: (N,).
+        ranks: (N,), the log odds of each against its rivals.
+        confidences: (N,), from 0 to 1: that there is such an action at all.
+    """
+
+    spans: Spans
+    labels: Labels
+    ranks: Scores
+    confidences: Scores
+
+    def __getitem__(self, chosen: RowIndices | Mask) -> Self:
+        return type(self)(*(values[chosen] for values in vars(self).values()))
+
+    @classmethod
+    def joined(cls, *parts: Self) -> Self:
+        """Put the guesses of any number of parts together."""
+        nothing = np.zeros((0, 2)), np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+        columns = zip(nothing, *(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def draw(self, start_row: float, end_row: float, rng: np.random.Generator) -> Self:
+        """Choose, among the guesses that reach into a stretch, some of which none are rivals."""
+        near = self[(self.spans[:, 0] < end_row) & (start_row < self.spans[:, 1])]
+        starts, ends = near.spans.T
+        are_rivals = (starts[:, None] < ends) & (starts < ends[:, None])
+        are_rivals &= near.labels[:, None] == near.labels
+        is_beaten, chosen = np.zeros(len(starts), bool), []
+        # The order of ranks with Gumbel noise is that of drawing by their odds, one after another.
+        for index in np.argsort(-near.ranks - _TEMPERATURE * rng.gumbel(size=len(starts))):
+            if not is_beaten[index]:
+                chosen.append(index)
+                is_beaten |= are_rivals[index]
+        return near[np.array(chosen, np.int64)]
+
+    def shares(self) -> Scores:
+        """Give the (N,) part of an action that each guess stands for, beside its rivals."""
+        odds = np.exp(self.ranks / _TEMPERATURE)
+        all_odds = np.zeros(len(odds))  # of the guesses that hold each one's middle, itself too
+        for label in np.unique(self.labels):
+            of_class = self.labels == label
+            bounds = self.spans[of_class]
+            order = bounds.ravel().argsort()
+            open_odds = np.outer(odds[of_class], [1, -1]).ravel()[order].cumsum()
+            all_odds[of_class] = open_odds[
+                bounds.ravel()[order].searchsorted(bounds.mean(axis=1), "right") - 1
+            ]
+        return np.asarray(self.confidences * odds / np.maximum(all_odds, odds))
+
+
+def pseudo_spans(
+    curves: Scores,
+    labels: VideoLabels,
+    usual_log_rows: Scores,
+    rows_per_second: float,
+    rng: np.random.Generator,
+) -> PseudoSpans:
+    """Guess the spans of a video's clicks, and of its tags that have no times.
+
+    Args:
+        curves: (T, K), the teacher's logits.
+        labels: The video's labels.
+        usual_log_rows: (K,), the log of each class's usual length, or NaN where no span shows it.
+        rows_per_second: The rate of the rows.
+        rng: Draws each click's guesses.
+    """
+    evidence = labels.evidence(np.arange(len(curves)))
+    parts = []
+    for label in labels.weak_labels.tolist():
+        curve = blurred(curves[None, :, label].astype(np.float64), _SMOOTHING_ROWS)[0]
+        curve[evidence.absent[:, label]] = curve.min()
+        clicks = np.unique(labels.click_rows[labels.click_labels == label])
+        is_free = evidence.possible[:, label].copy()
+        is_free[clicks] = True
+        slack_rows = _CLICK_SLACK_SECONDS * rows_per_second
+        for spans in _grown_clicks(curve, clicks, is_free, usual_log_rows[label], slack_rows, rng):
+            count = len(spans)
+            parts.append(PseudoSpans(spans, np.full(count, label), np.zeros(count), np.ones(count)))
+            is_free[int(spans.min()) : int(spans.max())] = False
+        if label in labels.coverage.untimed_tags:
+            parts.append(_tagged_runs(curve, label, is_free, usual_log_rows[label]))
+    return PseudoSpans.joined(*parts)
+
+
+def _tagged_runs(curve: Scores, label: int, is_free: Mask, usual_log_rows: float) -> PseudoSpans:
+    """Guess a tag's actions: the runs that stand out in its (T,) curve, in rows that are free."""
+    found, shape_ranks = ranked_runs(curve[None], False, _BEST_CUT, 0.0)
+    peaks = span_maxima(curve, found.spans)
+    ranks = shape_ranks - _PEAK * np.logaddexp(0, -peaks)
+    # The best run may be an action that has a span already. Then the tag needs no other.
+    confidences = np.exp(_CONFIDENCE_POWER * (ranks - ranks.max(initial=-np.inf)))
+    ranks += _length_ranks(span_lengths(found.spans), usual_log_rows)
+    guesses = PseudoSpans(found.bounds, np.full(len(ranks), label), ranks, confidences)
+    return guesses[(confidences > _LEAST_CONFIDENCE) & (span_means(is_free, found.spans) == 1)]
+
+
+def _length_ranks(rows: Scores, usual_log_rows: float) -> Scores:
+    """Give the log odds of some lengths, by a log-normal prior if there is a usual length."""
+    return np.asarray(-_LENGTH_WEIGHT * np.nan_to_num(np.log(rows) - usual_log_rows) ** 2)
+
+
+def _grown_clicks(
+    curve: Scores,
+    clicks: RowIndices,
+    is_free: Mask,
+    usual_log_rows: float,
+    slack_rows: float,
+    rng: np.random.Generator,
+) -> Iterator[Spans]:
+    """Yield (`_GUESSES`, 2) spans for each of a class's sorted clicks, drawn by their odds.
+
+    A span's log odds are the sum of its rows' heights above a level, over the root of its length.
+    They are thus highest where the (T,) curve steps up and down again.
+    """
+    if not len(clicks):
+        return
+    floor, usual_peak = np.quantile(curve, _FLOOR_QUANTILE), np.quantile(curve[clicks], 0.75)
+    for click, (first, stop) in zip(clicks, _cells(curve, clicks, is_free), strict=True):
+        heights, row, slack = curve[first:stop], click - first, round(slack_rows)
+        peak = (heights[max(row - slack, 0) : row + slack + 1].max() + usual_peak) / 2
+        heights = (heights - floor) / max(peak - floor, 1e-3) - _LEVEL
+        totals = np.append(0, heights.clip(-1, 1).cumsum())
+        starts = _bounds(min(row + slack, len(heights) - 1), 0)[:, None]
+        ends = _bounds(max(row - slack, 0) + 1, len(heights))
+        lengths = (ends - starts).clip(min=1)
+        ranks = _SHARPNESS * (totals[ends] - totals[starts]) / np.sqrt(lengths)
+        ranks += _length_ranks(lengths, usual_log_rows)
+        ranks -= _MISS_COST * ((row < starts) | (ends <= row))
+        odds = np.exp(np.where(starts < ends, ranks - ranks[starts < ends].max(), -np.inf)).ravel()
+        chosen = np.divmod(rng.choice(len(odds), _GUESSES, p=odds / odds.sum()), len(ends))
+        spans = np.stack([starts[chosen[0], 0], ends[chosen[1]]], axis=1)
+        # They are all one action, so each is made to hold the row that most of them hold.
+        middle = int(np.median(spans.mean(axis=1)))
+        spans = np.stack([spans[:, 0].clip(max=middle), spans[:, 1].clip(min=middle + 1)], axis=1)
+        yield first + spans.astype(np.float64)
+
+
+def _cells(curve: Scores, clicks: RowIndices, is_free: Mask) -> list[tuple[int, int]]:
+    """Give each click the rows that its action may take, as a first row and the one past the last.
+
+    They end at rows that are not free, and between two clicks at a valley near the middle.
+    """
+    valleys, height = [], np.ptp(curve)
+    for earlier, later in pairwise(clicks):
+        off_centre = np.linspace(-0.5, 0.5, later - earlier + 1)
+        valleys.append(earlier + (curve[earlier : later + 1] + height * off_centre**2).argmin())
+    walls = np.sort([-1, *valleys, *np.flatnonzero(~is_free), len(curve)])
+    firsts = np.minimum(walls[walls.searchsorted(clicks, "right") - 1] + 1, clicks)
+    stops = np.maximum(walls[walls.searchsorted(clicks)], clicks + 1)
+    return list(zip(firsts.tolist(), stops.tolist(), strict=True))
+
+
+def _bounds(nearest: int, farthest: int) -> RowIndices:
+    """List the places at which a bound is tried. They thin out with the distance."""
+    reach = abs(farthest - nearest)
+    distances = np.arange(reach + 1)
+    if reach > _FINE_ROWS + _COARSE_BOUNDS:
+        coarse = np.geomspace(_FINE_ROWS, reach, _COARSE_BOUNDS).round().astype(np.int64)
+        distances = np.union1d(distances[:_FINE_ROWS], coarse)
+    return np.asarray(nearest + np.sign(farthest - nearest) * distances)

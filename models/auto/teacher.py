@@ -1,0 +1,197 @@
+"""The teacher: a classifier of single rows, which learns from every kind of label at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from models.auto.discriminant import Discriminant
+from models.auto.evidence import RowIndices, VideoLabels
+from models.auto.settings import AutoSettings
+from models.data import Batch, Rows, TrainingSet
+from models.dropout import dropout
+from models.weak.mining import Miner
+from models.weak.novelty import novelty_curves
+from models.weak.sampling import thin_out
+from models.windows import apply_in_chunks
+
+_WIDTH = 256
+_INPUT_SCALE = 0.5
+_INPUT_DROPOUT = 0.15
+_DROPOUT = 0.7
+_BAGS = 10  # in a batch
+_TAGGED_BAGS = int(0.6 * _BAGS)  # of those, which are drawn by class, so that rare classes are seen
+_BAG_ROWS = 128
+_DECIDED_ROWS = 16  # of a long video's bag go to its actions, and as many to its rejections
+_TOP_K_DIVISOR = 12
+_MINING_ROUNDS = 4
+_NUISANCE_ROWS = 4096
+_BAG_SHIFT = 0.7
+_ROW_SHIFT = 0.0
+_UNLABELLED_WEIGHT = 0.75
+
+
+@dataclass(frozen=True)
+class BagBatch(Batch):
+    """B bags, each of up to T rows from one video. The masks are those of `Evidence`."""
+
+    features: Tensor  # (B, T, D)
+    present: Tensor  # (B, T, K), false in the padding as the next three are
+    absent: Tensor  # (B, T, K)
+    possible: Tensor  # (B, T, K)
+    watched: Tensor  # (B, T)
+    tags: Tensor  # (B, K): the classes that are believed to be in the bag
+
+
+class Teacher(nn.Module):
+    """Gives each row a logit for each class, of which 0 is even odds in a video with that class."""
+
+    def __init__(self, settings: AutoSettings, input_width: int, num_classes: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.embedding = nn.Linear(input_width, _WIDTH)
+        self.classifier = nn.Linear(_WIDTH, num_classes)
+        for layer in (self.embedding, self.classifier):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        self.miner = Miner()
+        self.discriminant = Discriminant(input_width, num_classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map (..., D) rows to (..., K) logits."""
+        features = dropout(_INPUT_SCALE * features, _INPUT_DROPOUT, self.training)
+        logits: Tensor = self.classifier(
+            dropout(self.embedding(features).relu(), _DROPOUT, self.training)
+        )
+        return logits
+
+    @torch.no_grad()
+    def curves(self, video: Rows) -> Tensor:
+        """Give a whole video's (T, K) logits, without dropout and on the CPU."""
+        was_training = self.training
+        logits = apply_in_chunks(self.eval(), video, self.classifier.weight.device)
+        self.train(was_training)
+        say = self.discriminant.say.cpu()
+        return logits.lerp(self.discriminant(video), say) if say.any() else logits
+
+    def prepare(
+        self, data: TrainingSet, labels: Sequence[VideoLabels], rows_per_second: float
+    ) -> None:
+        """Note the labels, and draw the rows that will disturb the bags."""
+        self._labels = labels
+        self._labelled_videos = np.flatnonzero([len(each.labelled_rows) for each in labels])
+        rng = np.random.default_rng(data.seed)
+        self.discriminant.fit(data.videos, labels, rows_per_second, rng)
+        counts = rng.multinomial(_NUISANCE_ROWS, np.full(len(labels), 1 / len(labels)))
+        self._nuisances = torch.cat(
+            [
+                video[rng.integers(len(video), size=count)]
+                for video, count in zip(data.videos, counts, strict=True)
+                if count
+            ]
+        )
+
+    def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> BagBatch:
+        """Draw bags of labelled rows. Long videos are searched for rare events now and then."""
+        if iteration * _MINING_ROUNDS % self.settings.teacher_iterations < _MINING_ROUNDS:
+            self._mine(data, rng, is_untrained=iteration == 0)
+        classes = rng.integers(len(data.videos_by_class), size=_TAGGED_BAGS)
+        videos = [int(rng.choice(data.videos_by_class[index])) for index in classes]
+        videos += rng.choice(self._labelled_videos, _BAGS - _TAGGED_BAGS).tolist()
+        bags, all_tags = [], []
+        for video in videos:
+            rows, tags = self._bag_rows(data, video, rng)
+            evidence = self._labels[video].evidence(rows)
+            masks = evidence.present, evidence.absent, evidence.possible, evidence.watched
+            features = self._disturbed(data.videos[video][rows], rng)
+            bags.append((features, *map(torch.from_numpy, masks)))
+            all_tags.append(tags > 0)
+        padded = (pad_sequence(list(each), batch_first=True) for each in zip(*bags, strict=True))
+        return BagBatch(*padded, tags=torch.stack(all_tags))
+
+    def loss(self, batch: BagBatch) -> Tensor:
+        """Compute the loss of the bags, of their single rows, and of the weights' size.
+
+        A bag's logit for a class is the top-k mean over the rows that may hold it or, if none may,
+        over those that do not. The rows of a class that the bag holds are then parted: each kind
+        has a mean of its own, so that one click counts as much as an hour around it. A possible
+        row that was watched counts as a weak negative, as is usual in positive-unlabelled learning.
+        """
+        logits = self(batch.features)  # (B, T, K)
+        may_hold = batch.present | batch.possible
+        is_open = may_hold.any(dim=1)  # (B, K)
+        holds = is_open & batch.tags
+        lacks = ~is_open & batch.absent.any(dim=1)
+        pooled = _top_k_mean(logits, may_hold.where(is_open[:, None], batch.absent))
+        count = holds.sum().clamp(min=1)
+        bags, num_classes = holds.shape
+        bag_loss = (functional.softplus(-pooled) * holds).sum() / count
+        bag_loss += (functional.softplus(pooled) * lacks).sum() / (bags * num_classes**0.5)
+
+        unlabelled = batch.possible & batch.watched[..., None]
+        negative_weights = _shares(batch.absent) + _UNLABELLED_WEIGHT * _shares(unlabelled)
+        row_losses = _shares(batch.present) * functional.softplus(-logits)
+        row_losses += negative_weights * holds[:, None] * functional.softplus(logits)
+
+        squared_norm = torch.stack([weight.square().sum() for weight in self.parameters()]).sum()
+        return bag_loss + row_losses.sum() / count + self.settings.teacher_ridge / 2 * squared_norm
+
+    def _mine(self, data: TrainingSet, rng: np.random.Generator, is_untrained: bool) -> None:
+        """Find the peaks of the long videos: at first by their novelty, and later by the curves."""
+        videos = [
+            video
+            for video, labels in enumerate(self._labels)
+            if len(labels.labelled_rows) > _BAG_ROWS
+        ]
+        if not is_untrained:
+            self.miner.update(videos, (self.curves(data.videos[v]) for v in videos), data.tags)
+        elif videos := [v for v in videos if len(self._labels[v].coverage.untimed_tags)]:
+            self.miner.update(videos, novelty_curves(data, videos, rng), data.tags)
+
+    def _bag_rows(
+        self, data: TrainingSet, video: int, rng: np.random.Generator
+    ) -> tuple[RowIndices, Tensor]:
+        """Sample a video's labelled rows. Return them, and the (K,) tags that they show."""
+        labels = self._labels[video]
+        labelled = labels.labelled_rows
+        if len(labelled) <= _BAG_ROWS:
+            return labelled, data.tags[video]
+        rows = labelled[thin_out(len(labelled), _BAG_ROWS, rng)]
+        rows, tags = self.miner.enrich(video, labels.video_rows, rows, data.tags[video], rng)
+        decided = np.concatenate(
+            [
+                rng.choice(pool, min(len(pool), _DECIDED_ROWS), replace=False)
+                for pool in (labels.action_rows, labels.rejected_rows)
+            ]
+        )
+        rows[rng.permutation(_BAG_ROWS)[: len(decided)]] = decided
+        return rows, tags
+
+    def _disturbed(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
+        """Add random rows to a bag's (T, D) rows: one to all of them, and another to each.
+
+        The first hides who and what is in view. The second is noise with the footage's own
+        covariance, against which a classifier does best as a linear discriminant does: by ignoring
+        the ways in which the footage usually varies. That needs no label of the background.
+        """
+        nuisances = self._nuisances[rng.integers(len(self._nuisances), size=len(rows) + 1)]
+        return rows + _BAG_SHIFT * nuisances[:1] + _ROW_SHIFT * nuisances[1:]
+
+
+def _shares(mask: Tensor) -> Tensor:
+    """Turn a (B, T, K) mask into weights that add up to 1 along T, or to 0 where it is empty."""
+    weights = mask.float()
+    return weights / weights.sum(dim=1, keepdim=True).clamp(min=1)
+
+
+def _top_k_mean(logits: Tensor, mask: Tensor) -> Tensor:
+    """Pool (B, T, K) logits to (B, K), over a share of the rows that a mask marks."""
+    k = -(-mask.sum(dim=1, keepdim=True) // _TOP_K_DIVISOR)  # (B, 1, K)
+    most = -(-mask.shape[1] // _TOP_K_DIVISOR)
+    highest = logits.where(mask, -torch.inf).topk(most, dim=1).values
+    is_pooled = torch.arange(most, device=k.device)[:, None] < k
+    return (highest.where(is_pooled, 0) / k.clamp(min=1)).sum(dim=1)
