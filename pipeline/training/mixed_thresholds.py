@@ -32,11 +32,11 @@ from pipeline.training.tag_thresholds import tag_thresholds
 _EVENTS_PER_TAGGED_VIDEO = 2.0
 _EVENTS_PER_OTHER_CLASS_EVENT = 0.1
 
-# "Just below" the right segments is so many standard deviations below their mean log odds.
-_MARGIN_DEVIATIONS = 1.25
-_MOST_MARGIN = 0.7  # in log odds
-_USUAL_DEVIATION = 0.5  # in log odds
-_PRIOR_EVENTS = 2  # The usual deviation, and the mean of all classes, count as so many segments.
+# "Just below" the right segments is a margin below their mean log odds. It is their standard
+# deviation or, if that is more, this share of the way down to the highest tenth of the wrong ones.
+_SHARE_OF_GAP = 1 / 6
+_MOST_MARGIN = 1.0
+_POOLED_MEAN_EVENTS = 10  # In a class's mean, that of all classes counts as so many segments.
 
 
 def mixed_thresholds(
@@ -53,7 +53,8 @@ def mixed_thresholds(
     by_times = log_odds(np.array(best_threshold(calibration, verdicts)))
     # Each line is lowered until the faintest scores to be listed only just reach that threshold.
     right_scores = list(map(_unseen_right_scores, classes, judged))
-    faintest = _just_below(right_scores) if any(map(len, right_scores)) else np.array(by_tags)
+    has_any = any(map(len, right_scores))
+    faintest = _just_below(right_scores, verdicts) if has_any else np.array(by_tags)
     excess = calibration.calibrated_log_odds(labels, faintest) - by_times
     unwatched_shares = np.array(list(map(_unwatched_share, classes, judged)))
     calibration = calibration.lowered(unwatched_shares * excess.clip(min=0))
@@ -101,15 +102,16 @@ def _unseen_right_scores(label: str, examples: Sequence[JudgedExample]) -> Score
     return np.array(scores)
 
 
-def _just_below(right_scores: Sequence[Scores]) -> Scores:
+def _just_below(right_scores: Sequence[Scores], verdicts: Sequence[ClassVerdicts]) -> Scores:
     """Return, for each of K classes, a score that most of its right segments reach."""
     by_class = list(map(log_odds, right_scores))
-    pooled = np.concatenate(by_class)
-    prior_sum = _PRIOR_EVENTS * pooled.mean()
-    means = np.array([(each.sum() + prior_sum) / (len(each) + _PRIOR_EVENTS) for each in by_class])
-    squares = np.square(pooled - means.repeat([len(each) for each in by_class])).sum()
-    variance = (squares + _PRIOR_EVENTS * _USUAL_DEVIATION**2) / (len(pooled) + _PRIOR_EVENTS)
-    return sigmoid(means - min(_MARGIN_DEVIATIONS * np.sqrt(variance), _MOST_MARGIN))
+    right = np.concatenate(by_class)
+    wrong = log_odds(np.concatenate([each.scores[~each.is_right] for each in verdicts]))
+    gap = right.mean() - np.quantile(wrong, 0.9) if len(wrong) else np.inf
+    margin = min(max(right.std(), _SHARE_OF_GAP * gap), _MOST_MARGIN)
+    sums = np.array([each.sum() for each in by_class]) + _POOLED_MEAN_EVENTS * right.mean()
+    counts = np.array([len(each) for each in by_class]) + _POOLED_MEAN_EVENTS
+    return sigmoid(sums / counts - margin)
 
 
 def _unwatched_share(label: str, examples: Sequence[JudgedExample]) -> float:

@@ -78,6 +78,7 @@ def test_far_unwatched_features_the_order_of_rows_and_names_change_nothing():
     assert learnt([72]) != before
 
 
+@pytest.mark.slow
 def test_a_new_rejection_replaces_the_run():
     import_collection()
     write_labels(*MIX)
@@ -87,6 +88,7 @@ def test_a_new_rejection_replaces_the_run():
     assert Path("workspace/runs/auto.1").is_dir()
 
 
+@pytest.mark.slow
 def test_reviewed_segments_are_all_trained_on_and_folds_score_them(command):
     import_collection()
     write_labels(*(row for index in range(6) for row in reviewed(index)))
@@ -118,6 +120,29 @@ def test_val_labels_that_cannot_judge_localization_choose_no_checkpoint(validati
     write_labels(*MIX[:4], *validation)
     metrics = json.loads((quick_run("auto", labels="mixed.csv").path / "metrics.json").read_text())
     assert metrics["checkpoint"]["chosen_by"] == "being the last"
+
+
+@pytest.mark.slow
+def test_val_videos_with_full_spans_choose_the_checkpoint():
+    import_collection()
+    write_labels(*MIX[:4], "v4,a,3,6,,,val", "v5,b,3,6,,,val")
+    assert quick_run("auto", labels="mixed.csv").checkpoint.chosen_by.startswith("average mAP")
+
+
+@pytest.mark.slow
+def test_seeds_a_truth_a_config_table_and_a_copy_work_with_it(command):
+    import_collection()
+    shutil.copy("rows/v0.npy", "rows/twin.npy")
+    pipeline.import_("rows", "mine", 4)
+    write_labels(*MIX[:6])
+    Path("truth.csv").write_text("video,label,start,end\ntwin,a,3,6\nv4,a,3,6\nv5,b,3,6")
+    Path("settings.toml").write_text("[auto]\niterations = 2")
+    line = "run --labels mixed.csv --truth truth.csv --config settings.toml --seeds 2"
+    _, output, messages = command(line)
+    assert "Detection mAP (%) on 2 videos" in output
+    assert "Over 2 seeds" in output
+    assert "twin is a copy of the training video v0" in messages
+    assert messages.count("Learning from") == 1
 
 
 @pytest.mark.parametrize(
