@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from extractors.backbones.weights import WeightsError
 
 
-def read_tensors(path: Path) -> Mapping[str, Tensor]:
+def read_tensors(path: Path, preferred_entry: str = "state_dict") -> Mapping[str, Tensor]:
     """Read a state dict from a `.safetensors` file or a PyTorch checkpoint.
+
+    Of a checkpoint that holds several, the one under `preferred_entry` is taken.
 
     Raises:
         WeightsError: If the file is neither, or holds anything but tensors and plain values.
@@ -26,7 +28,8 @@ def read_tensors(path: Path) -> Mapping[str, Tensor]:
             torch.serialization.safe_globals([argparse.Namespace]),  # a training's options
         ):
             content = dict(torch.load(path, map_location="cpu", weights_only=True))
-        return dict(content.get("state_dict") or content.get("model_state") or content)
+        entries = map(content.get, (preferred_entry, "state_dict", "model_state"))
+        return dict(next(filter(None, entries), content))
     except Exception as error:  # The formats' readers share no narrower class of error.
         raise WeightsError(
             f"{path} is not a file of plain tensors; give a PyTorch state dict or .safetensors"

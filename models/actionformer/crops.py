@@ -57,15 +57,13 @@ class Crop:
 
         Args:
             spans: (N, 2).
-            slack_rows: How far beyond the first row's centre a span may start. It may end as far
-                beyond the centre of the row after the last. At 0, spans are cut at the very ends.
+            slack_rows: How far a span may go on after the last row.
 
         Returns:
             The (N, 2) cut spans, and for each whether at least half of it is left.
         """
         whole = self.to_crop(spans)
-        shift = 0.5 if slack_rows else 0
-        cut = whole.clip(shift - slack_rows, self.rows + shift + slack_rows)
+        cut = whole.clip(0, self.rows + slack_rows)
         left = span_lengths(cut)
         return cut, (left > 0) & (left >= _LEAST_SHARE_OF_SPAN * span_lengths(whole))
 

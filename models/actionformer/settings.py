@@ -18,9 +18,9 @@ from models.contract import Dropout, Presets, Settings, Share, Supervision, clam
 from models.data import DatasetStats
 from models.segments import Scores, span_lengths
 
-_SHORT_SPAN_STEPS = 6  # Rows are pooled as long as a short span keeps so many steps.
+_SHORT_SPAN_STEPS = 4  # Rows are pooled as long as a short span keeps so many steps.
 _LEVEL_RANGE = (3, 7)
-_CROP_STEPS = 64
+_CROP_STEPS = 96
 _BATCH_STEPS = 512
 _ITERATION_RANGE = (600, 3000)
 
@@ -41,6 +41,7 @@ class ActionFormerSettings(Settings):
     # The optimizer
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
+    averaged_share: Share = 0.3
     warmup_share: Dropout = 0.1
     max_gradient_norm: NonNegativeFloat = 1.0
     weight_momentum: Dropout = 0.0  # if above 0, the weights kept are a running mean
@@ -61,12 +62,13 @@ class ActionFormerSettings(Settings):
 
     # The network
     pooled_rows: PositiveInt | Literal["auto"] = "auto"  # in a step of the finest level
+    offset_rows: NonNegativeFloat = 0.0  # by which a row's frames are later than its time says
     levels: Annotated[int, Field(ge=1, le=10)] | Literal["auto"] = "auto"
     width: PositiveInt = 64
     stem_blocks: NonNegativeInt = 1
     attention: bool = True  # without it, max pooling alone makes the coarser levels
     heads: PositiveInt = 4
-    window_steps: Annotated[int, Field(ge=3)] = 19
+    window_steps: Annotated[int, Field(ge=3)] = 37
     mlp_ratio: PositiveInt = 2
     branch_scale: PositiveFloat = 0.3
     drop_path: Dropout = 0.1
@@ -106,7 +108,7 @@ class ActionFormerSettings(Settings):
     @property
     def pyramid(self) -> Pyramid:
         """The shape of the network's pyramid."""
-        return Pyramid(int(self.levels), int(self.pooled_rows))
+        return Pyramid(int(self.levels), int(self.pooled_rows), self.offset_rows)
 
     def padded_rows(self, rows: int) -> int:
         """Give the length to which an input is padded.
@@ -136,12 +138,12 @@ class ActionFormerSettings(Settings):
 
     def sizes_for(self, span_rows: Scores, longest_video_rows: int) -> dict[str, int]:
         """Choose the pyramid, the crops and the batch, given the (N,) lengths of the actions."""
-        short, long = np.quantile(span_rows, [0.1, 0.98]).clip(1)
+        short, long = np.quantile(span_rows, [0.1, 0.95]).clip(1)
         pooled_rows = _unless_set(self.pooled_rows, max(int(short / _SHORT_SPAN_STEPS), 1))
         # A level takes spans of up to 8 of its strides.
         levels = 1 + math.ceil(math.log2(long / (8 * pooled_rows)))
         pyramid = Pyramid(_unless_set(self.levels, clamp(levels, *_LEVEL_RANGE)), pooled_rows)
-        crop_rows = max(_CROP_STEPS * pooled_rows, math.ceil(1.5 * long))
+        crop_rows = max(_CROP_STEPS * pooled_rows, math.ceil(2 * long))
         crop_rows = _unless_set(
             self.crop_rows, pyramid.round_up(min(crop_rows, longest_video_rows))
         )
@@ -173,7 +175,7 @@ PRESETS: Presets = {
         "epochs": 35,
         "crop_rows": 2304,
         "batch_crops": 2,
-        "crop_slack_rows": 2.0,  # half of a window of 16 frames, at a stride of 4
+        "crop_slack_rows": 4.0,  # a window of 16 frames, at a stride of 4
         "span_share": 0.0,
         "stretch": 0.0,
         "input_dropout": 0.0,
@@ -181,6 +183,7 @@ PRESETS: Presets = {
         "shift": 0.0,
         "noise": 0.0,
         "pooled_rows": 1,
+        "offset_rows": 1.5,  # An imported row is taken to be 4 frames, and theirs are 16.
         "levels": 6,
         "width": 512,
         "stem_blocks": 2,

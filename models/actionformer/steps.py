@@ -44,10 +44,12 @@ class Pyramid:
     Attributes:
         levels: How many levels it has.
         pooled_rows: How many rows make one step of the finest level.
+        offset_rows: How much later a step stands than the centre of the rows that it starts from.
     """
 
     levels: int
     pooled_rows: int = 1
+    offset_rows: float = 0.0
 
     @property
     def coarsest_stride(self) -> int:
@@ -67,7 +69,7 @@ class Pyramid:
         limits = np.array([0, *(_LONGEST_REACH_STRIDES * level_strides[:-1]), np.inf])
         return Steps(
             levels,
-            times=first_rows + self.pooled_rows / 2,
+            times=first_rows + self.pooled_rows / 2 + self.offset_rows,
             strides=level_strides[levels].astype(np.float64),
             ranges=np.stack([limits[levels], limits[levels + 1]], axis=1),
             first_rows=first_rows,
