@@ -32,4 +32,5 @@ def augmented(features: Tensor, lengths: Tensor, settings: ActionFormerSettings)
     if settings.noise:
         noise = torch.randn_like(features[:, :1].expand(-1, knots, -1))
         disturbed = disturbed + settings.noise * smooth(noise)
-    return disturbed
+    is_disturbed = torch.rand_like(features[:, :1, :1]) < settings.disturbed_share
+    return torch.where(is_disturbed, disturbed, features)

@@ -56,6 +56,7 @@ class ActionFormerSettings(Settings):
     # Augmentation
     stretch: Share = 0.15  # a random crop is up to this share faster or slower
     input_dropout: Dropout = 0.2
+    disturbed_share: Share = 0.5
     blend: Share = 0.6
     shift: NonNegativeFloat = 0.0
     noise: NonNegativeFloat = 0.0

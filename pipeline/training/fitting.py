@@ -285,7 +285,8 @@ def _load_published(detector: Detector, path: Path) -> None:
     if card.settings["projection_width"] != "none":
         raise InputError("--checkpoint needs the --preset that its weights were trained with")
     try:
-        detector.method.load_published(read_tensors(path))
+        # Authors who keep a running mean of the weights evaluate that.
+        detector.method.load_published(read_tensors(path, preferred_entry="state_dict_ema"))
     except WeightsError as error:
         raise InputError(str(error)) from error
     except NotImplementedError as error:
