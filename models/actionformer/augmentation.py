@@ -10,27 +10,28 @@ _KNOT_STEPS = 6  # A disturbance keeps its course for about so many steps of the
 
 
 def augmented(features: Tensor, lengths: Tensor, settings: ActionFormerSettings) -> Tensor:
-    """Disturb (B, T, D) features, of (B,) lengths, with rows from elsewhere in the batch."""
+    """Disturb some crops of (B, T, D) features, of (B,) lengths, with other rows of the batch.
+
+    A disturbed crop fades in and out of random rows, by up to `blend`, as where a backbone is
+    unsure. The difference of two more rows, times `shift`, is added throughout, as in a new scene.
+    """
+    if not settings.disturbed_share:
+        return features
     batch, rows, _ = features.shape
     knots = rows // (_KNOT_STEPS * int(settings.pooled_rows)) + 2
 
+    def uniform(count: int) -> Tensor:
+        return torch.rand(batch, count, 1, device=features.device, dtype=features.dtype)
+
     def random_rows(count: int) -> Tensor:
         crops = torch.randint(batch, (batch, count), device=features.device)
-        shares = torch.rand(batch, count, device=features.device)
-        return features[crops, (shares * lengths[crops]).long()]  # (B, count, D)
+        return features[crops, (uniform(count)[..., 0] * lengths[crops]).long()]  # (B, count, D)
 
     def smooth(values: Tensor) -> Tensor:
         """Draw lines through (B, knots, C) values, giving (B, T, C)."""
         return functional.interpolate(values.mT, rows, mode="linear").mT
 
-    disturbed = features
-    if settings.blend:
-        shares = smooth(torch.rand_like(features[:, :1, :1].expand(-1, knots, -1)).square())
-        disturbed = disturbed.lerp(smooth(random_rows(knots)), settings.blend * shares)
-    if settings.shift:
-        disturbed = disturbed + settings.shift * (random_rows(1) - random_rows(1))
-    if settings.noise:
-        noise = torch.randn_like(features[:, :1].expand(-1, knots, -1))
-        disturbed = disturbed + settings.noise * smooth(noise)
-    is_disturbed = torch.rand_like(features[:, :1, :1]) < settings.disturbed_share
-    return torch.where(is_disturbed, disturbed, features)
+    shares = settings.blend * smooth(uniform(knots).square())
+    disturbed = features.lerp(smooth(random_rows(knots)), shares)
+    disturbed += settings.shift * (random_rows(1) - random_rows(1))
+    return torch.where(uniform(1) < float(settings.disturbed_share), disturbed, features)

@@ -20,7 +20,7 @@ from models.segments import Labels, Scores, Spans, span_lengths, temporal_iou
 
 _SHORTEST_ROWS = 0.05
 _FLANK_SHARE = 1 / 3  # of a segment's length
-_SPARE_SHARE = 0.25  # of its length, which a segment may give up to a better neighbour
+_SPARE_SHARE = 0.15  # of its length, which a segment may give up to a better neighbour
 _TINY = 1e-30
 
 

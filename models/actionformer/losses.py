@@ -6,33 +6,30 @@ from torch.nn import functional
 
 from models.actionformer.batches import CropBatch
 from models.actionformer.network import Output
-from models.actionformer.settings import ActionFormerSettings
 
+_ALPHA = 0.25
 _TINY = 1e-8
 
 
-def focal_loss(logits: Tensor, targets: Tensor, alpha: float) -> Tensor:
-    """Compute the sigmoid focal loss (Lin et al., 2017) with gamma 2, element by element.
+def focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Compute the sigmoid focal loss (Lin et al., 2017) for each of the targets, which are 0 or 1.
 
-    A target between 0 and 1 gives the quality focal loss (Li et al., 2020). Targets above 0 have
-    the weight `alpha`, and the others 1 - `alpha`.
+    It is the cross-entropy, times the square of the error, times 0.25 for a 1 and 0.75 for a 0.
     """
     cross_entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    balance = (1 - alpha) + (2 * alpha - 1) * targets.sign()
+    balance = _ALPHA * targets + (1 - _ALPHA) * (1 - targets)
     return cross_entropy * (logits.sigmoid() - targets).square() * balance
 
 
-def iou_and_offset(distances: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Compare segments that are given as (..., 2) distances from the same steps.
+def distance_iou_loss(distances: Tensor, targets: Tensor) -> Tensor:
+    """Compute the distance-IoU loss (Zheng et al., 2020) from (..., 2) distances to the bounds.
 
-    Returns:
-        Their (...) IoUs, and the (...) distances between their centres, as shares of the length
-        that both cover. The distance-IoU loss (Zheng et al., 2020) is 1 - IoU + offset².
+    It is 1 - IoU + (the distance between the centres / the length that both cover)².
     """
     intersection = torch.minimum(distances, targets).sum(dim=-1)
     union = torch.maximum(distances, targets).sum(dim=-1).clamp(min=_TINY)
-    to_start, to_end = (distances - targets).unbind(dim=-1)
-    return intersection / union, (to_end - to_start) / (2 * union)
+    start_error, end_error = (distances - targets).unbind(dim=-1)
+    return 1 - intersection / union + ((end_error - start_error) / (2 * union)).square()
 
 
 def positive_steps(batch: CropBatch) -> Tensor:
@@ -40,19 +37,13 @@ def positive_steps(batch: CropBatch) -> Tensor:
     return (batch.classes * batch.class_weights).amax(dim=2).sum()
 
 
-def summed_losses(
-    output: Output, batch: CropBatch, settings: ActionFormerSettings
-) -> dict[str, Tensor]:
+def summed_losses(output: Output, batch: CropBatch) -> dict[str, Tensor]:
     """Sum each term over the batch's steps, by their weights."""
-    iou, offset = iou_and_offset(output.distances, batch.distances)  # (B, S)
-    classes = batch.classes
-    if settings.iou_aware:
-        shortfall = (1 - iou.detach()) * batch.distance_weights.sign()
-        classes = classes * (1 - settings.iou_aware * shortfall).unsqueeze(2)
-    class_losses = focal_loss(output.logits, classes, settings.focal_alpha)
+    class_losses = focal_loss(output.logits, batch.classes)  # (B, S, K)
+    distance_losses = distance_iou_loss(output.distances, batch.distances)  # (B, S)
     terms = {
         "classification": (class_losses * batch.class_weights).sum(),
-        "regression": ((1 - iou + offset.square()) * batch.distance_weights).sum(),
+        "regression": (distance_losses * batch.distance_weights).sum(),
     }
     if output.dense_logits is not None:
         weights = batch.class_weights[:, : batch.dense.shape[1]]

@@ -67,10 +67,10 @@ class ActionFormer(Method[ActionFormerSettings, CropBatch]):
         return self.losses_of(self.network(features, batch.lengths), batch)
 
     def losses_of(self, output: Output, batch: CropBatch) -> dict[str, Tensor]:
-        """Update the mean number of positive steps, and give the terms for each of them."""
+        """Update the mean number of positive steps, and give each term divided by it."""
         positives = positive_steps(batch).clamp(min=1).to(self.mean_positives.dtype)
         self.mean_positives = positives.lerp(self.mean_positives, _POSITIVES_MOMENTUM)
-        sums = summed_losses(output, batch, self.settings)
+        sums = summed_losses(output, batch)
         return {name: total / self.mean_positives for name, total in sums.items()}
 
     @property

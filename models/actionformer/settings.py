@@ -16,13 +16,18 @@ from pydantic import (
 from models.actionformer.steps import Pyramid
 from models.contract import Dropout, Presets, Settings, Share, Supervision, clamp
 from models.data import DatasetStats
-from models.segments import Scores, span_lengths
+from models.segments import Labels, Scores, span_lengths
 
 _SHORT_SPAN_STEPS = 4  # Rows are pooled as long as a short span keeps so many steps.
-_LEVEL_RANGE = (3, 7)
-_CROP_STEPS = 96
+_LEVEL_RANGE = (4, 7)
+_LEAST_CROP_STEPS = 64  # of the finest level
 _BATCH_STEPS = 512
-_ITERATION_RANGE = (600, 3000)
+_BATCH_CROP_RANGE = (2, 16)
+_ITERATIONS_PER_ROOT_OF_SPANS = 30
+_ITERATION_RANGE = (400, 6000)
+# With few spans, disturbed crops blur the classes more than they harden the network.
+_DISTURBED_SHARE_PER_SPAN = 0.002
+_MOST_DISTURBED_SHARE = 0.6
 
 
 class ActionFormerSettings(Settings):
@@ -56,10 +61,9 @@ class ActionFormerSettings(Settings):
     # Augmentation
     stretch: Share = 0.15  # a random crop is up to this share faster or slower
     input_dropout: Dropout = 0.2
-    disturbed_share: Share = 0.5
-    blend: Share = 0.6
-    shift: NonNegativeFloat = 0.0
-    noise: NonNegativeFloat = 0.0
+    disturbed_share: Share | Literal["auto"] = "auto"  # of the crops; see `augmented`
+    blend: Share = 1.0
+    shift: NonNegativeFloat = 0.2
 
     # The network
     pooled_rows: PositiveInt | Literal["auto"] = "auto"  # in a step of the finest level
@@ -79,15 +83,13 @@ class ActionFormerSettings(Settings):
 
     # The losses
     centre_radius: PositiveFloat = 1.5  # in strides
-    focal_alpha: Share = 0.25
-    iou_aware: Share = 0.0  # how far a positive's target moves from 1 to its segment's IoU
     regression_weight: NonNegativeFloat = 1.0
     dense_weight: NonNegativeFloat = 0.2  # at 0 there is no dense head
 
     # Decoding. The caps hold for a video of up to `cap_rows`, and grow in proportion beyond that.
-    min_score: Share = 0.002
+    min_score: Share = 0.005
     max_candidates: PositiveInt = 500  # of each level
-    max_segments: PositiveInt = 200
+    max_segments: PositiveInt = 300
     cap_rows: PositiveInt = 1024
     contrast_power: NonNegativeFloat = 1.5  # see `with_contrast`
     nms_sigma: PositiveFloat = 0.3
@@ -128,27 +130,42 @@ class ActionFormerSettings(Settings):
         """Scale a cap on candidates or segments to a video's length."""
         return max(count, math.ceil(count * video_rows / self.cap_rows))
 
+    def resolve_auto(self, stats: DatasetStats) -> Self:
+        """Take the `auto_values` and, unless they hold one, a `disturbed_share` for the spans."""
+        spans = sum(len(timed.spans) for timed in stats.timed_labels)
+        share = round(min(_DISTURBED_SHARE_PER_SPAN * spans, _MOST_DISTURBED_SHARE), 3)
+        return super().resolve_auto(stats)._with_auto_replaced({"disturbed_share": share})
+
     def auto_values(self, stats: DatasetStats) -> dict[str, int]:
         """Size the pyramid and the crops to fit the training spans, and choose the iterations."""
         span_rows = np.concatenate([span_lengths(timed.spans) for timed in stats.timed_labels])
-        sizes = self.sizes_for(span_rows, max(stats.video_rows))
+        labels = np.concatenate([timed.labels for timed in stats.timed_labels])
+        sizes = self.sizes_for(span_rows, max(stats.video_rows), labels)
         if self.epochs == "none":
-            return sizes | {"iterations": clamp(len(span_rows), *_ITERATION_RANGE)}
+            iterations = round(_ITERATIONS_PER_ROOT_OF_SPANS * math.sqrt(len(span_rows)))
+            return sizes | {"iterations": clamp(iterations, *_ITERATION_RANGE)}
         batches = max(len(stats.video_rows) // sizes["batch_crops"], 1)
         return sizes | {"iterations": self.epochs * batches}
 
-    def sizes_for(self, span_rows: Scores, longest_video_rows: int) -> dict[str, int]:
-        """Choose the pyramid, the crops and the batch, given the (N,) lengths of the actions."""
+    def sizes_for(
+        self, span_rows: Scores, longest_video_rows: int, labels: Labels | None = None
+    ) -> dict[str, int]:
+        """Choose the pyramid, the crops and the batch, given the (N,) lengths of the actions.
+
+        With their (N,) `labels`, a rare class of short actions is not pooled away.
+        """
         short, long = np.quantile(span_rows, [0.1, 0.95]).clip(1)
+        if labels is not None:
+            short = min(short, *(np.median(span_rows[labels == label]) for label in set(labels)))
         pooled_rows = _unless_set(self.pooled_rows, max(int(short / _SHORT_SPAN_STEPS), 1))
         # A level takes spans of up to 8 of its strides.
         levels = 1 + math.ceil(math.log2(long / (8 * pooled_rows)))
         pyramid = Pyramid(_unless_set(self.levels, clamp(levels, *_LEVEL_RANGE)), pooled_rows)
-        crop_rows = max(_CROP_STEPS * pooled_rows, math.ceil(2 * long))
+        crop_rows = max(_LEAST_CROP_STEPS * pooled_rows, math.ceil(2 * long))
         crop_rows = _unless_set(
             self.crop_rows, pyramid.round_up(min(crop_rows, longest_video_rows))
         )
-        batch_crops = clamp(round(_BATCH_STEPS * pooled_rows / crop_rows), 2, 16)
+        batch_crops = clamp(round(_BATCH_STEPS * pooled_rows / crop_rows), *_BATCH_CROP_RANGE)
         return {
             "pooled_rows": pooled_rows,
             "levels": pyramid.levels,
@@ -180,9 +197,9 @@ PRESETS: Presets = {
         "span_share": 0.0,
         "stretch": 0.0,
         "input_dropout": 0.0,
+        "disturbed_share": 0.0,
         "blend": 0.0,
         "shift": 0.0,
-        "noise": 0.0,
         "pooled_rows": 1,
         "offset_rows": 1.5,  # An imported row is taken to be 4 frames, and theirs are 16.
         "levels": 6,
@@ -198,8 +215,6 @@ PRESETS: Presets = {
         "head_layers": 2,
         "initial_distance": 0.0,
         "centre_radius": 1.5,
-        "focal_alpha": 0.25,
-        "iou_aware": 0.0,
         "regression_weight": 1.0,
         "dense_weight": 0.0,
         "min_score": 0.001,
