@@ -29,6 +29,7 @@ _BAG_ROWS = 128
 _DECIDED_ROWS = 16  # of a long video's bag go to its actions, and as many to its rejections
 _TOP_K_DIVISOR = 12
 _MINING_ROUNDS = 4
+_MINED_ROWS = 512
 _NUISANCE_ROWS = 4096
 _BAG_SHIFT = 0.7
 _ROW_SHIFT = 0.0
@@ -145,7 +146,7 @@ class Teacher(nn.Module):
         videos = [
             video
             for video, labels in enumerate(self._labels)
-            if len(labels.labelled_rows) > _BAG_ROWS
+            if len(labels.labelled_rows) > _MINED_ROWS
         ]
         if not is_untrained:
             self.miner.update(videos, (self.curves(data.videos[v]) for v in videos), data.tags)
