@@ -130,22 +130,16 @@ class ActionFormerSettings(Settings):
         """Scale a cap on candidates or segments to a video's length."""
         return max(count, math.ceil(count * video_rows / self.cap_rows))
 
-    def resolve_auto(self, stats: DatasetStats) -> Self:
-        """Take the `auto_values` and, unless they hold one, a `disturbed_share` for the spans."""
-        spans = sum(len(timed.spans) for timed in stats.timed_labels)
-        share = round(min(_DISTURBED_SHARE_PER_SPAN * spans, _MOST_DISTURBED_SHARE), 3)
-        return super().resolve_auto(stats)._with_auto_replaced({"disturbed_share": share})
-
-    def auto_values(self, stats: DatasetStats) -> dict[str, int]:
+    def auto_values(self, stats: DatasetStats) -> dict[str, float]:
         """Size the pyramid and the crops to fit the training spans, and choose the iterations."""
         span_rows = np.concatenate([span_lengths(timed.spans) for timed in stats.timed_labels])
         labels = np.concatenate([timed.labels for timed in stats.timed_labels])
         sizes = self.sizes_for(span_rows, max(stats.video_rows), labels)
-        if self.epochs == "none":
-            iterations = round(_ITERATIONS_PER_ROOT_OF_SPANS * math.sqrt(len(span_rows)))
-            return sizes | {"iterations": clamp(iterations, *_ITERATION_RANGE)}
-        batches = max(len(stats.video_rows) // sizes["batch_crops"], 1)
-        return sizes | {"iterations": self.epochs * batches}
+        values = schedule_for(len(span_rows)) | sizes
+        if self.epochs != "none":
+            batches = max(len(stats.video_rows) // sizes["batch_crops"], 1)
+            values["iterations"] = self.epochs * batches
+        return values
 
     def sizes_for(
         self, span_rows: Scores, longest_video_rows: int, labels: Labels | None = None
@@ -172,6 +166,16 @@ class ActionFormerSettings(Settings):
             "crop_rows": crop_rows,
             "batch_crops": _unless_set(self.batch_crops, batch_crops),
         }
+
+
+def schedule_for(actions: int) -> dict[str, float]:
+    """Choose the `iterations` and the `disturbed_share` for so many training actions."""
+    iterations = round(_ITERATIONS_PER_ROOT_OF_SPANS * math.sqrt(actions))
+    disturbed_share = min(_DISTURBED_SHARE_PER_SPAN * actions, _MOST_DISTURBED_SHARE)
+    return {
+        "iterations": clamp(iterations, *_ITERATION_RANGE),
+        "disturbed_share": round(disturbed_share, 3),
+    }
 
 
 def _unless_set(setting: int | Literal["auto"], chosen: int) -> int:

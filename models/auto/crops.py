@@ -12,8 +12,9 @@ from models.actionformer.targets import assign
 from models.auto.evidence import VideoLabels
 from models.auto.pseudo_spans import PseudoSpans
 from models.data import Rows
-from models.segments import Scores, runs, span_lengths
+from models.segments import Labels, Scores, runs, span_lengths
 
+_SAMPLE_ACTIONS = 4096
 _REJECTION = -1  # stands in place of a class
 
 
@@ -23,10 +24,10 @@ class CropSampler:
     Args:
         labels: Each training video's labels.
         guesses: Each video's pseudo-spans.
-        rng: Draws the one set of pseudo-spans that stands for all in `action_rows`.
+        rng: Draws the `actions`.
 
     Attributes:
-        action_rows: (N,), the lengths of the true spans and of the likely pseudo-spans.
+        actions: The (N,) lengths and classes of a sample of the spans and pseudo-spans.
     """
 
     def __init__(
@@ -46,9 +47,12 @@ class CropSampler:
         # A class is drawn in proportion to the square root of its number of actions.
         self._anchor_odds = (weights / np.sqrt(np.bincount(kinds, weights)[kinds])).cumsum()
         action_weights = weights * (classes != _REJECTION)
-        self.action_rows: Scores = np.ones(1)
+        self.actions: tuple[Scores, Labels] = np.ones(1), np.zeros(1, np.int64)
         if action_weights.any():
-            self.action_rows = rng.choice(lengths, 4096, p=action_weights / action_weights.sum())
+            sample = rng.choice(
+                len(kinds), _SAMPLE_ACTIONS, p=action_weights / action_weights.sum()
+            )
+            self.actions = lengths[sample], kinds[sample]
 
     def draw_batch(
         self, videos: Sequence[Rows], settings: ActionFormerSettings, rng: np.random.Generator

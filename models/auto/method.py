@@ -19,7 +19,7 @@ from models.auto.settings import AutoSettings
 from models.auto.teacher import BagBatch, Teacher
 from models.contract import Method
 from models.data import Prediction, Rows, TrainingSet
-from models.segments import Scores, span_lengths
+from models.segments import Labels, Scores, span_lengths
 
 _SIZES = ("pooled_rows", "crop_rows", "batch_crops")  # the settings that follow the teacher
 _TELLING_SPANS = 4  # So many of a class's spans outweigh the other classes' lengths four to one.
@@ -41,7 +41,7 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
     ) -> None:
         super().__init__(settings, stream_widths, num_classes, rows_per_second)
         self.num_classes = num_classes
-        self.register_buffer("sizes", self._sizes_for(np.ones(1), 1))
+        self.register_buffer("sizes", self._sizes_for(np.ones(1), np.zeros(1, np.int64), 1))
         self.teacher = Teacher(settings, sum(stream_widths), num_classes)
         self.detector = ActionFormer(self._sized_settings(), stream_widths, num_classes)
 
@@ -63,7 +63,7 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
             return self.teacher.draw_batch(data, rng, iteration)
         if self._sampler is None:  # The teacher changes no more, so resuming gives the same one.
             self._sampler = self._crop_sampler(data)
-            self.sizes.copy_(self._sizes_for(self._sampler.action_rows, data.video_rows.max()))
+            self.sizes.copy_(self._sizes_for(*self._sampler.actions, data.video_rows.max()))
             self._resize_detector()
         return self._sampler.draw_batch(data.videos, self.detector.settings, rng)
 
@@ -129,12 +129,15 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
                 guesses.append(PseudoSpans.joined())
         return CropSampler(self._labels, guesses, rng)
 
-    def _sizes_for(self, action_rows: Scores, longest_video_rows: int) -> Tensor:
-        sizes = self.settings.sizes_for(action_rows, int(longest_video_rows))
+    def _sizes_for(self, action_rows: Scores, labels: Labels, longest_video_rows: int) -> Tensor:
+        sizes = self.settings.sizes_for(action_rows, int(longest_video_rows), labels)
         return torch.tensor([sizes[name] for name in _SIZES])
 
     def _sized_settings(self) -> AutoSettings:
-        return self.settings.model_copy(update=dict(zip(_SIZES, self.sizes.tolist(), strict=True)))
+        changes = dict(zip(_SIZES, self.sizes.tolist(), strict=True))
+        if self.settings.small_network:
+            changes |= {"attention": False, "stem_blocks": 0}
+        return self.settings.model_copy(update=changes)
 
     def _resize_detector(self) -> None:
         """Give the detector the stored sizes. None of its weights' shapes depends on them."""

@@ -3,28 +3,37 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from models.actionformer.settings import ActionFormerSettings
+from models.actionformer.settings import ActionFormerSettings, schedule_for
 from models.contract import Supervision, clamp
 from models.data import DatasetStats
 from models.segments import span_lengths
 
 _LEVELS_WITHOUT_SPANS = 5
-_ACTIONS_PER_TAG = 5
+_ACTIONS_PER_TAG = 5  # a guess, by which only the length of the training is chosen
+_FEW_LABELS = 100  # Up to so many tags, clicks and spans get the small network.
+_SMALL_ITERATIONS = 200  # of that network
+# The teacher's iterations. It needs the fewest where it only has to rescore.
+_LEAST_TEACHER_ITERATIONS = {"spans": 100, "clicks": 150, "tags": 250}
+_MOST_TEACHER_ITERATIONS = 3000
+_TEACHER_ITERATIONS_PER_VIDEO = 3
 
 
 class AutoSettings(ActionFormerSettings):
     """The settings of `auto`.
 
     `pooled_rows`, `crop_rows` and `batch_crops` follow the lengths of the actions, which only the
-    teacher can tell. So `auto` stands in them until the teacher is trained.
+    teacher can tell. So `auto` stays in them, and the values are stored with the weights.
     """
 
     epochs: Literal["none"] = "none"
-    teacher_share: Annotated[float, Field(gt=0, lt=1)] = 0.4  # of the iterations, which come first
-    teacher_learning_rate: float = 5e-3
-    teacher_ridge: NonNegativeFloat = 7e-3  # the penalty on its squared weights
+    # A detector without attention or a stem takes under half of the time.
+    small_network: bool | Literal["auto"] = "auto"
+    # The share of the iterations that train the teacher. They come first.
+    teacher_share: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto"
+    teacher_learning_rate: PositiveFloat = 4e-3
+    teacher_ridge: NonNegativeFloat = 0.01  # the penalty on its squared weights
 
     @property
     def learns_from(self) -> Supervision:
@@ -34,16 +43,29 @@ class AutoSettings(ActionFormerSettings):
     @property
     def teacher_iterations(self) -> int:
         """How many of the iterations train the teacher."""
-        return max(round(self.teacher_share * int(self.iterations)), 1)
+        return max(round(float(self.teacher_share) * int(self.iterations)), 1)
 
-    def auto_values(self, stats: DatasetStats) -> dict[str, int]:
-        """Choose the iterations by the amount of labels, and the levels by the spans' lengths."""
+    def auto_values(self, stats: DatasetStats) -> dict[str, float]:
+        """Choose the network's size and both stages' lengths by the amount of labels."""
         lengths = np.concatenate([span_lengths(timed.spans) for timed in stats.timed_labels])
-        tags = sum(len(t.coverage.untimed_tags) for t in stats.timed_labels if t.coverage)
-        levels = _LEVELS_WITHOUT_SPANS
-        if not tags and lengths.all():
-            levels = self.sizes_for(lengths, max(stats.video_rows))["levels"]
-        return {
-            "iterations": clamp(3 * (len(lengths) + _ACTIONS_PER_TAG * tags), 200, 2000),
-            "levels": levels,
-        }
+        coverages = [timed.coverage for timed in stats.timed_labels if timed.coverage]
+        tags = sum(len(coverage.untimed_tags) for coverage in coverages)
+        poorest_kind = "tags" if tags else "spans" if lengths.all() else "clicks"
+
+        values = schedule_for(len(lengths) + _ACTIONS_PER_TAG * tags)
+        values["small_network"] = len(lengths) + tags <= _FEW_LABELS
+        if values["small_network"]:
+            values["iterations"] = _SMALL_ITERATIONS
+        watched_videos = sum(len(coverage.watched) > 0 for coverage in coverages)
+        teacher_iterations = clamp(
+            _TEACHER_ITERATIONS_PER_VIDEO * watched_videos,
+            _LEAST_TEACHER_ITERATIONS[poorest_kind],
+            _MOST_TEACHER_ITERATIONS,
+        )
+        values["iterations"] += teacher_iterations
+        values["teacher_share"] = round(teacher_iterations / values["iterations"], 4)
+
+        values["levels"] = _LEVELS_WITHOUT_SPANS
+        if poorest_kind == "spans":
+            values["levels"] = self.sizes_for(lengths, max(stats.video_rows))["levels"]
+        return values
