@@ -253,8 +253,8 @@ def demo(
     extract(
         folder / "clips", features="resnet50", weights=weights, device=device, workspace=workspace
     )
-    logger.info("$ pipeline run delu --truth truth.csv")
-    trained = run("delu", truth=folder / "truth.csv", device=device, workspace=workspace)
-    logger.info("$ pipeline predict delu --videos new/")
-    predictions = predict("delu", folder / "new", device=device, workspace=workspace)
+    logger.info("$ pipeline run --truth truth.csv")
+    trained = run(truth=folder / "truth.csv", device=device, workspace=workspace)
+    logger.info("$ pipeline predict auto --videos new/")
+    predictions = predict("auto", folder / "new", device=device, workspace=workspace)
     return Demo(trained, predictions, new_spans)

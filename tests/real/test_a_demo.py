@@ -10,5 +10,5 @@ pytestmark = pytest.mark.real_data
 
 def test_the_demo(command):
     assert command("demo")[0] == 0
-    metrics = json.loads(Path("untrimmed-demo/workspace/runs/delu/metrics.json").read_text())
+    metrics = json.loads(Path("untrimmed-demo/workspace/runs/auto/metrics.json").read_text())
     assert metrics["mAP"]["0.5"] > 80
