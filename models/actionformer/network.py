@@ -91,7 +91,7 @@ class Network(nn.Module):
         radius = settings.window_steps // 2
         steps = len(self.embedding) + len(self.stem) * (1 + radius)
         steps += (coarsest - 1) * (1 + 2 * radius if settings.attention else 1)
-        steps += coarsest * max(settings.head_layers + 1, 2)
+        steps += coarsest * (settings.head_layers + 1)
         return steps * self.pyramid.pooled_rows
 
     def forward(self, features: Tensor, lengths: Tensor) -> Output:
@@ -107,10 +107,6 @@ class Network(nn.Module):
                 levels.append(self.branch[index](levels[-1], masks[-1]))
             else:
                 levels.append(halved(levels[-1]) * masks[-1])
-        if self.settings.top_down:
-            for index in reversed(range(len(levels) - 1)):
-                coarser = levels[index + 1].repeat_interleave(2, dim=1)
-                levels[index] = (levels[index] + coarser / 2) * masks[index]
         levels = [norm(level) for norm, level in zip(self.level_norms, levels, strict=True)]
         dense_logits = self.dense_head(levels[0]) if self.dense_head else None
         return Output(*self._apply_heads(levels, masks), dense_logits)

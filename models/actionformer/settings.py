@@ -77,7 +77,6 @@ class ActionFormerSettings(Settings):
     mlp_ratio: PositiveInt = 2
     branch_scale: PositiveFloat = 0.3
     drop_path: Dropout = 0.1
-    top_down: bool = True  # each level is added to the next finer one
     head_layers: NonNegativeInt = 1  # before each head's last convolution
     initial_distance: NonNegativeFloat = 2.0  # in strides
 
@@ -215,7 +214,6 @@ PRESETS: Presets = {
         "mlp_ratio": 4,
         "branch_scale": 1e-4,
         "drop_path": 0.1,
-        "top_down": False,
         "head_layers": 2,
         "initial_distance": 0.0,
         "centre_radius": 1.5,
