@@ -32,10 +32,10 @@ from pipeline.training.tag_thresholds import tag_thresholds
 _EVENTS_PER_TAGGED_VIDEO = 2.0
 _EVENTS_PER_OTHER_CLASS_EVENT = 0.1
 
-# "Just below" the right segments is a margin below their mean log odds. It is their standard
-# deviation or, if that is more, this share of the way down to the highest tenth of the wrong ones.
+# "Just below" the right segments is a margin below their mean score, in log odds. It is this share
+# of the way down to the highest tenth of the wrong ones, within a range.
 _SHARE_OF_GAP = 1 / 6
-_MOST_MARGIN = 1.0
+_MARGIN_RANGE = (0.25, 1.0)
 _POOLED_MEAN_EVENTS = 10  # In a class's mean, that of all classes counts as so many segments.
 
 
@@ -104,14 +104,14 @@ def _unseen_right_scores(label: str, examples: Sequence[JudgedExample]) -> Score
 
 def _just_below(right_scores: Sequence[Scores], verdicts: Sequence[ClassVerdicts]) -> Scores:
     """Return, for each of K classes, a score that most of its right segments reach."""
-    by_class = list(map(log_odds, right_scores))
-    right = np.concatenate(by_class)
-    wrong = log_odds(np.concatenate([each.scores[~each.is_right] for each in verdicts]))
-    gap = right.mean() - np.quantile(wrong, 0.9) if len(wrong) else np.inf
-    margin = min(max(right.std(), _SHARE_OF_GAP * gap), _MOST_MARGIN)
-    sums = np.array([each.sum() for each in by_class]) + _POOLED_MEAN_EVENTS * right.mean()
-    counts = np.array([len(each) for each in by_class]) + _POOLED_MEAN_EVENTS
-    return sigmoid(sums / counts - margin)
+    # The mean is of the scores, since in log odds a few faint chance matches would drag it down.
+    pooled_mean = np.concatenate(right_scores).mean()
+    sums = np.array([each.sum() for each in right_scores]) + _POOLED_MEAN_EVENTS * pooled_mean
+    means = sums / (np.array([len(each) for each in right_scores]) + _POOLED_MEAN_EVENTS)
+    wrong = np.concatenate([each.scores[~each.is_right] for each in verdicts])
+    high_wrong = np.quantile(wrong, 0.9) if len(wrong) else 0.0
+    (gap,) = np.diff(log_odds(np.array([high_wrong, pooled_mean])))
+    return sigmoid(log_odds(means) - np.clip(_SHARE_OF_GAP * gap, *_MARGIN_RANGE))
 
 
 def _unwatched_share(label: str, examples: Sequence[JudgedExample]) -> float:
