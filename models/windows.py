@@ -8,7 +8,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from models.data import Rows
@@ -26,6 +28,26 @@ def row_chunks(video: Rows) -> Iterator[Tensor]:
 def mean_row(video: Rows) -> Tensor:
     """Give the (D,) mean of a video's rows."""
     return torch.stack([chunk.sum(dim=0) for chunk in row_chunks(video)]).sum(dim=0) / len(video)
+
+
+def moving_means(video: Rows, rows: NDArray[np.int64], reach_rows: int) -> Tensor:
+    """Give the (n, D) means of a video's rows within `reach_rows` of each of (n,) rows.
+
+    It reads the video once, a chunk at a time, however far the means reach.
+    """
+    bounds = np.concatenate([rows - reach_rows, rows + reach_rows + 1]).clip(0, len(video))
+    order = bounds.argsort()
+    ascending = bounds[order]
+    totals = []  # for each bound in ascending order, the sum of the rows before it
+    first_row, bounds_done, carried = 0, 0, np.zeros(1)
+    for chunk in row_chunks(video):
+        running = carried + np.pad(chunk.numpy(), ((1, 0), (0, 0))).cumsum(0, dtype=np.float64)
+        bounds_reached = int(ascending.searchsorted(first_row + len(chunk), "right"))
+        totals.append(running[ascending[bounds_done:bounds_reached] - first_row])
+        first_row, bounds_done, carried = first_row + len(chunk), bounds_reached, running[-1]
+    before, through = np.split(np.concatenate(totals)[order.argsort()], 2)
+    starts, ends = np.split(bounds, 2)
+    return torch.from_numpy((through - before) / (ends - starts)[:, None]).to(chunk.dtype)
 
 
 def apply_in_chunks(

@@ -23,7 +23,6 @@ _LEAST_CONFIDENCE = 0.3
 _BEST_CUT = 0.45
 _TEMPERATURE = 0.5  # of the draw among rivals
 _LENGTH_WEIGHT = 1.0
-_PEAK = 1.0
 
 # From clicks
 _CLICK_SLACK_SECONDS = 1.0  # by which a click may miss its action
@@ -65,14 +64,13 @@ class PseudoSpans:
         """Choose, among the guesses that reach into a stretch, some of which none are rivals."""
         near = self[(self.spans[:, 0] < end_row) & (start_row < self.spans[:, 1])]
         starts, ends = near.spans.T
-        are_rivals = (starts[:, None] < ends) & (starts < ends[:, None])
-        are_rivals &= near.labels[:, None] == near.labels
         is_beaten, chosen = np.zeros(len(starts), bool), []
         # The order of ranks with Gumbel noise is that of drawing by their odds, one after another.
         for index in np.argsort(-near.ranks - _TEMPERATURE * rng.gumbel(size=len(starts))):
             if not is_beaten[index]:
                 chosen.append(index)
-                is_beaten |= are_rivals[index]
+                overlaps = (starts < ends[index]) & (starts[index] < ends)
+                is_beaten |= overlaps & (near.labels == near.labels[index])
         return near[np.array(chosen, np.int64)]
 
     def shares(self) -> Scores:
@@ -128,7 +126,7 @@ def _tagged_runs(curve: Scores, label: int, is_free: Mask, usual_log_rows: float
     """Guess a tag's actions: the runs that stand out in its (T,) curve, in rows that are free."""
     found, shape_ranks = ranked_runs(curve[None], False, _BEST_CUT, 0.0)
     peaks = span_maxima(curve, found.spans)
-    ranks = shape_ranks - _PEAK * np.logaddexp(0, -peaks)
+    ranks = shape_ranks - np.logaddexp(0, -peaks)
     # The best run may be an action that has a span already. Then the tag needs no other.
     confidences = np.exp(_CONFIDENCE_POWER * (ranks - ranks.max(initial=-np.inf)))
     ranks += _length_ranks(span_lengths(found.spans), usual_log_rows)

@@ -1,4 +1,4 @@
-"""Scores the detector's candidates by both networks, which err in different ways."""
+"""Scores the detector's candidates by the teacher too, since the two err in different ways."""
 
 import numpy as np
 
@@ -6,25 +6,30 @@ from models.actionformer.decoding import Candidates
 from models.segments import Scores
 
 _FLOOR_QUANTILE = 0.25  # of a curve. Outside the video it counts as that low.
-_TEACHER_POWER = 0.3
-_CONTRAST_POWER = 1.0
-_KEPT_POWER = 0.25  # of the detector's score, where the discriminant has all the say
-_ROOT = 1.5
+# The powers of the detector's score and of the teacher's probability: where the discriminant has
+# no say, and where it has all. They keep a usual right segment's score near a half.
+_DETECTOR_POWERS = (0.5, 0.125)
+_TEACHER_POWERS = (0.15, 0.75)
+_CONTRAST_POWER = 0.75
 
 
 def rescored(candidates: Candidates, logits: Scores, say: Scores) -> Candidates:
-    """Give each candidate a weighted geometric mean of three probabilities."""
-    floors = np.quantile(logits, _FLOOR_QUANTILE, axis=0)
+    """Multiply powers of the detector's score, the teacher's probability, and its contrast.
+
+    The contrast is the teacher's mean logit within a segment less that on its flanks, as a share
+    of the class's range in the video, and brought into the range from 0 to 1.
+
+    Args:
+        candidates: The detector's.
+        logits: (T, K), the teacher's.
+        say: (K,), the discriminant's share in those logits.
+    """
+    labels, floors = candidates.labels, np.quantile(logits, _FLOOR_QUANTILE, axis=0)
     inside, flanks = candidates.curve_means(logits - floors)
-    share = say[candidates.labels]
-    log_scores = (
-        (1 - (1 - _KEPT_POWER) * share) * np.log(candidates.scores)
-        + (_TEACHER_POWER + (1 - _TEACHER_POWER) * share)
-        * _log_sigmoid(inside + floors[candidates.labels])
-        + _CONTRAST_POWER * _log_sigmoid(inside - flanks)
+    probabilities = np.exp(-np.logaddexp(0, -inside - floors[labels]))
+    contrasts = (inside - flanks) / np.ptp(logits, axis=0)[labels].clip(min=1e-6)
+    return candidates.rescored(
+        candidates.scores ** np.interp(say[labels], (0, 1), _DETECTOR_POWERS)
+        * probabilities ** np.interp(say[labels], (0, 1), _TEACHER_POWERS)
+        * ((1 + contrasts) / 2).clip(0, 1) ** _CONTRAST_POWER
     )
-    return candidates.rescored(np.exp(log_scores / _ROOT))
-
-
-def _log_sigmoid(logits: Scores) -> Scores:
-    return np.asarray(-np.logaddexp(0, -logits))

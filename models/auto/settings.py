@@ -11,7 +11,7 @@ from models.data import DatasetStats
 from models.segments import span_lengths
 
 _LEVELS_WITHOUT_SPANS = 5
-_ACTIONS_PER_TAG = 5  # a guess, by which only the length of the training is chosen
+ACTIONS_PER_TAG = 5  # a guess, by which a tag is weighed against spans and clicks
 _FEW_LABELS = 100  # Up to so many tags, clicks and spans get the small network.
 _SMALL_ITERATIONS = 200  # of that network
 # The teacher's iterations. It needs the fewest where it only has to rescore.
@@ -28,6 +28,7 @@ class AutoSettings(ActionFormerSettings):
     """
 
     epochs: Literal["none"] = "none"
+    contrast_power: NonNegativeFloat = 0.5  # lower, as `models.auto.rescoring` takes a root
     # A detector without attention or a stem takes under half of the time.
     small_network: bool | Literal["auto"] = "auto"
     # The share of the iterations that train the teacher. They come first.
@@ -52,7 +53,7 @@ class AutoSettings(ActionFormerSettings):
         tags = sum(len(coverage.untimed_tags) for coverage in coverages)
         poorest_kind = "tags" if tags else "spans" if lengths.all() else "clicks"
 
-        values = schedule_for(len(lengths) + _ACTIONS_PER_TAG * tags)
+        values = schedule_for(len(lengths) + ACTIONS_PER_TAG * tags)
         values["small_network"] = len(lengths) + tags <= _FEW_LABELS
         if values["small_network"]:
             values["iterations"] = _SMALL_ITERATIONS

@@ -16,7 +16,7 @@ from models.data import Batch, Rows, TrainingSet
 from models.dropout import dropout
 from models.weak.mining import Miner
 from models.weak.novelty import novelty_curves
-from models.weak.sampling import thin_out
+from models.weak.sampling import shifted, thin_out
 from models.windows import apply_in_chunks
 
 _WIDTH = 256
@@ -29,10 +29,8 @@ _BAG_ROWS = 128
 _DECIDED_ROWS = 16  # of a long video's bag go to its actions, and as many to its rejections
 _TOP_K_DIVISOR = 12
 _MINING_ROUNDS = 4
-_MINED_ROWS = 512
-_NUISANCE_ROWS = 4096
-_BAG_SHIFT = 0.7
-_ROW_SHIFT = 0.0
+_MINED_ROWS = 4 * _BAG_ROWS  # A bag of a shorter video holds some of every event.
+_APPEARANCE_SHIFT = 0.7
 _UNLABELLED_WEIGHT = 0.75
 
 
@@ -82,18 +80,11 @@ class Teacher(nn.Module):
     def prepare(
         self, data: TrainingSet, labels: Sequence[VideoLabels], rows_per_second: float
     ) -> None:
-        """Note the labels, and draw the rows that will disturb the bags."""
+        """Note the labels, and fit the discriminant to them."""
         self._labels = labels
         self._labelled_videos = np.flatnonzero([len(each.labelled_rows) for each in labels])
-        rng = np.random.default_rng(data.seed)
-        self.discriminant.fit(data.videos, labels, rows_per_second, rng)
-        counts = rng.multinomial(_NUISANCE_ROWS, np.full(len(labels), 1 / len(labels)))
-        self._nuisances = torch.cat(
-            [
-                video[rng.integers(len(video), size=count)]
-                for video, count in zip(data.videos, counts, strict=True)
-                if count
-            ]
+        self.discriminant.fit(
+            data.videos, labels, rows_per_second, np.random.default_rng(data.seed)
         )
 
     def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> BagBatch:
@@ -108,7 +99,7 @@ class Teacher(nn.Module):
             rows, tags = self._bag_rows(data, video, rng)
             evidence = self._labels[video].evidence(rows)
             masks = evidence.present, evidence.absent, evidence.possible, evidence.watched
-            features = self._disturbed(data.videos[video][rows], rng)
+            features = shifted(data.videos[video][rows], data, _APPEARANCE_SHIFT, rng)
             bags.append((features, *map(torch.from_numpy, masks)))
             all_tags.append(tags > 0)
         padded = (pad_sequence(list(each), batch_first=True) for each in zip(*bags, strict=True))
@@ -171,16 +162,6 @@ class Teacher(nn.Module):
         )
         rows[rng.permutation(_BAG_ROWS)[: len(decided)]] = decided
         return rows, tags
-
-    def _disturbed(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
-        """Add random rows to a bag's (T, D) rows: one to all of them, and another to each.
-
-        The first hides who and what is in view. The second is noise with the footage's own
-        covariance, against which a classifier does best as a linear discriminant does: by ignoring
-        the ways in which the footage usually varies. That needs no label of the background.
-        """
-        nuisances = self._nuisances[rng.integers(len(self._nuisances), size=len(rows) + 1)]
-        return rows + _BAG_SHIFT * nuisances[:1] + _ROW_SHIFT * nuisances[1:]
 
 
 def _shares(mask: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from models.contract import clamp
 from models.data import Rows
 from models.segments import Scores, Spans, span_lengths
-from models.windows import apply_in_chunks, row_chunks
+from models.windows import apply_in_chunks, moving_means
 
 _SAMPLE_ROWS = 8192  # about the most rows of actions, and of background, that a fit takes
 _MAX_ROWS_PER_ACTION = 16
@@ -140,26 +140,6 @@ class ContextHead(nn.Module):
                 contexts = moving_means(labelled.video, chosen, int(self.context_rows))
                 inputs.append(torch.cat([labelled.video[chosen], contexts], dim=1))
         return torch.cat(inputs)
-
-
-def moving_means(video: Rows, rows: NDArray[np.int64], reach_rows: int) -> Tensor:
-    """Give the (n, D) means of a video's rows within `reach_rows` of each of (n,) rows.
-
-    It reads the video once, a chunk at a time, however far the means reach.
-    """
-    bounds = np.concatenate([rows - reach_rows, rows + reach_rows + 1]).clip(0, len(video))
-    order = bounds.argsort()
-    ascending = bounds[order]
-    totals = []  # for each bound in ascending order, the sum of the rows before it
-    first_row, bounds_done, carried = 0, 0, np.zeros(1)
-    for chunk in row_chunks(video):
-        running = carried + np.pad(chunk.numpy(), ((1, 0), (0, 0))).cumsum(0, dtype=np.float64)
-        bounds_reached = int(ascending.searchsorted(first_row + len(chunk), "right"))
-        totals.append(running[ascending[bounds_done:bounds_reached] - first_row])
-        first_row, bounds_done, carried = first_row + len(chunk), bounds_reached, running[-1]
-    before, through = np.split(np.concatenate(totals)[order.argsort()], 2)
-    starts, ends = np.split(bounds, 2)
-    return torch.from_numpy((through - before) / (ends - starts)[:, None]).to(chunk.dtype)
 
 
 def _rows_within(labelled: PseudoLabels, count: int) -> NDArray[np.int64]:

@@ -60,7 +60,8 @@ def draw_tagged_batch(
         rows = sample_snippets(len(video), int(settings.sequence_rows), rng)
         if miner is not None:
             rows, tags = miner.enrich(index, len(video), rows, tags, rng)
-        clips.append(_augment(video[rows], data, settings, rng))
+        clip = shifted(video[rows], data, settings.appearance_shift, rng)
+        clips.append(dropout(clip, settings.input_dropout))
         clip_tags.append(tags)
     lengths = torch.tensor([len(clip) for clip in clips])
     return TaggedBatch(pad_sequence(clips, batch_first=True), lengths, torch.stack(clip_tags))
@@ -91,18 +92,16 @@ def _draw_unpaired(
     return list(rng.choice(np.flatnonzero(eligible), count))
 
 
-def _augment(
-    clip: Tensor, data: TrainingSet, settings: WeakSettings, rng: np.random.Generator
-) -> Tensor:
-    """Add one random training snippet to all of a (T, D) clip, and apply dropout.
+def shifted(clip: Tensor, data: TrainingSet, share: float, rng: np.random.Generator) -> Tensor:
+    """Add a share of one random training snippet to all of a (T, D) clip.
 
     With few videos, who and what is in view gives their tags away. A shift that is the same for
     all of a clip's snippets hides that, and keeps how they change.
     """
-    if settings.appearance_shift:
-        other = data.videos[int(rng.integers(len(data.videos)))]
-        clip = clip + settings.appearance_shift * other[rng.integers(len(other), size=1)]
-    return dropout(clip, settings.input_dropout)
+    if not share:
+        return clip
+    other = data.videos[int(rng.integers(len(data.videos)))]
+    return clip + share * other[rng.integers(len(other), size=1)]
 
 
 def random_crop(length: int, num_snippets: int, rng: np.random.Generator) -> NDArray[np.int64]:

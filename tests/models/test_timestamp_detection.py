@@ -7,9 +7,10 @@ import torch
 from models import windows
 from models.data import DatasetStats, TimedLabels, TrainingSet
 from models.decoding import decode_probabilities
-from models.timestamp.context import ContextHead, PseudoLabels, moving_means
+from models.timestamp.context import ContextHead, PseudoLabels
 from models.timestamp.method import Timestamp
 from models.timestamp.settings import TimestampSettings
+from models.windows import moving_means
 
 
 @pytest.mark.parametrize("reach_rows", [1, 9, 100])
