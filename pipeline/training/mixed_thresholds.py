@@ -25,7 +25,7 @@ from pipeline.training.calibration import (
     sigmoid,
 )
 from pipeline.training.judging import JudgedExample
-from pipeline.training.tag_thresholds import tag_thresholds
+from pipeline.training.tag_thresholds import USUAL_THRESHOLD, tag_thresholds
 
 # A class's threshold lies between that of its tags and that of the calibration, nearer to the one
 # with more evidence. These say what counts as much as one of the class's own spans or clicks.
@@ -34,7 +34,7 @@ _EVENTS_PER_OTHER_CLASS_EVENT = 0.1
 
 # "Just below" the right segments is a margin below their mean score, in log odds. It is this share
 # of the way down to the highest tenth of the wrong ones, within a range.
-_SHARE_OF_GAP = 1 / 6
+_SHARE_OF_GAP = 0.2
 _MARGIN_RANGE = (0.25, 1.0)
 _POOLED_MEAN_EVENTS = 10  # In a class's mean, that of all classes counts as so many segments.
 
@@ -43,8 +43,8 @@ def mixed_thresholds(
     classes: Sequence[str], examples: Sequence[JudgedExample]
 ) -> tuple[Calibration | None, list[float]]:
     """Return the calibration, which tags alone do not give, and each class's threshold after it."""
-    by_tags = tag_thresholds(classes, examples)
     judged = [[each for each in examples if label in each.classes] for label in classes]
+    by_tags = list(map(_tag_threshold, classes, judged))
     verdicts = list(map(_weighted_verdicts, classes, judged, by_tags))
     if not any(each.true_events for each in verdicts):
         return None, by_tags
@@ -63,6 +63,17 @@ def mixed_thresholds(
     calibrated_by_tags = calibration.calibrated_log_odds(labels, np.array(by_tags))
     thresholds = sigmoid(tag_shares * calibrated_by_tags + (1 - tag_shares) * by_times)
     return calibration, thresholds.tolist()
+
+
+def _tag_threshold(label: str, examples: Sequence[JudgedExample]) -> float:
+    """Return the threshold that tags give a class, raised no higher than its best judged segment.
+
+    A threshold model may fail to learn a class from half of its tags. That says nothing against
+    the higher scores of the run's own model.
+    """
+    (threshold,) = tag_thresholds([label], examples)
+    scores = [segment.score for example in examples for segment in example.candidates_of(label)]
+    return min(threshold, max([USUAL_THRESHOLD, *scores]))
 
 
 def _weighted_verdicts(

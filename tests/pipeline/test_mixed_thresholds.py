@@ -131,3 +131,12 @@ def test_the_high_scores_of_learnt_segments_do_not_keep_new_events_off_the_list(
     truth = VideoAnnotation("v", spans=(Span("a", 0, 5),), watched=())
     learnt = JudgedExample(truth, 600, [Segment("v", "a", 0, 5, 0.95)], CLASSES, was_learnt=True)
     assert least_listed_scores([learnt] * 10)[0] < 0.5
+
+
+def test_a_threshold_model_that_has_failed_does_not_silence_a_class():
+    noise = [Segment("v", "a", 9 * n, 9 * n + 4, 0.3 + n / 1000) for n in range(40)]
+    examples = [
+        JudgedExample(VideoAnnotation("v", frozenset(tags)), 600, noise, CLASSES)
+        for tags in ("a", "b") * 4
+    ]
+    assert least_listed_scores(examples)[0] < 0.35
