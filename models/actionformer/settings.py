@@ -20,10 +20,12 @@ from models.segments import Labels, Scores, span_lengths
 
 _SHORT_SPAN_STEPS = 4  # Rows are pooled as long as a short span keeps so many steps.
 _LEVEL_RANGE = (4, 7)
-_LEAST_CROP_STEPS = 64  # of the finest level
+_CROP_STEP_RANGE = (64, 256)  # of the finest level
+_CROP_LONG_SPANS = 4  # Within that range a crop is as long as so many long spans.
 _BATCH_STEPS = 512
 _BATCH_CROP_RANGE = (2, 16)
-_ITERATIONS_PER_ROOT_OF_SPANS = 30
+_ITERATIONS_FOR_THOUSAND_SPANS = 1000
+_ITERATION_GROWTH = 0.6  # the power of the number of spans with which the iterations grow
 _ITERATION_RANGE = (400, 6000)
 # With few spans, disturbed crops blur the classes more than they harden the network.
 _DISTURBED_SHARE_PER_SPAN = 0.002
@@ -61,7 +63,8 @@ class ActionFormerSettings(Settings):
     # Augmentation
     stretch: Share = 0.15  # a random crop is up to this share faster or slower
     input_dropout: Dropout = 0.2
-    disturbed_share: Share | Literal["auto"] = "auto"  # of the crops; see `augmented`
+    disturbed_share: Share | Literal["auto"] = "auto"  # see `augmented`
+    confusion: Share = 1.0
     blend: Share = 1.0
     shift: NonNegativeFloat = 0.2
 
@@ -147,14 +150,15 @@ class ActionFormerSettings(Settings):
 
         With their (N,) `labels`, a rare class of short actions is not pooled away.
         """
-        short, long = np.quantile(span_rows, [0.1, 0.95]).clip(1)
+        short, long = np.quantile(span_rows, [0.1, 0.98]).clip(1)
         if labels is not None:
             short = min(short, *(np.median(span_rows[labels == label]) for label in set(labels)))
         pooled_rows = _unless_set(self.pooled_rows, max(int(short / _SHORT_SPAN_STEPS), 1))
         # A level takes spans of up to 8 of its strides.
         levels = 1 + math.ceil(math.log2(long / (8 * pooled_rows)))
         pyramid = Pyramid(_unless_set(self.levels, clamp(levels, *_LEVEL_RANGE)), pooled_rows)
-        crop_rows = max(_LEAST_CROP_STEPS * pooled_rows, math.ceil(2 * long))
+        crop_steps = clamp(int(_CROP_LONG_SPANS * long / pooled_rows), *_CROP_STEP_RANGE)
+        crop_rows = max(crop_steps * pooled_rows, math.ceil(1.5 * long))
         crop_rows = _unless_set(
             self.crop_rows, pyramid.round_up(min(crop_rows, longest_video_rows))
         )
@@ -169,7 +173,7 @@ class ActionFormerSettings(Settings):
 
 def schedule_for(actions: int) -> dict[str, float]:
     """Choose the `iterations` and the `disturbed_share` for so many training actions."""
-    iterations = round(_ITERATIONS_PER_ROOT_OF_SPANS * math.sqrt(actions))
+    iterations = round(_ITERATIONS_FOR_THOUSAND_SPANS * (actions / 1000) ** _ITERATION_GROWTH)
     disturbed_share = min(_DISTURBED_SHARE_PER_SPAN * actions, _MOST_DISTURBED_SHARE)
     return {
         "iterations": clamp(iterations, *_ITERATION_RANGE),
@@ -201,6 +205,7 @@ PRESETS: Presets = {
         "stretch": 0.0,
         "input_dropout": 0.0,
         "disturbed_share": 0.0,
+        "confusion": 0.0,
         "blend": 0.0,
         "shift": 0.0,
         "pooled_rows": 1,
