@@ -97,9 +97,12 @@ class CropSampler:
 
         rows = crop.to_video(steps.times).astype(np.int64).clip(max=labels.video_rows - 1)
         evidence = labels.evidence(rows)
-        is_guessed = np.zeros_like(evidence.present)
-        for (start, end), label in zip(guessed.spans, guessed.labels, strict=True):
-            is_guessed[(start <= rows) & (rows < end), label] = True
+        believed = np.zeros(evidence.present.shape)  # the confidence of the guess at each step
+        for index, (start, end) in enumerate(guessed.spans):
+            is_inside = (start <= rows) & (rows < end)
+            believed[is_inside, guessed.labels[index]] = guessed.confidences[index]
+        is_guessed = believed > 0
+        targets.dense[:] *= np.where(is_guessed, believed, 1)[: len(targets.dense)]
         has_loss = evidence.present | evidence.absent | evidence.watched[:, None] | is_guessed
         has_loss |= labels.ruled_out_by(is_guessed) & ~evidence.possible
         has_loss |= targets.classes > 0

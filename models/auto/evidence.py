@@ -47,7 +47,6 @@ class VideoLabels:
         is_click = span_lengths(timed.spans) == 0
         self.spans: Spans = timed.spans[~is_click]
         self.span_labels: Labels = timed.labels[~is_click]
-        self.cut_rows = timed.cut_rows
         self.click_rows: RowIndices = self._rows_at(timed.spans[is_click, 0])
         self.click_labels: Labels = timed.labels[is_click]
         # The classes that have an action whose bounds are to be found.

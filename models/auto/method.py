@@ -13,7 +13,8 @@ from models.actionformer.decoding import prediction, scan
 from models.actionformer.method import ActionFormer
 from models.auto.crops import CropSampler
 from models.auto.evidence import VideoLabels, rival_classes
-from models.auto.pseudo_spans import PseudoSpans, pseudo_spans
+from models.auto.false_alarms import FalseAlarms
+from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
 from models.auto.rescoring import rescored
 from models.auto.settings import AutoSettings
 from models.auto.teacher import BagBatch, Teacher
@@ -116,17 +117,24 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
         return prediction(replace(found, candidates=candidates), self.num_classes, settings)
 
     def _crop_sampler(self, data: TrainingSet) -> CropSampler:
+        """Let the trained teacher guess the spans that the labels lack."""
+
+        def curves(video: int) -> Scores:
+            return smoothed(self.teacher.curves(data.videos[video]).numpy())
+
+        false_alarms = FalseAlarms(self.num_classes)
+        if any(len(labels.coverage.untimed_tags) for labels in self._labels):
+            for video, labels in enumerate(self._labels):
+                absent = labels.evidence(np.arange(labels.video_rows)).absent
+                false_alarms.add(curves(video), absent)
         rng = np.random.default_rng(data.seed)
         usual_log_rows = _usual_log_rows(self._labels, self.num_classes)
-        guesses = []
-        for video, labels in zip(data.videos, self._labels, strict=True):
+        guesses = [PseudoSpans.joined()] * len(self._labels)
+        for video, labels in enumerate(self._labels):
             if len(labels.weak_labels):
-                curves = self.teacher.curves(video).numpy()
-                guesses.append(
-                    pseudo_spans(curves, labels, usual_log_rows, self.rows_per_second, rng)
+                guesses[video] = pseudo_spans(
+                    curves(video), labels, usual_log_rows, false_alarms, self.rows_per_second, rng
                 )
-            else:
-                guesses.append(PseudoSpans.joined())
         return CropSampler(self._labels, guesses, rng)
 
     def _sizes_for(self, action_rows: Scores, labels: Labels, longest_video_rows: int) -> Tensor:

@@ -12,25 +12,27 @@ from typing import Self
 import numpy as np
 
 from models.auto.evidence import Mask, RowIndices, VideoLabels
+from models.auto.false_alarms import FalseAlarms
 from models.segments import Labels, Scores, Spans, span_lengths, span_maxima, span_means
 from models.weak.contrast import blurred, ranked_runs
 
 _SMOOTHING_ROWS = 3
+_FLOOR_QUANTILE = 0.2  # of a curve, where it is taken to show no action
+_TEMPERATURE = 0.5  # of the draw among rivals
 
 # From tags
 _CONFIDENCE_POWER = 0.25  # of a run's odds against the best one's
 _LEAST_CONFIDENCE = 0.3
-_BEST_CUT = 0.45
-_TEMPERATURE = 0.5  # of the draw among rivals
-_LENGTH_WEIGHT = 1.0
+_DOUBT_POWER = 3  # The discovery rate of a height flatters the runs that only just reach it.
+_PLATEAU_WINDOWS = 8  # Long actions are smoothed further, over one in so many of their rows.
+_BEST_CUT = 0.45  # as a share of a run's height; a lower one joins neighbouring actions
 
 # From clicks
 _CLICK_SLACK_SECONDS = 1.0  # by which a click may miss its action
 _MISS_COST = 2.0  # in log odds
 _GUESSES = 8  # for each click
-_FLOOR_QUANTILE = 0.2
 _LEVEL = 0.57  # A row counts for a span above this share of the way from floor to peak.
-_SHARPNESS = 12.0
+_SHARPNESS = 12.0  # turns a span's evidence into log odds
 _FINE_ROWS, _COARSE_BOUNDS = 16, 48  # A bound is sought at every near row, and at so many far ones.
 
 
@@ -92,23 +94,24 @@ def pseudo_spans(
     curves: Scores,
     labels: VideoLabels,
     usual_log_rows: Scores,
+    false_alarms: FalseAlarms,
     rows_per_second: float,
     rng: np.random.Generator,
 ) -> PseudoSpans:
     """Guess the spans of a video's clicks, and of its tags that have no times.
 
     Args:
-        curves: (T, K), the teacher's logits.
+        curves: (T, K), the teacher's logits, from `smoothed`.
         labels: The video's labels.
         usual_log_rows: (K,), the log of each class's usual length, or NaN where no span shows it.
+        false_alarms: Of all the training videos.
         rows_per_second: The rate of the rows.
         rng: Draws each click's guesses.
     """
     evidence = labels.evidence(np.arange(len(curves)))
     parts = []
     for label in labels.weak_labels.tolist():
-        curve = blurred(curves[None, :, label].astype(np.float64), _SMOOTHING_ROWS)[0]
-        curve[evidence.absent[:, label]] = curve.min()
+        curve = np.where(evidence.absent[:, label], curves[:, label].min(), curves[:, label])
         clicks = np.unique(labels.click_rows[labels.click_labels == label])
         is_free = evidence.possible[:, label].copy()
         is_free[clicks] = True
@@ -118,25 +121,47 @@ def pseudo_spans(
             parts.append(PseudoSpans(spans, np.full(count, label), np.zeros(count), np.ones(count)))
             is_free[int(spans.min()) : int(spans.max())] = False
         if label in labels.coverage.untimed_tags:
-            parts.append(_tagged_runs(curve, label, is_free, usual_log_rows[label]))
+            parts.append(_tagged_runs(curve, label, is_free, usual_log_rows[label], false_alarms))
     return PseudoSpans.joined(*parts)
 
 
-def _tagged_runs(curve: Scores, label: int, is_free: Mask, usual_log_rows: float) -> PseudoSpans:
-    """Guess a tag's actions: the runs that stand out in its (T,) curve, in rows that are free."""
-    found, shape_ranks = ranked_runs(curve[None], False, _BEST_CUT, 0.0)
+def smoothed(logits: Scores) -> Scores:
+    """Take the flicker out of the teacher's (T, K) logits."""
+    return blurred(logits.T.astype(np.float64), _SMOOTHING_ROWS).T
+
+
+def _tagged_runs(
+    curve: Scores, label: int, is_free: Mask, usual_log_rows: float, false_alarms: FalseAlarms
+) -> PseudoSpans:
+    """Guess a tag's actions: the runs that stand out in its (T,) curve, in rows that are free.
+
+    A run's confidence is its odds against the best one's, as far as videos without the class do
+    not have as many high rows. That keeps the noise of idle hours from passing for actions.
+    """
+    steady = blurred(curve[None], _plateau_rows(curve) // _PLATEAU_WINDOWS)
+    found, shape_ranks = ranked_runs(steady, False, _BEST_CUT, length_weight=0)
     peaks = span_maxima(curve, found.spans)
     ranks = shape_ranks - np.logaddexp(0, -peaks)
-    # The best run may be an action that has a span already. Then the tag needs no other.
     confidences = np.exp(_CONFIDENCE_POWER * (ranks - ranks.max(initial=-np.inf)))
+    confidences *= (1 - false_alarms.discovery_rates(label, curve, peaks)) ** _DOUBT_POWER
+    # The tag says that there is an action, so the best run stands. It may have a span already.
+    confidences[ranks == ranks.max(initial=-np.inf)] = 1
     ranks += _length_ranks(span_lengths(found.spans), usual_log_rows)
     guesses = PseudoSpans(found.bounds, np.full(len(ranks), label), ranks, confidences)
     return guesses[(confidences > _LEAST_CONFIDENCE) & (span_means(is_free, found.spans) == 1)]
 
 
+def _plateau_rows(curve: Scores) -> int:
+    """Estimate how long a (T,) curve stays high, from the autocorrelation of its upper half."""
+    upper = (curve - (np.quantile(curve, _FLOOR_QUANTILE) + curve.max()) / 2).clip(min=0)
+    power = np.abs(np.fft.rfft(upper, 2 * len(upper) + 2 * _SMOOTHING_ROWS)) ** 2
+    by_lag = np.fft.irfft(power)[_SMOOTHING_ROWS:]  # Shorter lags would measure the noise.
+    return 2 * int(np.argmax(by_lag <= by_lag[0] / 2))
+
+
 def _length_ranks(rows: Scores, usual_log_rows: float) -> Scores:
     """Give the log odds of some lengths, by a log-normal prior if there is a usual length."""
-    return np.asarray(-_LENGTH_WEIGHT * np.nan_to_num(np.log(rows) - usual_log_rows) ** 2)
+    return np.asarray(-(np.nan_to_num(np.log(rows) - usual_log_rows) ** 2))
 
 
 def _grown_clicks(

@@ -27,11 +27,11 @@ _BAGS = 12  # in a batch
 _TAGGED_BAGS = int(0.6 * _BAGS)  # of those, which are drawn by class, so that rare classes are seen
 _BAG_ROWS = 128
 _DECIDED_ROWS = 16  # of a long video's bag go to its actions, and as many to its rejections
-_TOP_K_DIVISOR = 12
+_TOP_K_DIVISOR = 12  # Top-k pooling takes one row in so many.
 _MINING_ROUNDS = 4
 _MINED_ROWS = 4 * _BAG_ROWS  # A bag of a shorter video holds some of every event.
-_APPEARANCE_SHIFT = 0.7
-_UNLABELLED_WEIGHT = 0.75
+_APPEARANCE_SHIFT = 0.7  # see `shifted`
+_UNLABELLED_WEIGHT = 0.75  # of the watched rows that may hold a class, as its negatives
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class BagBatch(Batch):
 
 
 class Teacher(nn.Module):
-    """Gives each row a logit for each class, of which 0 is even odds in a video with that class."""
+    """Gives each row a logit for each class, by a two-layer network and a linear discriminant."""
 
     def __init__(self, settings: AutoSettings, input_width: int, num_classes: int) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class Teacher(nn.Module):
         self.discriminant = Discriminant(input_width, num_classes)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Map (..., D) rows to (..., K) logits."""
+        """Map (..., D) rows to the network's (..., K) logits."""
         features = dropout(_INPUT_SCALE * features, _INPUT_DROPOUT, self.training)
         logits: Tensor = self.classifier(
             dropout(self.embedding(features).relu(), _DROPOUT, self.training)
@@ -70,7 +70,7 @@ class Teacher(nn.Module):
 
     @torch.no_grad()
     def curves(self, video: Rows) -> Tensor:
-        """Give a whole video's (T, K) logits, without dropout and on the CPU."""
+        """Give a whole video's (T, K) logits, on the CPU. The discriminant has its say in them."""
         was_training = self.training
         logits = apply_in_chunks(self.eval(), video, self.classifier.weight.device)
         self.train(was_training)

@@ -274,7 +274,8 @@ def _sparkline(values: Sequence[float], width: int) -> str:
 def _summary(curves: LossCurves) -> list[str]:
     """Return a line for each curve, with its mean over the first and the last twentieth."""
     lines = []
-    for name, values in curves.items():
+    for name, curve in curves.items():
+        values = np.trim_zeros(curve) or curve  # A term may be idle in one stage of a training.
         count = max(len(values) // 20, 1)
         first, last = np.mean(values[:count]), np.mean(values[-count:])
         lines.append(f"  {name:<15}{first:8.3f} {_sparkline(values, 40)} {last:.3f}")

@@ -1,0 +1,290 @@
+"""What `auto` makes of each kind of label, and that it learns from each."""
+
+import numpy as np
+import pytest
+import torch
+
+from models.actionformer.batches import batch_steps
+from models.actionformer.crops import Crop
+from models.auto import crops
+from models.auto.discriminant import Discriminant
+from models.auto.evidence import VideoLabels, rival_classes
+from models.auto.false_alarms import FalseAlarms
+from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
+from models.data import Coverage, TimedLabels, TrainingSet
+from models.segments import runs, temporal_iou
+from pipeline.training import trainer
+from tests.models.test_methods import build, flat, train
+
+ROWS = 40
+NOWHERE = np.zeros((0, 2), np.int64)
+
+
+def timed(*actions, watched=NOWHERE, known=None, tags=()):
+    """Each action is a class, a start and an end. `known` gives some classes their runs."""
+    table = np.array(actions, float).reshape(-1, 3)
+    known = {label: np.array(each, int).reshape(-1, 2) for label, each in (known or {}).items()}
+    coverage = Coverage(np.array(watched).reshape(-1, 2), known, np.array(tags, np.int64))
+    return TimedLabels(table[:, 1:], table[:, 0].astype(np.int64), coverage=coverage)
+
+
+def video_labels(labels, rows=ROWS, classes=2):
+    return VideoLabels(labels, rows, rival_classes([labels], classes))
+
+
+def as_runs(mask):
+    return [runs(column).tolist() for column in mask.T]
+
+
+@pytest.mark.parametrize(
+    ("labels", "present", "absent", "possible"),
+    [
+        pytest.param(
+            timed(watched=[0, 40], known={0: []}, tags=[0]),
+            [[], []],
+            [[], [[0, 40]]],
+            [[[0, 40]], []],
+            id="a tag",
+        ),
+        pytest.param(
+            timed(known={0: []}, tags=[0]), [[], []], [[], []], [[[0, 40]], []], id="unwatched tag"
+        ),
+        pytest.param(
+            timed((0, 7.5, 7.5), watched=[0, 40], known={0: []}),
+            [[[7, 8]], []],
+            [[], [[0, 40]]],
+            [[[0, 7], [8, 40]], []],
+            id="a click",
+        ),
+        pytest.param(
+            timed((0, 4.6, 9.2), watched=[0, 20]),
+            [[[5, 9]], []],
+            [[[0, 5], [9, 20]], [[0, 20]]],
+            [[], []],
+            id="a span in the watched half",
+        ),
+        pytest.param(
+            timed((0, 5, 9), known={0: [5, 9]}),
+            [[[5, 9]], []],
+            [[], [[5, 9]]],
+            [[], []],
+            id="an accepted span",
+        ),
+        pytest.param(timed(known={1: [5, 9]}), [[], []], [[], [[5, 9]]], [[], []], id="rejection"),
+    ],
+)
+def test_each_kind_of_label_says_what_it_should(labels, present, absent, possible):
+    evidence = video_labels(labels).evidence(np.arange(ROWS))
+    assert as_runs(evidence.present) == present
+    assert as_runs(evidence.absent) == absent
+    assert as_runs(evidence.possible) == possible
+
+
+def test_classes_that_are_seen_together_do_not_rule_each_other_out():
+    together = timed((0, 5, 15), (1, 8, 12), (2, 15, 20))
+    assert rival_classes([together], 3).tolist() == [[0, 0, 1], [0, 0, 1], [1, 1, 0]]
+
+
+def test_only_the_steps_of_labelled_rows_have_a_loss(monkeypatch):
+    labels = timed((0, 8, 12), watched=[32, 40], known={0: [8, 12, 32, 40], 1: [20, 24, 32, 40]})
+    data = TrainingSet([torch.zeros(ROWS, 3)], torch.tensor([[1.0, 0]]), [labels])
+    settings = build("auto", (3,), 2, data=data).detector.settings
+    whole, rng = Crop(0, 0, ROWS), np.random.default_rng(0)
+    monkeypatch.setattr(crops, "random_crop", lambda *_: whole)
+    sampler = crops.CropSampler([video_labels(labels)], [PseudoSpans.joined()], rng)
+    weights = sampler.draw_batch(data.videos, settings, rng).class_weights[0].numpy()
+
+    rows = batch_steps([whole], settings).times
+    accepted, rejected = (rows >= 8) & (rows < 12), (rows >= 20) & (rows < 24)
+    watched = (rows >= 32) & (rows < 40)
+    assert (weights[:, 0] > 0).tolist() == (accepted | watched).tolist()
+    assert (weights[:, 1] > 0).tolist() == (accepted | rejected | watched).tolist()
+
+
+def curve_with(*events, rows=200):
+    curve = np.full((rows, 1), -4.0)
+    for start, end, height in events:
+        curve[start:end] = height
+    return curve + 0.1 * np.random.default_rng(0).normal(size=curve.shape)
+
+
+def guessed(curves, labels, seed=0, without_class=None):
+    """Give all the guesses, and one draw in order of time."""
+    rng, no_lengths = np.random.default_rng(seed), np.full(curves.shape[1], np.nan)
+    labels, false_alarms = video_labels(labels, *curves.shape), FalseAlarms(1)
+    if without_class is not None:
+        false_alarms.add(smoothed(without_class), np.ones(without_class.shape, bool))
+    guesses = pseudo_spans(smoothed(curves), labels, no_lengths, false_alarms, 2.0, rng)
+    drawn = guesses.draw(0, len(curves), rng)
+    return guesses, drawn[drawn.spans[:, 0].argsort()]
+
+
+def test_a_click_grows_over_its_action_even_if_it_just_missed_it():
+    curves = curve_with((20, 30, 3), (100, 180, 3))
+    drawn = guessed(curves, timed((0, 19, 19), (0, 170, 170), watched=[0, 200], known={0: []}))[1]
+    assert temporal_iou(drawn.spans, np.array([[20, 30], [100, 180]])).min() > 0.8
+
+
+def test_a_tag_takes_the_runs_that_stand_out_but_not_a_rejected_one():
+    curves = curve_with((20, 30, 3), (60, 70, 4), (120, 130, 3))
+    drawn = guessed(curves, timed(watched=[0, 200], known={0: [58, 72]}, tags=[0]))[1]
+    assert drawn.spans == pytest.approx(np.array([[20, 30], [120, 130]]), abs=1)
+
+
+def test_a_tag_takes_nothing_that_videos_without_it_have_as_often():
+    curves, without_class = np.random.default_rng(0).normal(size=(2, 5000, 1))
+    curves[100:110] += 4
+    tag = timed(known={0: []}, tags=[0])
+    unchecked, checked = (guessed(curves, tag, 0, other)[1] for other in (None, without_class))
+    assert len(unchecked.spans) > 50
+    assert len(checked.spans) < 10
+    assert checked.spans[checked.confidences.argmax()] == pytest.approx([100, 110], abs=2)
+
+
+def test_noise_does_not_break_a_long_action_into_pieces():
+    curves = np.random.default_rng(0).normal(size=(3000, 1))
+    curves[1000:1800] += 3
+    drawn = guessed(curves, timed(known={0: []}, tags=[0]))[1]
+    assert drawn.spans == pytest.approx(np.array([[1000, 1800]]), abs=40)
+
+
+def test_a_tag_whose_action_has_been_accepted_makes_up_no_other():
+    labels = timed((0, 20, 30), watched=[0, 200], known={0: [20, 30]}, tags=[0])
+    assert not len(guessed(curve_with((20, 30, 3), (90, 95, -3)), labels)[0].spans)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_draw_has_one_span_for_each_click_and_none_in_known_rows(seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.integers(30, 400))
+    curves = rng.normal(size=(rows, 1)).cumsum(axis=0)
+    start = int(rng.integers(rows - 5))
+    clicks = rng.choice(np.setdiff1d(range(rows), range(start, start + 5)), 8, replace=False)
+    labels = timed(*[(0, row, row) for row in clicks], known={0: [start, start + 5]})
+    guesses, drawn = guessed(curves, labels, seed)
+    assert len(drawn.spans) == len(clicks)
+    assert (drawn.spans[1:, 0] >= drawn.spans[:-1, 1]).all()
+    assert not temporal_iou(guesses.spans, np.array([start, start + 5])).any()
+
+
+def test_the_guesses_at_one_action_weigh_as_one():
+    spans = np.array([[0, 10], [2, 9], [1, 8], [20, 30]], float)
+    guesses = PseudoSpans(spans, np.zeros(4, int), np.array([0, -1, 1, -3.0]), np.ones(4))
+    assert [guesses.shares()[:3].sum(), guesses.shares()[3]] == pytest.approx([1, 1])
+
+
+def fitted(video, labels):
+    discriminant = Discriminant(video.shape[1], 1)
+    discriminant.fit([video], [video_labels(labels, len(video), 1)], 1, np.random.default_rng(0))
+    return discriminant
+
+
+def noisy_rows(rows):
+    """The class will lie along the first axis. The second varies ten times as much, and with it."""
+    noise = torch.randn(rows, 3, generator=torch.Generator().manual_seed(0))
+    return noise @ torch.tensor([[0.1, 0, 0], [0.3, 1, 0], [0, 0, 0.1]])
+
+
+@pytest.mark.parametrize("unlabelled_share", [0, 0.3, 0.7])
+def test_unwatched_actions_are_not_taken_for_background(unlabelled_share):
+    video = noisy_rows(4000)
+    is_action = torch.arange(4000) % 100 < 100 * unlabelled_share
+    is_action[:40] = True
+    video[is_action, 0] += 1
+    accepted = [(0, start, start + 2) for start in range(0, 40, 2)]
+    logits = fitted(video, timed(*accepted, known={0: [0, 40, 80, 100]}))(video)[:, 0]
+    assert ((logits > 0) == is_action).float().mean() > 0.9
+
+
+def test_rejecting_a_look_alike_lowers_its_score():
+    video = noisy_rows(4000)
+    video[:40, 0] += 1
+    video[100:110] += torch.tensor([1, 0, 1])
+    before, after = (
+        fitted(video, timed((0, 0, 40), known={0: known}))(video)[100:110].mean()
+        for known in ([0, 40], [0, 40, 100, 110])
+    )
+    assert after < before / 2
+
+
+def test_the_discriminant_gives_way_as_labels_grow():
+    video = noisy_rows(4000)
+    few, many = ([(0, row, row + 2) for row in range(0, 4000, step)] for step in (800, 10))
+    cases = timed(*few, known={0: [0, 2]}), *(timed(*n, watched=[0, 4000]) for n in (few, many))
+    reviewed, watched, rich = (float(fitted(video, labels).say) for labels in cases)
+    assert reviewed > 0.8 > watched > 0.1 > rich
+
+
+def collection(kind, count, seed, rows=100, action_rows=10):
+    """Videos with one action of two classes, or none, and with labels of one kind."""
+    rng = np.random.default_rng(seed)
+    videos, all_labels, tags = [], [], torch.zeros(count, 2)
+    starts = rng.integers(5, rows - action_rows - 5, count)
+    for index, start in enumerate(starts):
+        video, label, end = 0.5 * rng.normal(size=(rows, 8)), index % 3, start + action_rows
+        click = rng.uniform(start, end)
+        by_kind = {
+            "tags": timed(watched=[0, rows], known={label: []}, tags=[label]),
+            "clicks": timed((label, click, click), watched=[0, rows], known={label: []}),
+            "spans": timed((label, start, end), watched=[0, rows]),
+            "reviewed": timed((label, start, end), known={label: [start, end]}),
+        }
+        if label < 2:
+            video[start:end, label] += 3
+            tags[index, label] = 1
+            all_labels.append(by_kind.get(kind) or [*by_kind.values()][index % 4])
+        elif kind == "reviewed":
+            all_labels.append(timed(known=dict.fromkeys((0, 1), (start, end))))
+        else:
+            all_labels.append(timed(watched=[0, rows]))
+        videos.append(torch.from_numpy(video).float())
+    return TrainingSet(videos, tags, all_labels), starts
+
+
+def check_learning(kind, action_rows=10, **sizes):
+    data = collection(kind, 12, 0, action_rows=action_rows, **sizes)[0]
+    method = build("auto", (8,), 2, data=data, iterations=150, teacher_share=0.4)
+    train(method, data)
+    unseen, starts = collection(kind, 3, 1, action_rows=action_rows, **sizes)
+    with torch.no_grad():
+        merged = [method.eval().predict(video).merged for video in unseen.videos]
+    best = [of_video[0] for of_video in merged[:2]]
+    assert [each.label for each in best] == [0, 1]
+    found = np.array([(each.start_row, each.end_row) for each in best])
+    assert temporal_iou(found, starts[:2, None] + [0, action_rows]).min() > 0.6
+    others = [each.score for each in (*merged[0][1:], *merged[1][1:], *merged[2])]
+    assert max(others, default=0) < 0.8 * min(each.score for each in best)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["tags", "clicks", "reviewed", "mix"])
+def test_it_learns_from_each_kind_of_label(kind):
+    check_learning(kind)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "action_rows"), [(5000, 8), (2400, 600)])
+def test_tags_find_an_action_however_rare_or_long_it_is(rows, action_rows):
+    check_learning("tags", action_rows, rows=rows)
+
+
+@pytest.mark.parametrize("stop_at", [2, 6])
+def test_a_training_from_a_mix_resumes_exactly_in_either_stage(stop_at, monkeypatch):
+    data = collection("mix", 6, 0, rows=600)[0]
+    straight, stopped, resumed = (
+        build("auto", (8,), 2, data=data, iterations=8, teacher_share=0.5) for _ in range(3)
+    )
+    train(straight, data, "straight")
+
+    def draw_until_stopped(data, rng, iteration, draw=stopped.draw_batch):
+        if iteration == stop_at:
+            raise KeyboardInterrupt
+        return draw(data, rng, iteration)
+
+    monkeypatch.setattr(trainer, "SAVE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(trainer, "_TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(stopped, "draw_batch", draw_until_stopped)
+    with pytest.raises(KeyboardInterrupt):
+        train(stopped, data)
+    train(resumed, data)
+    assert torch.equal(flat(resumed), flat(straight))
