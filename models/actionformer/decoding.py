@@ -126,17 +126,31 @@ def _chunks(
         The row at which the input starts; the rows for which its output is that of one pass over
         the whole video; and the input's steps, with the output at each.
     """
-    pyramid, device = network.pyramid, network.distance_scales.device
+    pyramid = network.pyramid
     context_rows = pyramid.round_up(network.context_rows)
-    chunk_rows = pyramid.round_up(windows.CHUNK_ROWS)
+    chunk_rows = pyramid.round_up(windows.CHUNK_ROWS * pyramid.pooled_rows)
     for start in range(0, len(video), chunk_rows):
         first_row = max(start - context_rows, 0)
         stop = min(start + chunk_rows + context_rows, settings.padded_rows(len(video)))
-        features = video[first_row:stop].to(device)
-        lengths = torch.tensor([len(features)], device=device)
-        padded = functional.pad(features, (0, 0, 0, stop - first_row - len(features)))
+        output = network.after_pooling(*_read_pooled(network, video, first_row, stop))
         rows = slice(start, min(start + chunk_rows, len(video)))
-        yield first_row, rows, pyramid.steps(len(padded)), network(padded[None], lengths)
+        yield first_row, rows, pyramid.steps(stop - first_row), output
+
+
+def _read_pooled(network: Network, video: Rows, start: int, stop: int) -> list[Tensor]:
+    """Give what `Network.pooled` does for some rows, padded past the video's end.
+
+    Only a few thousand rows are held at a time, however many make a step.
+    """
+    device = network.distance_scales.device
+    piece_rows = network.pyramid.round_up(windows.CHUNK_ROWS)
+    pieces = []
+    for first_row in range(start, min(stop, len(video)), piece_rows):
+        features = video[first_row : min(first_row + piece_rows, stop)].to(device)
+        pieces.append(network.pooled(features[None], torch.tensor([len(features)], device=device)))
+    steps = (stop - start) // network.pyramid.pooled_rows
+    joined = (torch.cat(parts, dim=1) for parts in zip(*pieces, strict=True))
+    return [functional.pad(each, (0, 0, 0, steps - each.shape[1])) for each in joined]
 
 
 def with_contrast(found: Scan, power: float) -> Candidates:

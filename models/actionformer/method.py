@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -85,7 +86,10 @@ class ActionFormer(Method[ActionFormerSettings, CropBatch]):
         """Make AdamW, with no weight decay on biases, norms and scales."""
         matrices = [weight for weight in self.parameters() if weight.ndim > 1]
         vectors = [weight for weight in self.parameters() if weight.ndim <= 1]
-        groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [
+            {"params": matrices},
+            {"params": vectors, "weight_decay": 0.0},
+        ]
         return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
 
     def learning_rate(self, progress: float) -> float:

@@ -87,7 +87,7 @@ class Network(nn.Module):
     @property
     def context_rows(self) -> int:
         """A bound on how many rows to either side of a step its outputs depend on."""
-        settings, coarsest = self.settings, 2 ** (self.pyramid.levels - 1)
+        settings, coarsest = self.settings, 1 << (self.pyramid.levels - 1)
         radius = settings.window_steps // 2
         steps = len(self.embedding) + len(self.stem) * (1 + radius)
         steps += (coarsest - 1) * (1 + 2 * radius if settings.attention else 1)
@@ -96,7 +96,10 @@ class Network(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Output:
         """Take (B, T, D) features, of which the first (B,) `lengths` rows are real."""
-        hidden, mask = self._pooled(features, lengths)
+        return self.after_pooling(*self.pooled(features, lengths))
+
+    def after_pooling(self, hidden: Tensor, mask: Tensor) -> Output:
+        """Take the finest level's (B, steps, D) features and (B, steps, 1) mask, from `pooled`."""
         hidden = dropout(hidden, self.settings.input_dropout, self.training)
         for layer in (*self.embedding, *self.stem):
             hidden = layer(hidden, mask)
@@ -111,7 +114,7 @@ class Network(nn.Module):
         dense_logits = self.dense_head(levels[0]) if self.dense_head else None
         return Output(*self._apply_heads(levels, masks), dense_logits)
 
-    def _pooled(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def pooled(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Give the finest level's steps, each the mean of its real rows, and their mask."""
         rows = self.pyramid.round_up(features.shape[1])
         mask = length_mask(lengths, rows).unsqueeze(2).to(features.dtype)

@@ -37,7 +37,7 @@ def converted(published: Mapping[str, Tensor]) -> dict[str, Tensor]:
         for pattern, replacement in _RENAMINGS:
             name = re.sub(pattern, replacement, name)
         tensors[name] = _reshaped(name, tensor)
-    scales = []
+    scales: list[Tensor] = []
     while (name := f"distance_head.scale.{len(scales)}.scale") in tensors:
         scales.append(tensors.pop(name))
     return tensors | {"distance_scales": torch.stack(scales)}

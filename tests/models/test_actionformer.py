@@ -91,6 +91,22 @@ def test_chunks_give_the_segments_of_one_pass(changes, rows, monkeypatch):
     np.testing.assert_allclose(parts.curves, whole.curves, atol=1e-6)
 
 
+def test_rows_are_pooled_as_they_are_read(monkeypatch):
+    method, video, lengths = seeded_method(pooled_rows=10), torch.randn(2000, 5).double(), []
+
+    class NotedVideo:
+        def __len__(self):
+            return len(video)
+
+        def __getitem__(self, rows):
+            lengths.append(len(video[rows]))
+            return video[rows]
+
+    monkeypatch.setattr(windows, "CHUNK_ROWS", 80)
+    method.predict(NotedVideo())
+    assert max(lengths) == 80
+
+
 def test_the_cap_on_segments_grows_with_the_video():
     method = seeded_method(max_segments=5, cap_rows=100)
     found = [method.predict(torch.randn(rows, 5).double()) for rows in (50, 100, 1000)]
