@@ -7,6 +7,7 @@ Such labels judge an unfair sample of the segments, in two ways:
 - An event that was accepted in unwatched time comes without the wrong segments around it. Hours
   of new video hold harder ones than a few rejections do. So the threshold is then kept just below
   the scores of the right segments, however far below those the known wrong ones lie.
+  In watched time that is done only where it costs hardly any of them.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,12 @@ from pipeline.training.calibration import (
     sigmoid,
 )
 from pipeline.training.judging import JudgedExample
-from pipeline.training.tag_thresholds import USUAL_THRESHOLD, tag_thresholds
+from pipeline.training.tag_thresholds import tag_thresholds
+
+# The threshold from tags stays between these shares of a class's usual best score. A threshold
+# model may fail to learn a class from half of its tags, so the upper limit has a least value.
+_SHARES_OF_BEST = (0.6, 0.85)
+_LEAST_CEILING = 0.25
 
 # A class's threshold lies between that of its tags and that of the calibration, nearer to the one
 # with more evidence. These say what counts as much as one of the class's own spans or clicks.
@@ -36,6 +42,7 @@ _EVENTS_PER_OTHER_CLASS_EVENT = 0.1
 # of the way down to the highest tenth of the wrong ones, within a range.
 _SHARE_OF_GAP = 0.2
 _MARGIN_RANGE = (0.25, 1.0)
+_SPARED_QUANTILE = 0.05  # In watched time, the margin may cost this share of the right segments.
 _POOLED_MEAN_EVENTS = 10  # In a class's mean, that of all classes counts as so many segments.
 
 
@@ -44,36 +51,54 @@ def mixed_thresholds(
 ) -> tuple[Calibration | None, list[float]]:
     """Return the calibration, which tags alone do not give, and each class's threshold after it."""
     judged = [[each for each in examples if label in each.classes] for label in classes]
-    by_tags = list(map(_tag_threshold, classes, judged))
+    by_tags = _tag_thresholds(classes, judged)
     verdicts = list(map(_weighted_verdicts, classes, judged, by_tags))
     if not any(each.true_events for each in verdicts):
-        return None, by_tags
+        return None, by_tags.tolist()
 
     calibration, labels = Calibration.fit(verdicts), np.arange(len(classes))
     by_times = log_odds(np.array(best_threshold(calibration, verdicts)))
-    # Each line is lowered until the faintest scores to be listed only just reach that threshold.
     right_scores = list(map(_unseen_right_scores, classes, judged))
-    has_any = any(map(len, right_scores))
-    faintest = _just_below(right_scores, verdicts) if has_any else np.array(by_tags)
-    excess = calibration.calibrated_log_odds(labels, faintest) - by_times
-    unwatched_shares = np.array(list(map(_unwatched_share, classes, judged)))
-    calibration = calibration.lowered(unwatched_shares * excess.clip(min=0))
+    if_unwatched, if_watched = by_tags, np.zeros(len(classes))
+    if any(map(len, right_scores)):
+        if_unwatched = _just_below(right_scores, verdicts)
+        faint = np.quantile(np.concatenate(right_scores), _SPARED_QUANTILE)
+        if_watched = np.minimum(if_unwatched, faint)
+    # Each line is lowered until the faintest scores to be listed only just reach that threshold.
+    unwatched_drops, watched_drops = (
+        (calibration.calibrated_log_odds(labels, faintest) - by_times).clip(min=0)
+        for faintest in (if_unwatched, if_watched)
+    )
+    shares = np.array(list(map(_unwatched_share, classes, judged)))
+    calibration = calibration.lowered(shares * unwatched_drops + (1 - shares) * watched_drops)
 
     tag_shares = _tag_shares(classes, judged, verdicts)
-    calibrated_by_tags = calibration.calibrated_log_odds(labels, np.array(by_tags))
+    calibrated_by_tags = calibration.calibrated_log_odds(labels, by_tags)
     thresholds = sigmoid(tag_shares * calibrated_by_tags + (1 - tag_shares) * by_times)
     return calibration, thresholds.tolist()
 
 
-def _tag_threshold(label: str, examples: Sequence[JudgedExample]) -> float:
-    """Return the threshold that tags give a class, raised no higher than its best judged segment.
+def _tag_thresholds(classes: Sequence[str], judged: Sequence[Sequence[JudgedExample]]) -> Scores:
+    """Return the (K,) thresholds that tags give, kept near each class's usual best score.
 
-    A threshold model may fail to learn a class from half of its tags. That says nothing against
-    the higher scores of the run's own model.
+    That score is the median of the best segment's in each unseen video with the class. It says
+    where this model's right segments lie, on whatever scale.
     """
-    (threshold,) = tag_thresholds([label], examples)
-    scores = [segment.score for example in examples for segment in example.candidates_of(label)]
-    return min(threshold, max([USUAL_THRESHOLD, *scores]))
+    thresholds, usual_best = [], []
+    for label, examples in zip(classes, judged, strict=True):
+        thresholds += tag_thresholds([label], examples)
+        best_scores = [
+            max((segment.score for segment in example.candidates_of(label)), default=0)
+            for example in examples
+            if label in example.truth.tags and not example.was_learnt
+        ]
+        usual_best.append(np.median(best_scores) if best_scores else np.nan)
+    if np.isnan(usual_best).all():
+        return np.array(thresholds)
+    pooled = np.nanmedian(usual_best)
+    best = (np.nan_to_num(usual_best, nan=pooled) + pooled) / 2
+    least, most = np.outer(_SHARES_OF_BEST, best)
+    return np.asarray(np.clip(thresholds, least, most.clip(min=_LEAST_CEILING)))
 
 
 def _weighted_verdicts(

@@ -17,7 +17,7 @@ from pipeline.training.judging import JudgedExample
 # Tags cannot show that a faint segment in a tagged video is false, as most are. So they can only
 # raise a threshold from the first of these. The papers' decodings give scores very near 1.
 _THRESHOLDS = np.append(np.linspace(0.15, 0.95, 81), 1 - np.geomspace(0.04, 1e-5, 30))
-USUAL_THRESHOLD = 0.2  # stands where the videos say little
+_USUAL_THRESHOLD = 0.2  # stands where the videos say little
 # Another must gain an event for each squared log odds that it lies from there, up to so many.
 _MOST_PRIOR_EVENTS = 4
 _FALSE_COST = 0.5  # of a false segment, where a right one gains 1
@@ -39,7 +39,7 @@ def _class_threshold(label: str, examples: Sequence[JudgedExample]) -> float:
     false_if_tagged = listed_if_untagged * tagged_seconds / (untagged_seconds or np.inf)
     right = (listed_if_tagged - false_if_tagged).clip(min=0)
     gains = right - _FALSE_COST * (listed_if_untagged + false_if_tagged)
-    departures = log_odds(_THRESHOLDS) - log_odds(np.array(USUAL_THRESHOLD))
+    departures = log_odds(_THRESHOLDS) - log_odds(np.array(_USUAL_THRESHOLD))
     return float(_THRESHOLDS[np.argmax(gains - np.minimum(departures**2, _MOST_PRIOR_EVENTS))])
 
 

@@ -10,7 +10,6 @@ from pipeline.core.segments import Segment
 from pipeline.training.calibration import sigmoid
 from pipeline.training.judging import JudgedExample
 from pipeline.training.mixed_thresholds import mixed_thresholds
-from pipeline.training.tag_thresholds import tag_thresholds
 
 CLASSES = ("a", "b")
 EVENTS, WRONG_SEGMENTS = 4, 20  # of a video; the latter for each class
@@ -65,9 +64,22 @@ def f1_on_new_videos(examples):
     return 200 * right / (len(listed) + sum(len(video.truth.spans) for video in new))
 
 
-def test_tags_alone_give_their_thresholds_and_no_probabilities():
+def test_tags_alone_give_a_good_short_list_and_no_probabilities():
     examples = list(map(tagged, videos(30)))
-    assert mixed_thresholds(CLASSES, examples) == (None, tag_thresholds(CLASSES, examples))
+    assert mixed_thresholds(CLASSES, examples)[0] is None
+    assert f1_on_new_videos(examples) > 85
+
+
+@pytest.mark.parametrize("labelled", [tagged, relabelled])
+def test_in_a_wide_empty_gap_the_threshold_lies_nearer_to_the_right_segments(labelled):
+    examples = []
+    for example in videos(9):
+        parted = [
+            each._replace(score=0.7 if each.start_seconds < 100 else 0.01)
+            for each in example.candidates
+        ]
+        examples.append(labelled(replace(example, candidates=parted)))
+    assert least_listed_scores(examples).min() > 0.4
 
 
 def test_tagged_videos_do_not_lower_the_probabilities_that_spans_give():
@@ -98,7 +110,7 @@ def test_a_few_times_among_tags_leave_the_short_list_as_good(times, seed):
 
 def test_a_class_without_times_has_about_the_threshold_of_its_tags():
     examples = [each if "a" in each.truth.tags else tagged(each) for each in videos(30)]
-    by_tags = tag_thresholds(CLASSES, examples)[1]
+    by_tags = least_listed_scores(list(map(tagged, examples)))[1]
     assert least_listed_scores(examples)[1] == pytest.approx(by_tags, abs=0.03)
 
 
