@@ -19,7 +19,8 @@ def augmented(features: Tensor, lengths: Tensor, settings: ActionFormerSettings)
     """
     if not settings.disturbed_share:
         return features
-    features = _confused(features, lengths, settings)
+    if settings.confusion:
+        features = _confused(features, lengths, settings)
     is_disturbed = _uniform(features, 1) < float(settings.disturbed_share)
     disturbed = _blended(features, lengths, settings)
     difference = _random_rows(features, lengths, 1) - _random_rows(features, lengths, 1)
@@ -42,7 +43,9 @@ def _confused(features: Tensor, lengths: Tensor, settings: ActionFormerSettings)
     jumps = (by_stretch() * lengths[:, None]).long()
     other_rows = (torch.arange(rows, device=features.device) + jumps) % lengths[:, None]
     others = features[torch.arange(batch, device=features.device)[:, None], other_rows]
-    shares = settings.confusion * by_stretch() * (by_stretch() < float(settings.disturbed_share))
+    shares = (
+        float(settings.confusion) * by_stretch() * (by_stretch() < float(settings.disturbed_share))
+    )
     return features.lerp(others, shares.unsqueeze(2))
 
 

@@ -21,7 +21,11 @@ from models.segments import Labels, Scores, span_lengths
 _SHORT_SPAN_STEPS = 4  # Rows are pooled as long as a short span keeps so many steps.
 _LEVEL_RANGE = (4, 7)
 _CROP_STEP_RANGE = (64, 256)  # of the finest level
-_CROP_LONG_SPANS = 4  # Within that range a crop is as long as so many long spans.
+# Within that range a crop is as long as so many long spans: without confusion, and with it.
+_CROP_LONG_SPANS, _CONFUSED_CROP_LONG_SPANS = 2, 4
+# Confusion rises from 0 to 1 as spans cover these shares of the time. Where actions are sparse,
+# their neighbours say little of them, and it would mostly mix them with the background.
+_CONFUSED_COVERAGE = (0.6, 0.8)
 _BATCH_STEPS = 512
 _BATCH_CROP_RANGE = (2, 16)
 _ITERATIONS_FOR_THOUSAND_SPANS = 1000
@@ -64,7 +68,7 @@ class ActionFormerSettings(Settings):
     stretch: Share = 0.15  # a random crop is up to this share faster or slower
     input_dropout: Dropout = 0.2
     disturbed_share: Share | Literal["auto"] = "auto"  # see `augmented`
-    confusion: Share = 1.0
+    confusion: Share | Literal["auto"] = "auto"
     blend: Share = 1.0
     shift: NonNegativeFloat = 0.2
 
@@ -132,6 +136,15 @@ class ActionFormerSettings(Settings):
         """Scale a cap on candidates or segments to a video's length."""
         return max(count, math.ceil(count * video_rows / self.cap_rows))
 
+    def resolve_auto(self, stats: DatasetStats) -> Self:
+        """Choose the `confusion`, on which the crops' length depends, and then the rest."""
+        if self.confusion != "auto":
+            return super().resolve_auto(stats)
+        covered_rows = sum(span_lengths(timed.spans).sum() for timed in stats.timed_labels)
+        confusion = np.interp(covered_rows / sum(stats.video_rows), _CONFUSED_COVERAGE, (0, 1))
+        chosen = self._with_auto_replaced({"confusion": round(float(confusion), 2)})
+        return chosen.resolve_auto(stats)
+
     def auto_values(self, stats: DatasetStats) -> dict[str, float]:
         """Size the pyramid and the crops to fit the training spans, and choose the iterations."""
         span_rows = np.concatenate([span_lengths(timed.spans) for timed in stats.timed_labels])
@@ -157,7 +170,8 @@ class ActionFormerSettings(Settings):
         # A level takes spans of up to 8 of its strides.
         levels = 1 + math.ceil(math.log2(long / (8 * pooled_rows)))
         pyramid = Pyramid(_unless_set(self.levels, clamp(levels, *_LEVEL_RANGE)), pooled_rows)
-        crop_steps = clamp(int(_CROP_LONG_SPANS * long / pooled_rows), *_CROP_STEP_RANGE)
+        long_spans = _CONFUSED_CROP_LONG_SPANS if self.confusion else _CROP_LONG_SPANS
+        crop_steps = clamp(int(long_spans * long / pooled_rows), *_CROP_STEP_RANGE)
         crop_rows = max(crop_steps * pooled_rows, math.ceil(1.5 * long))
         crop_rows = _unless_set(
             self.crop_rows, pyramid.round_up(min(crop_rows, longest_video_rows))

@@ -22,7 +22,9 @@ SMALL = {"width": 8, "levels": 3, "pooled_rows": 1, "crop_rows": 32, "batch_crop
 
 
 def settings_with(**changes):
-    return ActionFormerSettings(**SMALL | {"iterations": 3, "disturbed_share": 0.5} | changes)
+    return ActionFormerSettings(
+        **SMALL | {"iterations": 3, "disturbed_share": 0.5, "confusion": 1} | changes
+    )
 
 
 def seeded_method(**changes):
@@ -172,6 +174,10 @@ def test_a_crop_holds_a_long_span_and_a_step_is_shorter_than_a_short_one(lengths
     assert settings.crop_rows > max(lengths)
     assert settings.pooled_rows < min(lengths)
     assert settings.batch_crops * settings.crop_rows / settings.pooled_rows <= 1600
+
+
+def test_only_dense_actions_are_confused():
+    assert [resolved([100] * count).confusion for count in (300, 900)] == [0, 1]
 
 
 def test_a_rare_class_of_short_actions_is_not_pooled_away():
