@@ -109,11 +109,8 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
         self._resize_detector()
         settings = self.detector.settings
         found = scan(self.detector.network, video, settings)
-        candidates = rescored(
-            found.candidates,
-            self.teacher.curves(video).numpy(),
-            self.teacher.discriminant.say.cpu().numpy(),
-        )
+        say = self.teacher.discriminant.say.cpu().numpy()
+        candidates = rescored(found, self.teacher.curves(video).numpy(), say)
         return prediction(replace(found, candidates=candidates), self.num_classes, settings)
 
     def _crop_sampler(self, data: TrainingSet) -> CropSampler:

@@ -148,7 +148,8 @@ def _tagged_runs(
     confidences[ranks == ranks.max(initial=-np.inf)] = 1
     ranks += _length_ranks(span_lengths(found.spans), usual_log_rows)
     guesses = PseudoSpans(found.bounds, np.full(len(ranks), label), ranks, confidences)
-    return guesses[(confidences > _LEAST_CONFIDENCE) & (span_means(is_free, found.spans) == 1)]
+    lies_free = span_means(is_free.astype(np.float64), found.spans) == 1
+    return guesses[(confidences > _LEAST_CONFIDENCE) & lies_free]
 
 
 def _plateau_rows(curve: Scores) -> int:

@@ -2,34 +2,41 @@
 
 import numpy as np
 
-from models.actionformer.decoding import Candidates
+from models.actionformer.decoding import Candidates, Scan
 from models.segments import Scores
 
 _FLOOR_QUANTILE = 0.25  # of a curve. Outside the video it counts as that low.
-# The powers of the detector's score and of the teacher's probability: where the discriminant has
-# no say, and where it has all. They keep a usual right segment's score near a half.
+# Each pair of powers holds where the discriminant has no say, and where it has all. They keep a
+# usual right segment's score near a half.
 _DETECTOR_POWERS = (0.5, 0.125)
 _TEACHER_POWERS = (0.15, 0.75)
+_PRESENCE_POWERS = (0.25, 0.0)
 _CONTRAST_POWER = 0.75
+_PRESENCE_ROWS = 8
 
 
-def rescored(candidates: Candidates, logits: Scores, say: Scores) -> Candidates:
-    """Multiply powers of the detector's score, the teacher's probability, and its contrast.
+def rescored(found: Scan, logits: Scores, say: Scores) -> Candidates:
+    """Give each of the detector's candidates a product of powers of four figures from 0 to 1.
 
-    The contrast is the teacher's mean logit within a segment less that on its flanks, as a share
-    of the class's range in the video, and brought into the range from 0 to 1.
+    They are its own score; the teacher's probability within it; its contrast, which is the
+    teacher's mean logit within it less that on its flanks, as a share of the class's range in the
+    video; and the class's presence, which is the mean of the dense head's best rows in the video.
 
     Args:
-        candidates: The detector's.
+        found: What the detector sees in a video.
         logits: (T, K), the teacher's.
         say: (K,), the discriminant's share in those logits.
     """
-    labels, floors = candidates.labels, np.quantile(logits, _FLOOR_QUANTILE, axis=0)
+    candidates, labels = found.candidates, found.candidates.labels
+    floors = np.quantile(logits, _FLOOR_QUANTILE, axis=0)
     inside, flanks = candidates.curve_means(logits - floors)
     probabilities = np.exp(-np.logaddexp(0, -inside - floors[labels]))
     contrasts = (inside - flanks) / np.ptp(logits, axis=0)[labels].clip(min=1e-6)
-    return candidates.rescored(
-        candidates.scores ** np.interp(say[labels], (0, 1), _DETECTOR_POWERS)
-        * probabilities ** np.interp(say[labels], (0, 1), _TEACHER_POWERS)
-        * ((1 + contrasts) / 2).clip(0, 1) ** _CONTRAST_POWER
-    )
+
+    scores = candidates.scores ** np.interp(say[labels], (0, 1), _DETECTOR_POWERS)
+    scores *= probabilities ** np.interp(say[labels], (0, 1), _TEACHER_POWERS)
+    scores *= ((1 + contrasts) / 2).clip(0, 1) ** _CONTRAST_POWER
+    if found.dense is not None:
+        presence = np.sort(found.dense, axis=0)[-_PRESENCE_ROWS:].mean(axis=0)
+        scores *= presence[labels] ** np.interp(say[labels], (0, 1), _PRESENCE_POWERS)
+    return candidates.rescored(scores)

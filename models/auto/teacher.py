@@ -102,8 +102,8 @@ class Teacher(nn.Module):
             features = shifted(data.videos[video][rows], data, _APPEARANCE_SHIFT, rng)
             bags.append((features, *map(torch.from_numpy, masks)))
             all_tags.append(tags > 0)
-        padded = (pad_sequence(list(each), batch_first=True) for each in zip(*bags, strict=True))
-        return BagBatch(*padded, tags=torch.stack(all_tags))
+        padded = [pad_sequence(list(each), batch_first=True) for each in zip(*bags, strict=True)]
+        return BagBatch(*[*padded, torch.stack(all_tags)])
 
     def loss(self, batch: BagBatch) -> Tensor:
         """Compute the loss of the bags, of their single rows, and of the weights' size.
