@@ -8,10 +8,10 @@ from models.segments import Scores
 _FLOOR_QUANTILE = 0.25  # of a curve. Outside the video it counts as that low.
 # Each pair of powers holds where the discriminant has no say, and where it has all. They keep a
 # usual right segment's score near a half.
-_DETECTOR_POWERS = (0.5, 0.125)
-_TEACHER_POWERS = (0.15, 0.75)
-_PRESENCE_POWERS = (0.25, 0.0)
-_CONTRAST_POWER = 0.75
+_DETECTOR_POWERS = (0.4, 0.125)
+_TEACHER_POWERS = (0.12, 0.75)
+_PRESENCE_POWERS = (0.28, 0.0)
+_CONTRAST_POWER = 0.6
 _PRESENCE_ROWS = 8
 
 

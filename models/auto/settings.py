@@ -28,7 +28,9 @@ class AutoSettings(ActionFormerSettings):
     """
 
     epochs: Literal["none"] = "none"
-    contrast_power: NonNegativeFloat = 0.5  # lower, as `models.auto.rescoring` takes a root
+    # These two are gentler than ActionFormer's, since they act on a root of its scores.
+    contrast_power: NonNegativeFloat = 0.4
+    nms_sigma: PositiveFloat = 0.4
     # A detector without attention or a stem takes under half of the time.
     small_network: bool | Literal["auto"] = "auto"
     # The share of the iterations that train the teacher. They come first.
