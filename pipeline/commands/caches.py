@@ -233,7 +233,7 @@ def clean(
     kinds: Annotated[
         Collection[str] | None,
         Option(
-            "Any of flow, stale, previews, temporary and other.",
+            "Any of flow, stale, previews, signatures, temporary and other.",
             default_help="all but other",
             is_positional=True,
             is_repeatable=True,

@@ -20,6 +20,7 @@ _DESCRIPTION_BY_KIND = {
     "flow": "cached flow; features do not need it",
     "stale": "features that newer ones have replaced",
     "previews": "the reports' previews and thumbnails",
+    "signatures": "summaries of features, by which runs recognise copies",
     "temporary": "left by commands that were killed",
     "other": "features of videos that the workspace does not follow",
 }
@@ -40,7 +41,7 @@ class Cleaning:
     def table(self) -> list[str]:
         """Return a line for each kind, with its size and what it is."""
         return [
-            f"{kind:<10}{in_bytes(size):>10}  {_DESCRIPTION_BY_KIND[kind]}"
+            f"{kind:<11}{in_bytes(size):>9}  {_DESCRIPTION_BY_KIND[kind]}"
             for kind, size in self.bytes_by_kind.items()
         ]
 
@@ -81,6 +82,7 @@ def plan_cleaning(workspace: Workspace, kinds: Collection[str] | None = None) ->
         "flow": _cache_entries(workspace.flow_folder, _ENTRY_NAME),
         "stale": stale,
         "previews": _cache_entries(workspace.previews_folder, _PREVIEW_NAME),
+        "signatures": filter(Path.is_file, [workspace.signatures_file]),
         "temporary": abandoned(workspace.path.rglob(".*.tmp")),
         "other": other,
     }

@@ -55,6 +55,7 @@ class Workspace:
         self.features_folder = self.path / "features"
         self.flow_folder = self.path / "flow"
         self.previews_folder = self.path / "previews"
+        self.signatures_file = self.path / "video-signatures.json"
         self.runs_folder = self.path / "runs"
         self._choices_path = self.path / CHOICES_FILE
         self._videos_path = self.path / "videos.json"

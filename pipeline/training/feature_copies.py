@@ -8,12 +8,14 @@ import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Base64Bytes, Field
+from pydantic import Base64Bytes, Field, ValidationError
 
+from pipeline.core.errors import InputError
 from pipeline.core.progress import each_video
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.features import StoredFeatures
@@ -27,6 +29,7 @@ _LEAST_ROWS = 5
 _READ_ROWS = 4096
 _SKETCH_WIDTH = 64
 _SIGNATURE_PARTS = 4
+_SIGNATURES_BYTES = 4 * (_SLACK_ROWS + 1) * _SIGNATURE_PARTS * _SKETCH_WIDTH  # of one video
 _LEAST_REMEMBERED_ROWS = 2048  # A shorter video is as quickly read again as its signature.
 _COMPARED_AT_ONCE = 256
 _CANDIDATES = 3  # for each video; only these are compared row by row
@@ -45,10 +48,21 @@ _LEAST_MOVING_ROWS = 3
 class _Signatures(Record):
     """The signatures of long videos, so that a run on a few labels need not read them whole again.
 
-    Each is 32-bit floats, under the name of its feature file and the number of its rows.
+    Each is 32-bit floats, under the name of its feature file and the number of its rows. They only
+    say which videos to compare row by row. Of two runs that save at once, the later one's are kept.
     """
 
     by_entry: dict[str, Base64Bytes] = Field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read the record. A damaged one counts as empty, as all of it can be computed again."""
+        try:
+            return super().load(path)
+        except InputError as error:
+            if isinstance(error.__cause__, ValidationError):
+                return cls()
+            raise
 
 
 def same_stored_recordings(
@@ -57,14 +71,13 @@ def same_stored_recordings(
     """Apply `same_recordings` to videos, given by digest, with the remembered signatures."""
     workspace, recipe = features.workspace, features.recipes[0]
     stored = [workspace.open(sha256, [recipe]) for sha256 in videos]
-    path = workspace.path / "video-signatures.json"
-    record = _Signatures.load(path)
+    record = _Signatures.load(workspace.signatures_file)
 
     def remembered(index: int, compute: Callable[[], Rows]) -> Rows:
         if len(stored[index]) < _LEAST_REMEMBERED_ROWS:
             return compute()
         entry = f"{workspace.file(videos[index], recipe).path.stem}-{len(stored[index])}"
-        if entry not in record.by_entry:
+        if len(record.by_entry.get(entry, b"")) != _SIGNATURES_BYTES:
             record.by_entry[entry] = compute().astype("<f4").tobytes()
         return np.frombuffer(record.by_entry[entry], "<f4").reshape(_SLACK_ROWS + 1, -1)
 
@@ -72,7 +85,7 @@ def same_stored_recordings(
         return list(same_recordings(stored, remembered))
     finally:
         if record.by_entry:
-            record.save(path)
+            record.save(workspace.signatures_file)
 
 
 def same_recordings(

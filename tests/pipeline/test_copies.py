@@ -1,5 +1,6 @@
 """A copy of a training video is never scored, and another recording is never taken for a copy."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -145,7 +146,8 @@ def test_copies_fall_on_one_side_of_the_hold_out():
     assert held == {(index + 8) % 16 for index in held}
 
 
-def test_long_videos_are_read_again_only_if_they_seem_copies(monkeypatch):
+def import_long_videos():
+    """Import a, b, c and a copy of a, and return them with their tags, of which there are none."""
     rng = np.random.default_rng(0)
     Path("rows").mkdir()
     for name in "abc":
@@ -154,7 +156,11 @@ def test_long_videos_are_read_again_only_if_they_seem_copies(monkeypatch):
     pipeline.import_("rows", "mine", 4)
     workspace = pipeline.Workspace()
     features = FeatureCollection.of_imported(workspace, workspace.imported())
-    tags = dict.fromkeys(features.sha256_by_name, ())
+    return features, dict.fromkeys(features.sha256_by_name, ())
+
+
+def test_long_videos_are_read_again_only_if_they_seem_copies(monkeypatch):
+    features, tags = import_long_videos()
     first = copies.identify_recordings(features, tags)
     assert first["copy"] == first["a"] != first["b"]
 
@@ -164,3 +170,31 @@ def test_long_videos_are_read_again_only_if_they_seem_copies(monkeypatch):
     )
     assert copies.identify_recordings(features, tags) == first
     assert sorted(read) == [2099, 2100]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:99], lambda text: re.sub(r'(?<=": ").{16}', "", text)]
+)
+def test_damaged_signatures_are_made_again(damage):
+    features, tags = import_long_videos()
+    identities = copies.identify_recordings(features, tags)
+    path = Path("workspace/video-signatures.json")
+    whole = path.read_text()
+    path.write_text(damage(whole))
+    assert copies.identify_recordings(features, tags) == identities
+    assert path.read_text() == whole
+
+
+def test_signatures_of_a_newer_version_are_refused():
+    features, tags = import_long_videos()
+    Path("workspace/video-signatures.json").write_text('{"format_version": 99}')
+    with pytest.raises(pipeline.InputError, match="upgrade"):
+        copies.identify_recordings(features, tags)
+
+
+def test_cleaning_removes_the_signatures():
+    copies.identify_recordings(*import_long_videos())
+    path = Path("workspace/video-signatures.json")
+    size_bytes = path.stat().st_size
+    assert pipeline.clean(yes=True).bytes_by_kind["signatures"] == size_bytes
+    assert not path.exists()

@@ -278,7 +278,7 @@ def test_clean_shows_first_and_spares_what_is_in_use(command, monkeypatch):
     assert "Nothing was removed" in command("clean")[1]
     assert {*Path("workspace").rglob("*.*")} == before
     counts = {kind: len(paths) for kind, paths in pipeline.clean(yes=True).paths.items()}
-    assert counts == {"flow": 3, "stale": 4, "previews": 0, "temporary": 1}
+    assert counts == {"flow": 3, "stale": 4, "previews": 0, "signatures": 0, "temporary": 1}
     assert len(pipeline.clean(["other"], yes=True).paths["other"]) == 3
     assert all(path.exists() for path in theirs)
     monkeypatch.setattr(engine.Engine, "extract", lambda *_: pytest.fail("it was cached"))
