@@ -24,7 +24,7 @@ from pipeline.annotations.annotation import Point, Span, VideoAnnotation
 from pipeline.annotations.collection import Annotations
 from pipeline.core.segments import Segment
 
-# The labelling time for a minute of video, as Ma et al. (SF-Net, ECCV 2020) measured it on GTEA.
+# The labelling time for a minute of video. It is assumed, after Ma et al. (SF-Net, ECCV 2020).
 SECONDS_PER_VIDEO_MINUTE = {"tags": 45, "clicks": 50, "spans": 300}
 SHARE_KINDS = ("tags", "clicks", "spans", "tags+clicks", "tags+spans")
 REVIEW_KINDS = ("reviewed", "reviewed-hard")
@@ -64,7 +64,7 @@ def poorer_labels(
 
     Returns:
         The labels, and the hours that those of the training videos take. Reviewing single
-        segments has no published cost, and gives None.
+        segments has no assumed cost, and gives None.
     """
     training = spans.labelled().in_split("train")
     test = spans.labelled().in_split("test").values()
