@@ -185,8 +185,9 @@ def run(
 
 def predict(
     run: Annotated[
-        PathLike, Option("A run's name, or its folder.", is_positional=True, names_run=True)
-    ],
+        PathLike | None,
+        Option("A run; by default the latest.", is_positional=True, names_run=True),
+    ] = None,
     videos: VideosOption = None,
     *,
     features: Annotated[

@@ -66,7 +66,7 @@ class Predictions:
 @again_if_damaged
 def predict_videos(
     workspace: Workspace,
-    run: Path | str,
+    run: Path | str | None,
     videos: Path | str | None,
     options: FeatureOptions,
     classes_from: Path | str | None = None,
@@ -75,7 +75,7 @@ def predict_videos(
 
     Args:
         workspace: Holds the runs and the cached features.
-        run: A run's name or folder.
+        run: A run's name or folder, or None for the latest run.
         videos: A folder or list of videos. By default, the workspace's videos are taken.
         options: How to come by the features, and the device.
         classes_from: A file or another run, whose class scores are to label the proposals.
@@ -84,6 +84,8 @@ def predict_videos(
         InputError: There is no such run, or the features that it takes cannot be had.
     """
     folder = find_run(run, workspace.runs_folder)
+    if run is None:
+        logger.info(f"Using the latest run, {folder.name}")
     detector = Detector.load(folder, resolve_device(options.device))
     card, settings = detector.card, detector.method.settings
     class_scores = None
