@@ -213,9 +213,13 @@ class TrainingData:
         return digest.hexdigest()
 
     def _shared_groups(self) -> list[list[str]]:
-        """Return the digests of the training videos in each group that has several."""
-        members = defaultdict(set)
+        """Return the digests of the training videos in each group that holds several together.
+
+        A group of one video counts if that has several parts, which the folds might else divide.
+        """
+        members, parts = defaultdict(set), defaultdict(set)
         for example in (*self.training, *self.training_rejections):
             if group := self.group_by_video.get(example.video):
                 members[group].add(example.video_sha256)
-        return sorted(sorted(videos) for videos in members.values() if len(videos) > 1)
+                parts[group].add((example.video_sha256, example.row_ranges))
+        return sorted(sorted(videos) for group, videos in members.items() if len(parts[group]) > 1)

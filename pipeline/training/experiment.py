@@ -25,7 +25,11 @@ from pipeline.training.detector import Detector
 from pipeline.training.extents import Extents
 from pipeline.training.fitting import fit
 from pipeline.training.groups import GroupedVideos, with_linked_groups
-from pipeline.training.label_usage import describe_missing_negatives, describe_usage
+from pipeline.training.label_usage import (
+    describe_missing_negatives,
+    describe_unused,
+    describe_usage,
+)
 from pipeline.training.outcome import CheckpointChoice, FoldScores, Run
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import (
@@ -112,7 +116,7 @@ class Experiment:
     def training_data(self) -> TrainingData:
         """What the method can use of the labelled videos."""
         annotations = list(self._with_features(training_part(self.labels)))
-        selector = selector_for(self.model.settings.learns_from, classes_of(annotations))
+        selector = selector_for(self.model.settings.learns_from, annotations, self.features)
         training = self._examples(annotations, selector.examples)
         if not self.model.reads_labels:
             training = sorted(set(training))  # A copy would teach nothing new.
@@ -154,13 +158,15 @@ class Experiment:
         data = self.training_data
         if not self.model.reads_labels:
             return []
+        annotations = list(self._with_features(training_part(self.labels)))
         if self.model.settings.learns_from == "any":
-            return [*self._describe_copies(), *describe_missing_negatives(data.training)]
-        annotations = self._with_features(training_part(self.labels))
-        left_out = describe_left_out(
-            self.model, annotations, data.training, data.training_rejections
-        )
-        return [*self._describe_copies(), *left_out]
+            lines = describe_unused(annotations, data.training)
+            lines += describe_missing_negatives(data.training)
+        else:
+            lines = describe_left_out(
+                self.model, annotations, data.training, data.training_rejections
+            )
+        return [*self._describe_copies(), *lines]
 
     def _describe_copies(self) -> list[str]:
         return describe_copies(self.labels, self.truth, self.features.identities)

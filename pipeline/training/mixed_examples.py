@@ -8,7 +8,7 @@ of hours thus cost a few thousand rows, and time that lies far from every label 
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from models.data import TimedLabels
 from pipeline.annotations.annotation import (
@@ -89,6 +89,18 @@ class MixedSelector:
     """
 
     classes: Collection[str]
+
+    @classmethod
+    def for_training(
+        cls, annotations: Collection[VideoAnnotation], features: FeatureCollection
+    ) -> Self:
+        """Return the selector for the classes that have a tag, or a time within its video."""
+        classes = {label for annotation in annotations for label in annotation.untimed_tags}
+        for annotation in annotations:
+            if not classes.issuperset(action.label for action in annotation.timed_actions):
+                video_seconds = float(features.open(annotation.video).times[-1, 1])
+                classes.update(label for *_, label in _spans_and_clicks(annotation, video_seconds))
+        return cls(classes)
 
     def examples(self, annotation: VideoAnnotation, features: FeatureCollection) -> list[Example]:
         """Return the examples that a video with features gives, which may be none."""

@@ -51,6 +51,11 @@ class ModelChoice:
         """
         file_preset, file_changes = _read_config(Path(config), method) if config else (None, {})
         preset = preset or file_preset
+        if (preset or checkpoint) and not look_up(method, METHODS, "method").presets:
+            raise InputError(
+                f"{method} has no presets or published weights; drop the option, or name a "
+                "paper's method, as in `pipeline run actionformer --preset thumos14`"
+            )
         settings = choose_settings(method, preset, file_changes | dict(changes or {}))
         if checkpoint is not None and not Path(checkpoint).is_file():
             raise InputError(f"there is no checkpoint file {checkpoint}")

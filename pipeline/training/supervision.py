@@ -176,10 +176,12 @@ class LabelSelector:
 
 
 def selector_for(
-    supervision: Supervision, classes: Collection[str]
+    supervision: Supervision, annotations: Collection[VideoAnnotation], features: FeatureCollection
 ) -> LabelSelector | MixedSelector:
-    """Return what makes the examples of a method, given the classes of the training videos."""
-    return MixedSelector(classes) if supervision == "any" else LabelSelector(supervision, classes)
+    """Return what makes the examples of a method, given the labels of the training videos."""
+    if supervision == "any":
+        return MixedSelector.for_training(annotations, features)
+    return LabelSelector(supervision, classes_of(annotations))
 
 
 def training_part(labels: Annotations) -> Annotations:

@@ -46,7 +46,7 @@ def test_it_says_in_two_lines_what_it_used_even_when_it_is_already_trained(comma
     assert status == 0
     assert "Detection mAP (%) on 2 videos" in output
     assert messages.splitlines()[1:3] == lines
-    assert "leaves" not in messages
+    assert "Leaving out 1 rejection of c, as no training label says that it happens" in messages
     assert "on 4 videos and 2 classes (a, b)" in messages
 
     again = command(f"run {QUICK}")[2]
@@ -55,6 +55,9 @@ def test_it_says_in_two_lines_what_it_used_even_when_it_is_already_trained(comma
     assert "Run auto: trained" in command("status")[1]
     for line in ("predict auto", "report", "export summary auto"):
         assert command(line)[0] == 0, line
+    status, _, messages = command("predict")
+    assert status == 0
+    assert "Using the latest run, auto" in messages
 
 
 def test_far_unwatched_features_the_order_of_rows_and_names_change_nothing():
@@ -96,6 +99,15 @@ def test_reviewed_segments_are_all_trained_on_and_folds_score_them(command):
     assert "Learning from 6 spans in 6 videos and 6 rejections in 6 videos" in messages
     assert "no watched time, so none is held out" in messages
     assert "Detection mAP (%) on 6 videos" in command(f"run {QUICK} --folds 2")[1]
+
+
+def test_a_rejected_class_whose_only_span_lies_beyond_its_video_is_no_class(command):
+    import_collection()
+    write_labels("v0,a,3,6,,,train", "v1,b,12,15,,,train", "v2,b,3,6,,rejected,train")
+    status, _, messages = command(f"run {QUICK}")
+    assert status == 0
+    assert "on 2 videos and 1 class (a)" in messages
+    assert "Leaving out 1 training video with no label that can be learnt from: v2" in messages
 
 
 def test_accepted_spans_alone_train_with_a_line_of_advice(command):
@@ -152,6 +164,8 @@ def test_seeds_a_truth_a_config_table_and_a_copy_work_with_it(command):
         ("video,time\nv0,3", "run --labels l.csv", "learn from them with `pipeline run sboco`"),
         ("video,label,verdict\nv0,a,rejected", "run --labels l.csv", "no training video with an"),
         ("video,label,start,end\nv0,a,12,15", "run --labels l.csv", "write times in seconds"),
+        ("video,label\nv0,a", "run --labels l.csv --preset thumos14", "name a paper's method"),
+        ("video,label\nv0,a", "run --labels l.csv --checkpoint l.csv", "name a paper's method"),
         ("video,label\nv0,a", "run atuo --labels l.csv", "did you mean 'auto'?"),
     ],
 )

@@ -12,6 +12,7 @@ from pipeline.annotations.annotation import Point, Span, VideoAnnotation
 from pipeline.annotations.rows import LabelRow, annotation_of
 from pipeline.core.grid import Grid
 from pipeline.core.segments import union
+from pipeline.storage.workspace import Workspace
 from pipeline.training.data import Excerpt, TrainingData
 from pipeline.training.label_usage import describe_missing_negatives, describe_usage
 from pipeline.training.mixed_examples import MixedSelector
@@ -249,10 +250,32 @@ def test_two_lines_count_the_labels_and_their_time():
     )
     assert describe_usage(examples) == [
         "Learning from 4 tags in 4 videos, 2 clicks in 1 video, 1 span in 1 video, "
-        "1 rejection in 1 video and 1 watched video without any action",
+        "1 rejection in 1 video and watched time without any action in 1 video",
         "They cover 3.0 hours of watched time and 40 seconds of accepted or rejected segments, "
         "leaving out 53 minutes of unwatched time; spans are estimated for the tags and clicks",
     ]
+
+
+def test_unwatched_time_in_which_a_tag_is_sought_is_not_said_to_be_left_out():
+    examples = examples_of(unwatched(untimed_tags=frozenset("a"), watched=union([(0, 800)])))
+    assert describe_usage(examples)[1] == (
+        "They cover 13 minutes of watched time and 20 minutes of unwatched time that may hold a "
+        "tag; spans are estimated for the tags"
+    )
+
+
+@pytest.mark.parametrize(
+    ("other", "lines"),
+    [
+        (VideoAnnotation("v9", frozenset("ab")), 1),
+        (VideoAnnotation("v9"), 0),
+        (VideoAnnotation("v9", frozenset("a"), empty=union([(0, 9)])), 0),
+        (VideoAnnotation("v9", points=(Point("a", 5),)), 0),
+        (unwatched("v9", rejections=(Span("a", 9, 12),)), 0),
+    ],
+)
+def test_a_tag_that_every_video_has_gets_a_line_of_advice(other, lines):
+    assert len(describe_missing_negatives(examples_of(*tagged(range(3)), other))) == lines
 
 
 @pytest.mark.parametrize(
@@ -270,3 +293,11 @@ def test_the_stretches_of_a_lone_video_go_to_both_folds_unless_it_has_a_group(gr
     examples = examples_of(unwatched(spans=spans))
     data = TrainingData(Collection(), ("a",), examples, group_by_video=groups)
     assert [len(fold.held_out) for fold in threshold_folds(data, 0)] == expected
+
+
+def test_a_group_that_keeps_one_video_s_stretches_together_changes_the_digest():
+    features = Collection()
+    features.workspace = Workspace()
+    examples = examples_of(unwatched(spans=(Span("a", 100, 105), Span("a", 900, 905))))
+    data = TrainingData(features, ("a",), examples)
+    assert replace(data, group_by_video={"v0": "mouse"}).sha256() != data.sha256()
