@@ -61,11 +61,11 @@ def span_targets(
 
     A span that ends where its video was cut out of a longer one teaches its class, but no bounds.
     """
-    spans, counts = crop.cut(timed.spans, settings.crop_slack_rows)
+    spans, is_kept = crop.cut(timed.spans, settings.crop_slack_rows)
     targets = assign(
-        spans[counts], timed.labels[counts], steps, num_classes, settings.centre_radius
+        spans[is_kept], timed.labels[is_kept], steps, num_classes, settings.centre_radius
     )
-    to_cuts = timed.spans[counts, :, None] - np.array(timed.cut_rows)  # (N, 2, cuts)
+    to_cuts = timed.spans[is_kept, :, None] - np.array(timed.cut_rows)  # (N, 2, cuts)
     has_known_bounds = (np.abs(to_cuts) > _AT_CUT_ROWS).all(axis=(1, 2))
     return WeightedTargets(
         targets, np.ones_like(targets.classes), targets.of_spans(has_known_bounds)
@@ -85,12 +85,14 @@ def make_batch(
         padded[: len(real)] = real
     lengths = np.array([crop.rows for crop in crops])
     is_real = batch_steps(crops, settings).first_rows < lengths[:, None]  # (B, S)
-    arrays = (
-        lengths,
-        np.stack([each.targets.classes for each in weighted]),
-        np.stack([each.targets.distances for each in weighted]),
-        np.stack([each.targets.dense for each in weighted]),
-        np.stack([each.class_weights for each in weighted]) * is_real[:, :, None],
-        np.stack([each.distance_weights for each in weighted]) * is_real,
+    class_weights = np.stack([each.class_weights for each in weighted]) * is_real[:, :, None]
+    distance_weights = np.stack([each.distance_weights for each in weighted]) * is_real
+    return CropBatch(
+        features=features,
+        lengths=torch.from_numpy(lengths),
+        classes=torch.from_numpy(np.stack([each.targets.classes for each in weighted])),
+        distances=torch.from_numpy(np.stack([each.targets.distances for each in weighted])),
+        dense=torch.from_numpy(np.stack([each.targets.dense for each in weighted])),
+        class_weights=torch.from_numpy(class_weights),
+        distance_weights=torch.from_numpy(distance_weights),
     )
-    return CropBatch(features, *map(torch.from_numpy, arrays))

@@ -22,6 +22,7 @@ _SAMPLE_ROWS = 20_000  # about the most that give the covariance, and the most l
 _RIDGE = 0.5  # as a share of the mean variance
 # A row is averaged with those within this share of a usual span or, without spans, within so long.
 _REACH_SHARE, _REACH_SECONDS = 0.25, 1.0
+_CLASSES_AT_ONCE = 4  # are averaged, since that takes many times the memory of their logits
 _NEGATIVE_WEIGHT = 0.3  # of the labelled negatives, beside all the rows
 _ROUNDS = 3  # of finding the negatives that score too high
 # From the usual row to a class's mean the logit rises by so much. It is 0 at this share of the way.
@@ -52,7 +53,10 @@ class Discriminant(nn.Module):
         logits = apply_in_chunks(
             lambda rows: rows @ self.weight.T + self.bias, video, self.weight.device
         )
-        return moving_means(logits, np.arange(len(video)), int(self.reach_rows))
+        rows, reach_rows = np.arange(len(video)), int(self.reach_rows)
+        for of_classes in logits.split(_CLASSES_AT_ONCE, dim=1):
+            of_classes.copy_(moving_means(of_classes, rows, reach_rows))
+        return logits
 
     def fit(
         self,

@@ -19,10 +19,11 @@ from models.weak.contrast import blurred, ranked_runs
 _SMOOTHING_ROWS = 3
 _FLOOR_QUANTILE = 0.2  # of a curve, where it is taken to show no action
 _TEMPERATURE = 0.5  # of the draw among rivals
+_MOST_LOG_ODDS = 300.0  # Within this, either way, odds and their sums are finite and above 0.
 
 # From tags
 _CONFIDENCE_POWER = 0.25  # of a run's odds against the best one's
-_LEAST_CONFIDENCE = 0.3
+_LEAST_CONFIDENCE = 0.3  # A run with no more is dropped.
 _DOUBT_POWER = 3  # The discovery rate of a height flatters the runs that only just reach it.
 _PLATEAU_WINDOWS = 8  # Long actions are smoothed further, over one in so many of their rows.
 _BEST_CUT = 0.45  # as a share of a run's height; a lower one joins neighbouring actions
@@ -31,6 +32,7 @@ _BEST_CUT = 0.45  # as a share of a run's height; a lower one joins neighbouring
 _CLICK_SLACK_SECONDS = 1.0  # by which a click may miss its action
 _MISS_COST = 2.0  # in log odds
 _GUESSES = 8  # for each click
+_PEAK_QUANTILE = 0.75  # of the clicked rows, which gives the usual height of an action
 _LEVEL = 0.57  # A row counts for a span above this share of the way from floor to peak.
 _SHARPNESS = 12.0  # turns a span's evidence into log odds
 _FINE_ROWS, _COARSE_BOUNDS = 16, 48  # A bound is sought at every near row, and at so many far ones.
@@ -53,14 +55,21 @@ class PseudoSpans:
     confidences: Scores
 
     def __getitem__(self, chosen: RowIndices | Mask) -> Self:
-        return type(self)(*(values[chosen] for values in vars(self).values()))
+        return type(self)(
+            self.spans[chosen], self.labels[chosen], self.ranks[chosen], self.confidences[chosen]
+        )
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:
         """Put the guesses of any number of parts together."""
-        nothing = np.zeros((0, 2)), np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
-        columns = zip(nothing, *(vars(part).values() for part in parts), strict=True)
-        return cls(*map(np.concatenate, columns))
+        if not parts:
+            return cls(np.zeros((0, 2)), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+        return cls(
+            np.concatenate([part.spans for part in parts], dtype=np.float64),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.ranks for part in parts]),
+            np.concatenate([part.confidences for part in parts]),
+        )
 
     def draw(self, start_row: float, end_row: float, rng: np.random.Generator) -> Self:
         """Choose, among the guesses that reach into a stretch, some of which none are rivals."""
@@ -77,17 +86,21 @@ class PseudoSpans:
 
     def shares(self) -> Scores:
         """Give the (N,) part of an action that each guess stands for, beside its rivals."""
-        odds = np.exp(self.ranks / _TEMPERATURE)
-        all_odds = np.zeros(len(odds))  # of the guesses that hold each one's middle, itself too
+        odds = np.exp((self.ranks / _TEMPERATURE).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+        rival_odds = np.zeros(len(odds))  # of the guesses that hold each one's middle, itself too
         for label in np.unique(self.labels):
             of_class = self.labels == label
-            bounds = self.spans[of_class]
-            order = bounds.ravel().argsort()
-            open_odds = np.outer(odds[of_class], [1, -1]).ravel()[order].cumsum()
-            all_odds[of_class] = open_odds[
-                bounds.ravel()[order].searchsorted(bounds.mean(axis=1), "right") - 1
-            ]
-        return np.asarray(self.confidences * odds / np.maximum(all_odds, odds))
+            rival_odds[of_class] = _sums_at_middles(self.spans[of_class], odds[of_class])
+        return np.asarray(self.confidences * odds / np.maximum(rival_odds, odds))
+
+
+def _sums_at_middles(spans: Spans, values: Scores) -> Scores:
+    """Add up, for each of (N, 2) spans, the (N,) values of all the spans that hold its middle."""
+    bounds = spans.ravel()
+    changes = np.stack([values, -values], axis=1).ravel()  # A start adds what its end takes away.
+    in_time_order = bounds.argsort()
+    sums = changes[in_time_order].cumsum()  # from each bound to the next
+    return np.asarray(sums[bounds[in_time_order].searchsorted(spans.mean(axis=1), "right") - 1])
 
 
 def pseudo_spans(
@@ -180,7 +193,8 @@ def _grown_clicks(
     """
     if not len(clicks):
         return
-    floor, usual_peak = np.quantile(curve, _FLOOR_QUANTILE), np.quantile(curve[clicks], 0.75)
+    floor = np.quantile(curve, _FLOOR_QUANTILE)
+    usual_peak = np.quantile(curve[clicks], _PEAK_QUANTILE)
     for click, (first, stop) in zip(clicks, _cells(curve, clicks, is_free), strict=True):
         heights, row, slack = curve[first:stop], click - first, round(slack_rows)
         peak = (heights[max(row - slack, 0) : row + slack + 1].max() + usual_peak) / 2
@@ -193,8 +207,9 @@ def _grown_clicks(
         ranks += _length_ranks(lengths, usual_log_rows)
         ranks -= _MISS_COST * ((row < starts) | (ends <= row))
         odds = np.exp(np.where(starts < ends, ranks - ranks[starts < ends].max(), -np.inf)).ravel()
-        chosen = np.divmod(rng.choice(len(odds), _GUESSES, p=odds / odds.sum()), len(ends))
-        spans = np.stack([starts[chosen[0], 0], ends[chosen[1]]], axis=1)
+        pairs = rng.choice(len(odds), _GUESSES, p=odds / odds.sum())
+        start_indices, end_indices = np.unravel_index(pairs, ranks.shape)
+        spans = np.stack([starts[start_indices, 0], ends[end_indices]], axis=1)
         # They are all one action, so each is made to hold the row that most of them hold.
         middle = int(np.median(spans.mean(axis=1)))
         spans = np.stack([spans[:, 0].clip(max=middle), spans[:, 1].clip(min=middle + 1)], axis=1)

@@ -1,6 +1,6 @@
 """The settings of `auto`: ActionFormer's, those of the teacher, and how they follow the labels."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -18,6 +18,10 @@ _SMALL_ITERATIONS = 200  # of that network
 _LEAST_TEACHER_ITERATIONS = {"spans": 100, "clicks": 150, "tags": 250}
 _MOST_TEACHER_ITERATIONS = 3000
 _TEACHER_ITERATIONS_PER_VIDEO = 3
+# The small network has no use for these, so whoever sets one of them gets the full network.
+_ATTENTION_SETTINGS = frozenset(
+    {"attention", "stem_blocks", "heads", "window_steps", "mlp_ratio", "branch_scale", "drop_path"}
+)
 
 
 class AutoSettings(ActionFormerSettings):
@@ -45,18 +49,33 @@ class AutoSettings(ActionFormerSettings):
 
     @property
     def teacher_iterations(self) -> int:
-        """How many of the iterations train the teacher."""
-        return max(round(float(self.teacher_share) * int(self.iterations)), 1)
+        """How many of the iterations train the teacher. Of two or more, each stage gets some."""
+        iterations = int(self.iterations)
+        return clamp(round(float(self.teacher_share) * iterations), 1, max(iterations - 1, 1))
+
+    def resolve_auto(self, stats: DatasetStats) -> Self:
+        """Choose the settings that are `auto`, and keep the averaging within the second stage.
+
+        During the first stage the detector still has its initial weights. If `averaged_share`
+        would take those in, it counts as a share of the detector's iterations instead.
+        """
+        chosen = super().resolve_auto(stats)
+        detector_share = 1 - float(chosen.teacher_share)
+        if chosen.averaged_share <= detector_share:
+            return chosen
+        return chosen.model_copy(update={"averaged_share": chosen.averaged_share * detector_share})
 
     def auto_values(self, stats: DatasetStats) -> dict[str, float]:
         """Choose the network's size and both stages' lengths by the amount of labels."""
         lengths = np.concatenate([span_lengths(timed.spans) for timed in stats.timed_labels])
         coverages = [timed.coverage for timed in stats.timed_labels if timed.coverage]
         tags = sum(len(coverage.untimed_tags) for coverage in coverages)
-        poorest_kind = "tags" if tags else "spans" if lengths.all() else "clicks"
+        has_clicks = (lengths == 0).any()
+        poorest_kind = "tags" if tags else "clicks" if has_clicks else "spans"
 
         values = schedule_for(len(lengths) + ACTIONS_PER_TAG * tags)
-        values["small_network"] = len(lengths) + tags <= _FEW_LABELS
+        asks_for_attention = bool(self.model_fields_set & _ATTENTION_SETTINGS)
+        values["small_network"] = len(lengths) + tags <= _FEW_LABELS and not asks_for_attention
         if values["small_network"]:
             values["iterations"] = _SMALL_ITERATIONS
         watched_videos = sum(len(coverage.watched) > 0 for coverage in coverages)
@@ -69,6 +88,6 @@ class AutoSettings(ActionFormerSettings):
         values["teacher_share"] = round(teacher_iterations / values["iterations"], 4)
 
         values["levels"] = _LEVELS_WITHOUT_SPANS
-        if poorest_kind == "spans":
+        if poorest_kind == "spans" and len(lengths):
             values["levels"] = self.sizes_for(lengths, max(stats.video_rows))["levels"]
         return values

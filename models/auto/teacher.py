@@ -1,5 +1,6 @@
 """The teacher: a classifier of single rows, which learns from every kind of label at once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from models.auto.discriminant import Discriminant
-from models.auto.evidence import RowIndices, VideoLabels
+from models.auto.evidence import Mask, RowIndices, VideoLabels
 from models.auto.settings import AutoSettings
 from models.data import Batch, Rows, TrainingSet
 from models.dropout import dropout
@@ -89,21 +90,23 @@ class Teacher(nn.Module):
 
     def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> BagBatch:
         """Draw bags of labelled rows. Long videos are searched for rare events now and then."""
+        # This holds at `_MINING_ROUNDS` evenly spread iterations, of which 0 is the first.
         if iteration * _MINING_ROUNDS % self.settings.teacher_iterations < _MINING_ROUNDS:
             self._mine(data, rng, is_untrained=iteration == 0)
-        classes = rng.integers(len(data.videos_by_class), size=_TAGGED_BAGS)
-        videos = [int(rng.choice(data.videos_by_class[index])) for index in classes]
-        videos += rng.choice(self._labelled_videos, _BAGS - _TAGGED_BAGS).tolist()
-        bags, all_tags = [], []
-        for video in videos:
-            rows, tags = self._bag_rows(data, video, rng)
-            evidence = self._labels[video].evidence(rows)
-            masks = evidence.present, evidence.absent, evidence.possible, evidence.watched
-            features = shifted(data.videos[video][rows], data, _APPEARANCE_SHIFT, rng)
-            bags.append((features, *map(torch.from_numpy, masks)))
-            all_tags.append(tags > 0)
-        padded = [pad_sequence(list(each), batch_first=True) for each in zip(*bags, strict=True)]
-        return BagBatch(*[*padded, torch.stack(all_tags)])
+        features, evidence, tags = [], [], []
+        for video in self._bag_videos(data, rng):
+            rows, shown_tags = self._bag_rows(data, video, rng)
+            features.append(shifted(data.videos[video][rows], data, _APPEARANCE_SHIFT, rng))
+            evidence.append(self._labels[video].evidence(rows))
+            tags.append(shown_tags > 0)
+        return BagBatch(
+            features=pad_sequence(features, batch_first=True),
+            present=_padded([each.present for each in evidence]),
+            absent=_padded([each.absent for each in evidence]),
+            possible=_padded([each.possible for each in evidence]),
+            watched=_padded([each.watched for each in evidence]),
+            tags=torch.stack(tags),
+        )
 
     def loss(self, batch: BagBatch) -> Tensor:
         """Compute the loss of the bags, of their single rows, and of the weights' size.
@@ -139,10 +142,20 @@ class Teacher(nn.Module):
             for video, labels in enumerate(self._labels)
             if len(labels.labelled_rows) > _MINED_ROWS
         ]
+        tagged = [video for video in videos if len(self._labels[video].coverage.untimed_tags)]
         if not is_untrained:
-            self.miner.update(videos, (self.curves(data.videos[v]) for v in videos), data.tags)
-        elif videos := [v for v in videos if len(self._labels[v].coverage.untimed_tags)]:
-            self.miner.update(videos, novelty_curves(data, videos, rng), data.tags)
+            curves = (self.curves(data.videos[video]) for video in videos)
+            self.miner.update(videos, curves, data.tags)
+        elif tagged:
+            self.miner.update(tagged, novelty_curves(data, tagged, rng), data.tags)
+
+    def _bag_videos(self, data: TrainingSet, rng: np.random.Generator) -> list[int]:
+        """Draw each bag's video: some by class, if any class happens, and the rest from all."""
+        videos = []
+        if data.videos_by_class:
+            classes = rng.integers(len(data.videos_by_class), size=_TAGGED_BAGS)
+            videos = [int(rng.choice(data.videos_by_class[index])) for index in classes]
+        return [*videos, *rng.choice(self._labelled_videos, _BAGS - len(videos)).tolist()]
 
     def _bag_rows(
         self, data: TrainingSet, video: int, rng: np.random.Generator
@@ -164,6 +177,11 @@ class Teacher(nn.Module):
         return rows, tags
 
 
+def _padded(masks: Sequence[Mask]) -> Tensor:
+    """Stack B masks of different lengths, which are then false past their ends."""
+    return pad_sequence([torch.from_numpy(mask) for mask in masks], batch_first=True)
+
+
 def _shares(mask: Tensor) -> Tensor:
     """Turn a (B, T, K) mask into weights that add up to 1 along T, or to 0 where it is empty."""
     weights = mask.float()
@@ -172,8 +190,8 @@ def _shares(mask: Tensor) -> Tensor:
 
 def _top_k_mean(logits: Tensor, mask: Tensor) -> Tensor:
     """Pool (B, T, K) logits to (B, K), over a share of the rows that a mask marks."""
-    k = -(-mask.sum(dim=1, keepdim=True) // _TOP_K_DIVISOR)  # (B, 1, K)
-    most = -(-mask.shape[1] // _TOP_K_DIVISOR)
+    k = (mask.sum(dim=1, keepdim=True) + _TOP_K_DIVISOR - 1) // _TOP_K_DIVISOR  # (B, 1, K)
+    most = math.ceil(mask.shape[1] / _TOP_K_DIVISOR)
     highest = logits.where(mask, -torch.inf).topk(most, dim=1).values
     is_pooled = torch.arange(most, device=k.device)[:, None] < k
     return (highest.where(is_pooled, 0) / k.clamp(min=1)).sum(dim=1)

@@ -6,15 +6,16 @@ import torch
 
 from models.actionformer.batches import batch_steps
 from models.actionformer.crops import Crop
-from models.auto import crops
+from models.auto import crops, teacher
 from models.auto.discriminant import Discriminant
 from models.auto.evidence import VideoLabels, rival_classes
 from models.auto.false_alarms import FalseAlarms
 from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
-from models.data import Coverage, TimedLabels, TrainingSet
+from models.auto.settings import AutoSettings
+from models.data import Coverage, DatasetStats, TimedLabels, TrainingSet
 from models.segments import runs, temporal_iou
 from pipeline.training import trainer
-from tests.models.test_methods import build, flat, train
+from tests.models.test_methods import build, check_prediction, flat, train
 
 ROWS = 40
 NOWHERE = np.zeros((0, 2), np.int64)
@@ -173,6 +174,12 @@ def test_the_guesses_at_one_action_weigh_as_one():
     assert [guesses.shares()[:3].sum(), guesses.shares()[3]] == pytest.approx([1, 1])
 
 
+def test_a_guess_of_any_rank_has_a_share():
+    spans = np.array([[0, 10], [20, 30]], float)
+    guesses = PseudoSpans(spans, np.arange(2), np.array([-1e4, 1e4]), np.ones(2))
+    assert guesses.shares() == pytest.approx([1, 1])
+
+
 def fitted(video, labels):
     discriminant = Discriminant(video.shape[1], 1)
     discriminant.fit([video], [video_labels(labels, len(video), 1)], 1, np.random.default_rng(0))
@@ -288,3 +295,143 @@ def test_a_training_from_a_mix_resumes_exactly_in_either_stage(stop_at, monkeypa
         train(stopped, data)
     train(resumed, data)
     assert torch.equal(flat(resumed), flat(straight))
+
+
+def random_mix(seed):
+    """Give a few videos with any labels, and for each the (T,) rows of which those say anything.
+
+    Each row's first feature is its video's index, and its second is its own.
+    """
+    rng = np.random.default_rng(seed)
+    classes, videos, all_labels, all_labelled = int(rng.integers(1, 4)), [], [], []
+    tags = torch.zeros(4, classes)
+
+    def stretch(rows):
+        start = int(rng.integers(rows))
+        return slice(start, min(start + int(rng.integers(1, 30)), rows))
+
+    for index, rows in enumerate(rng.choice([1, 2, 30, 200, 700], 4).tolist()):
+        is_watched, actions, known, untimed = np.zeros(rows, bool), [], {}, []
+        is_watched[stretch(rows) if rng.random() < 0.7 else slice(rows)] = rng.random() < 0.6
+        is_labelled = is_watched.copy()
+        for label in range(classes):
+            kind = rng.choice(["tag", "clicks", "span", "nothing"], p=[0.1, 0.3, 0.3, 0.3])
+            is_known = is_watched & (kind in ("span", "nothing"))
+            if rng.random() < 0.4 or index == 0:  # a rejection
+                is_known[stretch(rows)] = True
+            if kind == "tag" and not is_known.all():
+                untimed.append(label)
+                is_labelled[:] = True
+            elif kind == "clicks":  # in one row, in the next, and at the very end
+                first = int(rng.integers(rows))
+                times = [first + 0.2, first + 0.7, first + 1, rows]
+                actions += [(label, time, time) for time in times]
+                is_labelled[[min(int(time), rows - 1) for time in times]] = True
+            elif kind == "span":
+                span = stretch(rows)
+                actions.append((label, span.start, span.stop))
+                is_known[span] = True
+            known[label] = runs(is_known)
+            is_labelled |= is_known
+        actions.sort(key=lambda action: action[1])
+        all_labels.append(timed(*actions, watched=runs(is_watched), known=known, tags=untimed))
+        tags[index, [*untimed, *all_labels[-1].labels]] = 1
+        features = np.stack([np.full(rows, index), np.arange(rows), rng.normal(size=rows)], axis=1)
+        videos.append(torch.from_numpy(features).float())
+        all_labelled.append(is_labelled)
+    return TrainingSet(videos, tags, all_labels), all_labelled
+
+
+def prepared(data, **changes):
+    changes = {"iterations": 4, "teacher_share": 0.5} | changes
+    method = build("auto", (3,), data.tags.shape[1], data=data, **changes)
+    method.prepare(data)
+    return method
+
+
+def loss_reaches(loss, logits):
+    """Tell which of (B, T, K) logits have a gradient for any class."""
+    return (torch.autograd.grad(loss, logits)[0] != 0).any(dim=2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_teacher_has_no_loss_in_a_row_of_which_the_labels_say_nothing(seed, monkeypatch):
+    data, all_labelled = random_mix(seed)
+    method = prepared(data)
+    monkeypatch.setattr(teacher, "_APPEARANCE_SHIFT", 0)
+    batch = method.draw_batch(data, np.random.default_rng(seed), 1)
+    logits = torch.randn(batch.present.shape, requires_grad=True)
+    monkeypatch.setattr(method.teacher, "forward", lambda _: logits)
+    taught = batch.features[loss_reaches(method.teacher.loss(batch), logits)]
+    assert len(taught)
+    assert all(all_labelled[video][row] for video, row in taught[:, :2].long().tolist())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_detector_has_a_loss_only_in_labelled_rows_and_in_guesses(seed):
+    data, all_labelled = random_mix(seed)
+    method = prepared(data, pooled_rows=1, stretch=0)
+    batch = method.draw_batch(data, np.random.default_rng(seed), 2)
+    for is_labelled, guesses in zip(all_labelled, method._sampler._guesses, strict=True):
+        for start, end in guesses.spans.astype(int):
+            is_labelled[start:end] = True
+    step_rows = method.detector.settings.pyramid.steps(batch.features.shape[1]).first_rows
+    has_loss = batch.class_weights.any(dim=2) | (batch.distance_weights > 0)
+    crop_indices, steps = has_loss.nonzero().T
+    taught = batch.features[crop_indices, step_rows[steps.numpy()]]
+    assert len(taught)
+    assert all(all_labelled[video][row] for video, row in taught[:, :2].long().tolist())
+
+
+def check_training(data, **changes):
+    method = prepared(data, **changes)
+    train(method, data)
+    for video in data.videos:
+        with torch.no_grad():
+            prediction = method.eval().predict(video)
+        check_prediction(prediction, len(video), method.task, data.tags.shape[1])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pytest.param(timed(known={0: [5, 9]}), id="only a rejection"),
+        pytest.param(timed(watched=[0, ROWS]), id="only idle time"),
+    ],
+)
+def test_it_trains_without_any_action_as_a_threshold_model_may_have_to(labels):
+    check_training(TrainingSet([torch.randn(ROWS, 3)], torch.zeros(1, 2), [labels]))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_it_trains_on_constant_features(seed):
+    data = random_mix(seed)[0]
+    videos = [torch.full_like(video, seed) for video in data.videos]
+    check_training(TrainingSet(videos, data.tags, data.timed_labels))
+
+
+@pytest.mark.parametrize(
+    "changes", [{"iterations": 1}, {"dense_weight": 0, "levels": 1, "weight_momentum": 0.9}]
+)
+def test_it_trains_with_unusual_settings(changes):
+    check_training(random_mix(2)[0], **changes)
+
+
+def resolved(idle_videos=0, **changes):
+    labels = [timed((0, 5, 9), watched=[0, ROWS]), *[timed(watched=[0, ROWS])] * idle_videos]
+    return AutoSettings(**changes).resolve_auto(DatasetStats([ROWS] * len(labels), 1, labels))
+
+
+@pytest.mark.parametrize(("share", "teacher_iterations"), [(0.001, 1), (0.999, 9)])
+def test_each_stage_gets_an_iteration(share, teacher_iterations):
+    assert resolved(iterations=10, teacher_share=share).teacher_iterations == teacher_iterations
+
+
+def test_the_detectors_initial_weights_stay_out_of_the_mean_after_a_long_first_stage():
+    settings = resolved(idle_videos=1000)
+    first_averaged = (1 - settings.averaged_share) * settings.iterations
+    assert settings.teacher_iterations < first_averaged < settings.iterations
+
+
+def test_a_setting_of_the_attention_gets_a_network_that_has_it():
+    assert [resolved().small_network, resolved(stem_blocks=2).small_network] == [True, False]
