@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from models import windows
+from models.actionformer.layers import WIDE_CHANNELS
 from models.actionformer.network import Network, Output
 from models.actionformer.settings import ActionFormerSettings
 from models.actionformer.steps import Steps
@@ -23,6 +23,7 @@ _SHORTEST_ROWS = 0.05
 _FLANK_SHARE = 1 / 3  # of a segment's length
 _SPARE_SHARE = 0.15  # of its length, which a segment may give up to a better neighbour
 _TINY = 1e-30
+_READ_ROWS = 512  # at a time, before they are pooled
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Scan:
         candidates: The best pairs of a step and a class, from every level.
         video_rows: T.
         dense: (T, K), the dense head's probability of each class in each row, if there is one.
-        overflowed: Whether any output was not a number.
+        overflowed: Whether any output was not a finite number.
     """
 
     candidates: Candidates
@@ -100,7 +101,7 @@ def scan(network: Network, video: Rows, settings: ActionFormerSettings) -> Scan:
     for first_row, rows, steps, output in _chunks(network, video, settings):
         probabilities = output.logits[0].sigmoid().cpu().numpy()  # (S, K)
         spans = first_row + steps.spans(output.distances[0].cpu().numpy())  # (S, 2)
-        overflowed |= bool(np.isnan(probabilities).any() or np.isnan(spans).any())
+        overflowed |= bool(np.isnan(probabilities).any() or not np.isfinite(spans).all())
         step_rows = first_row + steps.first_rows
         is_inside = (rows.start <= step_rows) & (step_rows < rows.stop)
         for level, earlier in enumerate(by_level):
@@ -114,8 +115,10 @@ def scan(network: Network, video: Rows, settings: ActionFormerSettings) -> Scan:
             step_of_row = (np.arange(rows.start, rows.stop) - first_row) // int(steps.strides[0])
             dense[rows] = output.dense_logits[0].sigmoid().cpu().numpy()[step_of_row]
     candidates = Candidates.joined(*by_level)
-    is_long_enough = span_lengths(candidates.spans) > _SHORTEST_ROWS
-    return Scan(candidates[is_long_enough], len(video), dense, overflowed)
+    lengths = span_lengths(candidates.spans)
+    return Scan(
+        candidates[np.isfinite(lengths) & (lengths > _SHORTEST_ROWS)], len(video), dense, overflowed
+    )
 
 
 def _chunks(
@@ -129,7 +132,8 @@ def _chunks(
     """
     pyramid = network.pyramid
     context_rows = pyramid.round_up(network.context_rows)
-    chunk_rows = pyramid.round_up(windows.CHUNK_ROWS * pyramid.pooled_rows)
+    chunk_steps = windows.CHUNK_ROWS if settings.width < WIDE_CHANNELS else windows.CHUNK_ROWS // 2
+    chunk_rows = pyramid.round_up(chunk_steps * pyramid.pooled_rows)
     for start in range(0, len(video), chunk_rows):
         first_row = max(start - context_rows, 0)
         stop = min(start + chunk_rows + context_rows, settings.padded_rows(len(video)))
@@ -138,20 +142,23 @@ def _chunks(
         yield first_row, rows, pyramid.steps(stop - first_row), output
 
 
-def _read_pooled(network: Network, video: Rows, start: int, stop: int) -> list[Tensor]:
+def _read_pooled(network: Network, video: Rows, start: int, stop: int) -> tuple[Tensor, Tensor]:
     """Give what `Network.pooled` does for some rows, padded past the video's end.
 
-    Only a few thousand rows are held at a time, however many make a step.
+    Only a few hundred rows are held at a time, however many make a step.
     """
-    device = network.distance_scales.device
-    piece_rows = network.pyramid.round_up(windows.CHUNK_ROWS)
-    pieces = []
+    weight, pooled_rows = network.distance_scales, network.pyramid.pooled_rows
+    steps = (stop - start) // pooled_rows
+    hidden, mask = weight.new_zeros(1, steps, network.input_width), weight.new_zeros(1, steps, 1)
+    piece_rows = network.pyramid.round_up(_READ_ROWS)
     for first_row in range(start, min(stop, len(video)), piece_rows):
-        features = video[first_row : min(first_row + piece_rows, stop)].to(device)
-        pieces.append(network.pooled(features[None], torch.tensor([len(features)], device=device)))
-    steps = (stop - start) // network.pyramid.pooled_rows
-    joined = (torch.cat(parts, dim=1) for parts in zip(*pieces, strict=True))
-    return [functional.pad(each, (0, 0, 0, steps - each.shape[1])) for each in joined]
+        features = video[first_row : min(first_row + piece_rows, stop)].to(weight.device)
+        lengths = torch.tensor([len(features)], device=weight.device)
+        piece, piece_mask = network.pooled(features[None], lengths)
+        first_step = (first_row - start) // pooled_rows
+        place = slice(first_step, first_step + piece.shape[1])
+        hidden[:, place], mask[:, place] = piece, piece_mask
+    return hidden, mask
 
 
 def with_contrast(found: Scan, power: float) -> Candidates:

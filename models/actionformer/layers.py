@@ -1,6 +1,7 @@
 """The layers of ActionFormer. Sequences are (B, T, C), and masks are (B, T, 1) ones and zeros."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,9 @@ from torch.nn import functional
 
 _QUERY_BLOCK_STEPS = 32  # so many queries share one stretch of keys
 _MASKED_LOGIT = -1e4  # It is finite, so that a query with only padding in view gives no NaN.
+# In prediction, a sequence of at least so many channels is widened only a piece at a time.
+WIDE_CHANNELS = 512
+_PIECE_STEPS = 256
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:
@@ -24,6 +28,29 @@ def with_neighbours(sequence: Tensor) -> Tensor:
     """
     padded = functional.pad(sequence, (0, 0, 1, 1))
     return torch.cat([padded[:, :-2], sequence, padded[:, 2:]], dim=2)
+
+
+def in_pieces(
+    layer: Callable[[Tensor], Tensor], sequence: Tensor, context_steps: int = 0
+) -> Tensor:
+    """Give `layer(sequence)`, for a layer whose hidden values take far more memory than its output.
+
+    Each step of the output may depend on `context_steps` to either side.
+    """
+    _, steps, channels = sequence.shape
+    if channels < WIDE_CHANNELS or torch.is_grad_enabled():
+        return layer(sequence)
+    pieces = []
+    for start in range(0, steps, _PIECE_STEPS):
+        before = min(context_steps, start)
+        piece = layer(sequence[:, start - before : start + _PIECE_STEPS + context_steps])
+        pieces.append(piece[:, before : before + _PIECE_STEPS])
+    return torch.cat(pieces, dim=1)
+
+
+def convolved(sequence: Tensor, kernel: nn.Linear) -> Tensor:
+    """Apply a convolution with kernel 3, which is given as a linear map of `with_neighbours`."""
+    return in_pieces(lambda piece: kernel(with_neighbours(piece)), sequence, context_steps=1)
 
 
 def halved(sequence: Tensor) -> Tensor:
@@ -50,7 +77,7 @@ class ConvLayer(nn.Module):
 
     def forward(self, sequence: Tensor, mask: Tensor) -> Tensor:
         """Map (B, T, inputs) to (B, T, width). Padding comes out as the ReLU of the norm's bias."""
-        return functional.relu(self.norm(self.conv(with_neighbours(sequence)) * mask))
+        return functional.relu(self.norm(convolved(sequence, self.conv) * mask))
 
 
 class _AttentionInput(nn.Module):
@@ -143,12 +170,17 @@ class Block(nn.Module):
 
     def forward(self, sequence: Tensor, mask: Tensor) -> Tensor:
         """Map (B, T, C) to (B, T / stride, C), given the output's mask. Padding comes out as 0."""
+        attended = self._attended(sequence, mask)
+        skip = sequence if self._stride == 1 else halved(sequence)
+        hidden = self._add(skip, attended, self.attention_scale)
+        return self._add(hidden, in_pieces(self.mlp, self.mlp_norm(hidden)), self.mlp_scale) * mask
+
+    def _attended(self, sequence: Tensor, mask: Tensor) -> Tensor:
         normed = self.attention_norm(sequence)
         queries, keys, values = self.query(normed), self.key(normed), self.value(normed)
         attended = local_attention(queries, keys, values, mask, self._heads, self._radius_steps)
-        skip = sequence if self._stride == 1 else halved(sequence)
-        hidden = self._add(skip, self.attention_output(attended), self.attention_scale)
-        return self._add(hidden, self.mlp(self.mlp_norm(hidden)), self.mlp_scale) * mask
+        output: Tensor = self.attention_output(attended)
+        return output
 
     def _add(self, skip: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
         if self.training and self._drop_path:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.actionformer.layers import Block, ConvLayer, halved, linear, with_neighbours
+from models.actionformer.layers import Block, ConvLayer, convolved, halved, linear
 from models.actionformer.settings import ActionFormerSettings
 from models.dropout import dropout
 from models.windows import length_mask
@@ -43,8 +43,7 @@ class _Head(nn.Module):
         """Run over all levels at once. The gaps between them, where `is_step` is 0, stay zero."""
         for layer in self.layers:
             levels = layer(levels, mask) * is_step
-        outputs: Tensor = self.output(with_neighbours(levels))
-        return outputs
+        return convolved(levels, self.output)
 
 
 class Network(nn.Module):
@@ -62,6 +61,7 @@ class Network(nn.Module):
     def __init__(self, settings: ActionFormerSettings, input_width: int, num_classes: int) -> None:
         super().__init__()
         self.settings = settings
+        self.input_width = input_width
         self.pyramid = settings.pyramid
         width, levels = settings.width, self.pyramid.levels
         block = partial(

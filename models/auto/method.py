@@ -96,13 +96,13 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
 
     @property
     def max_gradient_norm(self) -> float:
-        """Give the norm to which gradients are clipped, or 0 for no clipping."""
-        return self.settings.max_gradient_norm
+        """Clip the gradients of both stages as the detector does."""
+        return self.detector.max_gradient_norm
 
     @property
     def weight_momentum(self) -> float:
-        """Give the share of itself that the running mean of the weights keeps at each step."""
-        return self.settings.weight_momentum
+        """Keep a running mean of all the weights if the detector asks for one."""
+        return self.detector.weight_momentum
 
     def predict(self, video: Rows) -> Prediction:
         """Let the detector propose segments, and score them by both networks."""
@@ -126,7 +126,7 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
                 false_alarms.add(curves(video), absent)
         rng = np.random.default_rng(data.seed)
         usual_log_rows = _usual_log_rows(self._labels, self.num_classes)
-        guesses = [PseudoSpans.joined()] * len(self._labels)
+        guesses = [PseudoSpans.joined()] * len(self._labels)  # none, without tags or clicks
         for video, labels in enumerate(self._labels):
             if len(labels.weak_labels):
                 guesses[video] = pseudo_spans(

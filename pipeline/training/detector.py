@@ -14,7 +14,7 @@ from models.contract import Method
 from models.data import Detection, Prediction, Rows
 from models.methods import METHODS
 from models.projection import Projection
-from models.windows import CHUNK_ROWS, row_chunks
+from models.windows import CHUNK_ROWS
 from pipeline.annotations.annotation import Span
 from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds, span_rows, span_seconds
@@ -64,7 +64,12 @@ class ProjectedRows:
 
     def held_within(self, most_bytes: int) -> Rows:
         """Read all the rows now, if they fit in so much memory. Otherwise they stay on disk."""
-        return torch.cat(list(row_chunks(self))) if self.size_bytes <= most_bytes else self
+        if self.size_bytes > most_bytes:
+            return self
+        held = torch.empty(len(self), sum(self.projection.widths))
+        for start in range(0, len(self), CHUNK_ROWS):
+            held[start : start + CHUNK_ROWS] = self[start : start + CHUNK_ROWS]
+        return held
 
 
 def _held_if_short(features: VideoFeatures) -> VideoFeatures:
@@ -172,7 +177,9 @@ class Detector(nn.Module):
 
     def method_input(self, features: VideoFeatures, rows: NDArray[np.int64] | None = None) -> Rows:
         """Project a video, or some of its rows. Methods read it often, so it is held if it fits."""
-        return ProjectedRows(features, self.projection, rows).held_within(HELD_BYTES)
+        # Rows that need no projection are cheap to read again, and their networks are large.
+        most_bytes = HELD_BYTES if self.projection.streams else HELD_BYTES // 4
+        return ProjectedRows(features, self.projection, rows).held_within(most_bytes)
 
     def _dead_time(self, features: VideoFeatures) -> DeadTime | None:
         """Find where a video is blank or frozen, or return None if it is nowhere."""

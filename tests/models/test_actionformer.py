@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from models import windows
+from models.actionformer import decoding, layers
 from models.actionformer.augmentation import augmented
 from models.actionformer.batches import span_targets
 from models.actionformer.crops import Crop, RandomCrops, random_crop
@@ -85,6 +86,7 @@ def test_chunks_give_the_segments_of_one_pass(changes, rows, monkeypatch):
     video = torch.randn(rows, 5).double()
     whole = method.predict(video)
     monkeypatch.setattr(windows, "CHUNK_ROWS", 50)
+    monkeypatch.setattr(decoding, "_READ_ROWS", 20)
     parts = method.predict(video)
     assert len(whole.detections) > 10
     np.testing.assert_allclose(
@@ -104,9 +106,23 @@ def test_rows_are_pooled_as_they_are_read(monkeypatch):
             lengths.append(len(video[rows]))
             return video[rows]
 
-    monkeypatch.setattr(windows, "CHUNK_ROWS", 80)
+    monkeypatch.setattr(decoding, "_READ_ROWS", 80)
     method.predict(NotedVideo())
     assert max(lengths) == 80
+
+
+def test_a_wide_network_predicts_the_same_a_piece_at_a_time(monkeypatch):
+    method, video, lengths = seeded_method(), torch.randn(100, 5).double(), []
+    whole = method.predict(video)
+    monkeypatch.setattr(layers, "WIDE_CHANNELS", 5)
+    monkeypatch.setattr(layers, "_PIECE_STEPS", 7)
+    for layer in (method.network.embedding[0].conv, method.network.stem[0].mlp):
+        layer.register_forward_hook(lambda _, __, output: lengths.append(output.shape[1]))
+    pieces = method.predict(video)
+    assert max(lengths) == 7 + 2
+    np.testing.assert_allclose(
+        [each[:4] for each in pieces.detections], [each[:4] for each in whole.detections], atol=1e-9
+    )
 
 
 def test_the_cap_on_segments_grows_with_the_video():
@@ -203,9 +219,10 @@ def test_actions_that_follow_each_other_are_both_listed():
     np.testing.assert_allclose([each[1:3] for each in merged], [[0, 10.5], [10.5, 20]])
 
 
-def test_overflowed_weights_give_class_scores_that_say_so():
+@pytest.mark.parametrize("weight", [np.nan, np.inf])
+def test_overflowed_weights_give_class_scores_that_say_so(weight):
     method = seeded_method()
-    method.network.distance_scales.data[0] = np.nan
+    method.network.distance_scales.data[0] = weight
     assert np.isnan(method.predict(torch.randn(9, 5).double()).class_scores).all()
 
 
