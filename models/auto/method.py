@@ -15,7 +15,7 @@ from models.auto.crops import CropSampler
 from models.auto.evidence import VideoLabels, rival_classes
 from models.auto.false_alarms import FalseAlarms
 from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
-from models.auto.rescoring import rescored
+from models.auto.rescoring import gentler_decoding, rescored
 from models.auto.settings import AutoSettings
 from models.auto.teacher import BagBatch, Teacher
 from models.contract import Method
@@ -107,11 +107,14 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
     def predict(self, video: Rows) -> Prediction:
         """Let the detector propose segments, and score them by both networks."""
         self._resize_detector()
-        settings = self.detector.settings
+        settings, weight = self.detector.settings, float(self.settings.teacher_weight)
         found = scan(self.detector.network, video, settings)
-        say = self.teacher.discriminant.say.cpu().numpy()
-        candidates = rescored(found, self.teacher.curves(video).numpy(), say)
-        return prediction(replace(found, candidates=candidates), self.num_classes, settings)
+        if weight:
+            say = self.teacher.discriminant.say.cpu().numpy()
+            joint = rescored(found, self.teacher.curves(video).numpy(), say).scores
+            scores = found.candidates.scores ** (1 - weight) * joint**weight
+            found = replace(found, candidates=found.candidates.rescored(scores))
+        return prediction(found, self.num_classes, gentler_decoding(settings, weight))
 
     def _crop_sampler(self, data: TrainingSet) -> CropSampler:
         """Let the trained teacher guess the spans that the labels lack."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from models.actionformer.decoding import Candidates, Scan
+from models.actionformer.settings import ActionFormerSettings
 from models.segments import Scores
 
 _FLOOR_QUANTILE = 0.25  # of a curve. Outside the video it counts as that low.
@@ -13,6 +14,8 @@ _TEACHER_POWERS = (0.12, 0.75)
 _PRESENCE_POWERS = (0.28, 0.0)
 _CONTRAST_POWER = 0.6
 _PRESENCE_ROWS = 8
+# These scores are about a root of the detector's, so the decoding's settings are scaled to suit.
+_DECODING_FACTORS = {"contrast_power": 4 / 15, "nms_sigma": 4 / 3}
 
 
 def rescored(found: Scan, logits: Scores, say: Scores) -> Candidates:
@@ -40,3 +43,11 @@ def rescored(found: Scan, logits: Scores, say: Scores) -> Candidates:
         presence = np.sort(found.dense, axis=0)[-_PRESENCE_ROWS:].mean(axis=0)
         scores *= presence[labels] ** np.interp(say[labels], (0, 1), _PRESENCE_POWERS)
     return candidates.rescored(scores)
+
+
+def gentler_decoding(settings: ActionFormerSettings, weight: float) -> ActionFormerSettings:
+    """Adapt the decoding to scores in which those of `rescored` have a weight from 0 to 1."""
+    scaled = {
+        name: getattr(settings, name) * factor**weight for name, factor in _DECODING_FACTORS.items()
+    }
+    return settings.model_copy(update=scaled)

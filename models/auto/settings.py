@@ -6,13 +6,14 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from models.actionformer.settings import ActionFormerSettings, schedule_for
-from models.contract import Supervision, clamp
+from models.contract import Share, Supervision, clamp
 from models.data import DatasetStats
-from models.segments import span_lengths
+from models.segments import Scores, span_lengths
 
 _LEVELS_WITHOUT_SPANS = 5
 ACTIONS_PER_TAG = 5  # a guess, by which a tag is weighed against spans and clicks
 _FEW_LABELS = 100  # Up to so many tags, clicks and spans get the small network.
+_ENOUGH_SPANS = 300  # From so many in watched time, the detector scores without the teacher.
 _SMALL_ITERATIONS = 200  # of that network
 # The teacher's iterations. It needs the fewest where it only has to rescore.
 _LEAST_TEACHER_ITERATIONS = {"spans": 100, "clicks": 150, "tags": 250}
@@ -32,15 +33,14 @@ class AutoSettings(ActionFormerSettings):
     """
 
     epochs: Literal["none"] = "none"
-    # These two are gentler than ActionFormer's, since they act on a root of its scores.
-    contrast_power: NonNegativeFloat = 0.4
-    nms_sigma: PositiveFloat = 0.4
     # A detector without attention or a stem takes under half of the time.
     small_network: bool | Literal["auto"] = "auto"
     # The share of the iterations that train the teacher. They come first.
     teacher_share: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto"
     teacher_learning_rate: PositiveFloat = 4e-3
     teacher_ridge: NonNegativeFloat = 0.01  # the penalty on its squared weights
+    # How far the teacher has a part in the scores. At 0 they are the detector's alone.
+    teacher_weight: Share | Literal["auto"] = "auto"
 
     @property
     def learns_from(self) -> Supervision:
@@ -87,7 +87,25 @@ class AutoSettings(ActionFormerSettings):
         values["iterations"] += teacher_iterations
         values["teacher_share"] = round(teacher_iterations / values["iterations"], 4)
 
+        values["teacher_weight"] = _teacher_weight(stats, lengths, tags)
         values["levels"] = _LEVELS_WITHOUT_SPANS
         if poorest_kind == "spans" and len(lengths):
             values["levels"] = self.sizes_for(lengths, max(stats.video_rows))["levels"]
         return values
+
+
+def _teacher_weight(stats: DatasetStats, action_rows: Scores, tags: int) -> float:
+    """Rely on the teacher as far as spans are few, actions lack them, or time is unwatched.
+
+    It has its full weight where half of the actions lack a span, or half of the rows are unwatched.
+    `action_rows` are the (N,) lengths of the spans, and 0 for each click.
+    """
+    spans = np.count_nonzero(action_rows)
+    share_with_spans = spans / max(len(action_rows) + ACTIONS_PER_TAG * tags, 1)
+    watched_rows = sum(
+        span_lengths(timed.coverage.watched).sum() if timed.coverage else video_rows
+        for timed, video_rows in zip(stats.timed_labels, stats.video_rows, strict=True)
+    )
+    lacking_share = 1 - min(share_with_spans, watched_rows / sum(stats.video_rows))
+    for_few_spans = np.interp(spans, (_FEW_LABELS, _ENOUGH_SPANS), (1, 0))
+    return round(float(max(min(2 * lacking_share, 1), for_few_spans)), 2)

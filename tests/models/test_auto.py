@@ -248,6 +248,15 @@ def collection(kind, count, seed, rows=100, action_rows=10):
     return TrainingSet(videos, tags, all_labels), starts
 
 
+def test_with_spans_enough_the_teacher_has_no_part_in_the_scores():
+    def weight(kind, count):
+        return build("auto", (8,), 2, data=collection(kind, count, 0)[0]).settings.teacher_weight
+
+    assert weight("spans", 450) == 0
+    assert 0 < weight("spans", 300) < 1
+    assert weight("spans", 30) == weight("reviewed", 450) == weight("clicks", 450) == 1
+
+
 def check_learning(kind, action_rows=10, **sizes):
     data = collection(kind, 12, 0, action_rows=action_rows, **sizes)[0]
     method = build("auto", (8,), 2, data=data, iterations=150, teacher_share=0.4)
