@@ -28,7 +28,9 @@ _BAGS = 12  # in a batch
 _TAGGED_BAGS = int(0.6 * _BAGS)  # of those, which are drawn by class, so that rare classes are seen
 _BAG_ROWS = 128
 _DECIDED_ROWS = 16  # of a long video's bag go to its actions, and as many to its rejections
-_TOP_K_DIVISOR = 12  # Top-k pooling takes one row in so many.
+# Top-k pooling takes one row in so many. Mining crowds a bag with events, and the pooling must
+# then reach beyond their most telling rows.
+_TOP_K_DIVISOR, _MINED_TOP_K_DIVISOR = 12, 6
 _MINING_ROUNDS = 4
 _MINED_ROWS = 4 * _BAG_ROWS  # A bag of a shorter video holds some of every event.
 _APPEARANCE_SHIFT = 0.7  # see `shifted`
@@ -45,6 +47,7 @@ class BagBatch(Batch):
     possible: Tensor  # (B, T, K)
     watched: Tensor  # (B, T)
     tags: Tensor  # (B, K): the classes that are believed to be in the bag
+    is_mined: Tensor  # (B,): whether the bag is from a long video
 
 
 class Teacher(nn.Module):
@@ -83,7 +86,9 @@ class Teacher(nn.Module):
     ) -> None:
         """Note the labels, and fit the discriminant to them."""
         self._labels = labels
-        self._labelled_videos = np.flatnonzero([len(each.labelled_rows) for each in labels])
+        labelled_rows = np.array([len(each.labelled_rows) for each in labels])
+        self._labelled_videos = np.flatnonzero(labelled_rows)
+        self._is_mined = labelled_rows > _MINED_ROWS
         self.discriminant.fit(
             data.videos, labels, rows_per_second, np.random.default_rng(data.seed)
         )
@@ -94,7 +99,8 @@ class Teacher(nn.Module):
         if iteration * _MINING_ROUNDS % self.settings.teacher_iterations < _MINING_ROUNDS:
             self._mine(data, rng, is_untrained=iteration == 0)
         features, evidence, tags = [], [], []
-        for video in self._bag_videos(data, rng):
+        videos = self._bag_videos(data, rng)
+        for video in videos:
             rows, shown_tags = self._bag_rows(data, video, rng)
             features.append(shifted(data.videos[video][rows], data, _APPEARANCE_SHIFT, rng))
             evidence.append(self._labels[video].evidence(rows))
@@ -106,6 +112,7 @@ class Teacher(nn.Module):
             possible=_padded([each.possible for each in evidence]),
             watched=_padded([each.watched for each in evidence]),
             tags=torch.stack(tags),
+            is_mined=torch.from_numpy(self._is_mined[videos]),
         )
 
     def loss(self, batch: BagBatch) -> Tensor:
@@ -121,7 +128,8 @@ class Teacher(nn.Module):
         is_open = may_hold.any(dim=1)  # (B, K)
         holds = is_open & batch.tags
         lacks = ~is_open & batch.absent.any(dim=1)
-        pooled = _top_k_mean(logits, may_hold.where(is_open[:, None], batch.absent))
+        pooled_rows = may_hold.where(is_open[:, None], batch.absent)
+        pooled = _top_k_mean(logits, pooled_rows, batch.is_mined)
         count = holds.sum().clamp(min=1)
         bags, num_classes = holds.shape
         bag_loss = (functional.softplus(-pooled) * holds).sum() / count
@@ -137,11 +145,7 @@ class Teacher(nn.Module):
 
     def _mine(self, data: TrainingSet, rng: np.random.Generator, is_untrained: bool) -> None:
         """Find the peaks of the long videos: at first by their novelty, and later by the curves."""
-        videos = [
-            video
-            for video, labels in enumerate(self._labels)
-            if len(labels.labelled_rows) > _MINED_ROWS
-        ]
+        videos = np.flatnonzero(self._is_mined).tolist()
         tagged = [video for video in videos if len(self._labels[video].coverage.untimed_tags)]
         if not is_untrained:
             curves = (self.curves(data.videos[video]) for video in videos)
@@ -188,10 +192,11 @@ def _shares(mask: Tensor) -> Tensor:
     return weights / weights.sum(dim=1, keepdim=True).clamp(min=1)
 
 
-def _top_k_mean(logits: Tensor, mask: Tensor) -> Tensor:
+def _top_k_mean(logits: Tensor, mask: Tensor, is_mined: Tensor) -> Tensor:
     """Pool (B, T, K) logits to (B, K), over a share of the rows that a mask marks."""
-    k = (mask.sum(dim=1, keepdim=True) + _TOP_K_DIVISOR - 1) // _TOP_K_DIVISOR  # (B, 1, K)
-    most = math.ceil(mask.shape[1] / _TOP_K_DIVISOR)
+    divisors = torch.where(is_mined, _MINED_TOP_K_DIVISOR, _TOP_K_DIVISOR)[:, None, None]
+    k = (mask.sum(dim=1, keepdim=True) + divisors - 1) // divisors  # (B, 1, K)
+    most = math.ceil(mask.shape[1] / _MINED_TOP_K_DIVISOR)
     highest = logits.where(mask, -torch.inf).topk(most, dim=1).values
     is_pooled = torch.arange(most, device=k.device)[:, None] < k
     return (highest.where(is_pooled, 0) / k.clamp(min=1)).sum(dim=1)
