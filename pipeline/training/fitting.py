@@ -186,8 +186,7 @@ def _train(
             videos = stack.enter_context(tuning(method, data, folder, detector.device))
         else:
             videos = _projected(detector, opened.excerpts)
-        takes_tags = settings.learns_from in ("tags", "any")
-        blank = _blank_videos(videos) if takes_tags else frozenset()
+        blank = _blank_videos(videos) if settings.learns_from == "tags" else frozenset()
         training_set = TrainingSet(videos, _tag_matrix(data), opened.timed_labels, blank, card.seed)
         trainer = Trainer(method, card, folder, detector.device, side_stage)
         scorer = checkpoint_scorer(detector, data) if data.validation else None

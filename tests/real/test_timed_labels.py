@@ -34,6 +34,8 @@ def test_epic_kitchens_narrations(data):
 @pytest.mark.parametrize(
     ("method", "labels", "truth", "score", "floor"),
     [
+        ("auto", "points", "spans", "average_mAP", 15),
+        ("actionformer", "spans", "spans", "average_mAP", 15),
         ("bsnpp", "spans", "spans", "AR@100", 30),
         ("timestamp", "points", "spans", "average_mAP", 15),
         ("uboco", "boundaries", "boundaries", "F1@0.5", 50),
