@@ -124,7 +124,8 @@ def pseudo_spans(
     evidence = labels.evidence(np.arange(len(curves)))
     parts = []
     for label in labels.weak_labels.tolist():
-        curve = np.where(evidence.absent[:, label], curves[:, label].min(), curves[:, label])
+        is_absent = evidence.absent[:, label]
+        curve = np.where(is_absent, curves[:, label].min(), curves[:, label])
         clicks = np.unique(labels.click_rows[labels.click_labels == label])
         is_free = evidence.possible[:, label].copy()
         is_free[clicks] = True
@@ -134,7 +135,9 @@ def pseudo_spans(
             parts.append(PseudoSpans(spans, np.full(count, label), np.zeros(count), np.ones(count)))
             is_free[int(spans.min()) : int(spans.max())] = False
         if label in labels.coverage.untimed_tags:
-            parts.append(_tagged_runs(curve, label, is_free, usual_log_rows[label], false_alarms))
+            parts.append(
+                _tagged_runs(curve, label, is_free, is_absent, usual_log_rows[label], false_alarms)
+            )
     return PseudoSpans.joined(*parts)
 
 
@@ -144,7 +147,12 @@ def smoothed(logits: Scores) -> Scores:
 
 
 def _tagged_runs(
-    curve: Scores, label: int, is_free: Mask, usual_log_rows: float, false_alarms: FalseAlarms
+    curve: Scores,
+    label: int,
+    is_free: Mask,
+    is_absent: Mask,
+    usual_log_rows: float,
+    false_alarms: FalseAlarms,
 ) -> PseudoSpans:
     """Guess a tag's actions: the runs that stand out in its (T,) curve, in rows that are free.
 
@@ -152,6 +160,7 @@ def _tagged_runs(
     not have as many high rows. That keeps the noise of idle hours from passing for actions.
     """
     steady = blurred(curve[None], _plateau_rows(curve) // _PLATEAU_WINDOWS)
+    steady[:, is_absent] = steady.min()  # so that a run ends at a rejection, and is not lost to it
     found, shape_ranks = ranked_runs(steady, False, _BEST_CUT, length_weight=0)
     peaks = span_maxima(curve, found.spans)
     ranks = shape_ranks - np.logaddexp(0, -peaks)

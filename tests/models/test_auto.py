@@ -149,6 +149,12 @@ def test_noise_does_not_break_a_long_action_into_pieces():
     assert drawn.spans == pytest.approx(np.array([[1000, 1800]]), abs=40)
 
 
+def test_a_short_rejection_parts_a_long_action_and_does_not_remove_it():
+    curves = curve_with((1000, 1800, 3), rows=3000)
+    drawn = guessed(curves, timed(known={0: [1400, 1404]}, tags=[0]))[1]
+    assert drawn.spans == pytest.approx(np.array([[1000, 1400], [1404, 1800]]), abs=40)
+
+
 def test_a_tag_whose_action_has_been_accepted_makes_up_no_other():
     labels = timed((0, 20, 30), watched=[0, 200], known={0: [20, 30]}, tags=[0])
     assert not len(guessed(curve_with((20, 30, 3), (90, 95, -3)), labels)[0].spans)
