@@ -1,5 +1,6 @@
 """Draws the detector's crops from labelled time, and gives their steps targets and loss masks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -62,7 +63,7 @@ class CropSampler:
         rng: Draws the `actions`.
 
     Attributes:
-        actions: The (N,) lengths and classes of a sample of the spans and pseudo-spans.
+        actions: The (N,) lengths and classes of the spans or, with pseudo-spans, of a sample.
     """
 
     def __init__(
@@ -81,9 +82,10 @@ class CropSampler:
         action_weights = anchors.weights * (anchors.labels != _REJECTION)
         self.actions: tuple[Scores, Labels] = np.ones(1), np.zeros(1, np.int64)
         if action_weights.any():
-            sample = rng.choice(
-                len(kinds), _SAMPLE_ACTIONS, p=action_weights / action_weights.sum()
-            )
+            sample = np.flatnonzero(action_weights)
+            if (action_weights[sample] < 1).any():  # Rival guesses count by their shares.
+                odds = action_weights / action_weights.sum()
+                sample = rng.choice(len(kinds), _SAMPLE_ACTIONS, p=odds)
             self.actions = span_lengths(anchors.spans[sample]), anchors.labels[sample]
 
     def draw_batch(
@@ -105,12 +107,13 @@ class CropSampler:
         return int(self._anchors.videos[anchor]), float(self._anchors.spans[anchor].mean())
 
     def _labelled_time(self, rng: np.random.Generator) -> tuple[int, float]:
-        """Draw any labelled row, and give its video and its middle."""
-        index = rng.integers(self._labelled_ends[-1])
+        """Draw any labelled moment, and give its video and its time in rows."""
+        share_of_row, whole_rows = math.modf(rng.uniform(0, self._labelled_ends[-1]))
+        index = int(whole_rows)
         video = int(self._labelled_ends.searchsorted(index, "right"))
         rows = self._labels[video].labelled_rows
         in_earlier_videos = self._labelled_ends[video] - len(rows)
-        return video, rows[index - in_earlier_videos] + 0.5
+        return video, rows[index - in_earlier_videos] + share_of_row
 
     def _targets(
         self, crop: Crop, steps: Steps, settings: ActionFormerSettings, rng: np.random.Generator

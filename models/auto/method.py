@@ -43,8 +43,8 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
         super().__init__(settings, stream_widths, num_classes, rows_per_second)
         self.num_classes = num_classes
         self.register_buffer("sizes", self._sizes_for(np.ones(1), np.zeros(1, np.int64), 1))
-        self.teacher = Teacher(settings, sum(stream_widths), num_classes)
         self.detector = ActionFormer(self._sized_settings(), stream_widths, num_classes)
+        self.teacher = Teacher(settings, sum(stream_widths), num_classes)
 
     def prepare(self, data: TrainingSet) -> None:
         """Sort out what the labels say of each video."""

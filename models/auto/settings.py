@@ -36,7 +36,7 @@ class AutoSettings(ActionFormerSettings):
     # A detector without attention or a stem takes under half of the time.
     small_network: bool | Literal["auto"] = "auto"
     # The share of the iterations that train the teacher. They come first.
-    teacher_share: Annotated[float, Field(gt=0, lt=1)] | Literal["auto"] = "auto"
+    teacher_share: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
     teacher_learning_rate: PositiveFloat = 4e-3
     teacher_ridge: NonNegativeFloat = 0.01  # the penalty on its squared weights
     # How far the teacher has a part in the scores. At 0 they are the detector's alone.
@@ -50,6 +50,8 @@ class AutoSettings(ActionFormerSettings):
     @property
     def teacher_iterations(self) -> int:
         """How many of the iterations train the teacher. Of two or more, each stage gets some."""
+        if not self.teacher_share:
+            return 0
         iterations = int(self.iterations)
         return clamp(round(float(self.teacher_share) * iterations), 1, max(iterations - 1, 1))
 
@@ -84,13 +86,16 @@ class AutoSettings(ActionFormerSettings):
             _LEAST_TEACHER_ITERATIONS[poorest_kind],
             _MOST_TEACHER_ITERATIONS,
         )
+        values["teacher_weight"] = _teacher_weight(stats, lengths, tags)
+        is_weighted = values["teacher_weight"] or self.teacher_weight not in ("auto", 0)
+        if poorest_kind == "spans" and not is_weighted:
+            teacher_iterations = 0  # It would have nothing to do.
         values["iterations"] += teacher_iterations
         values["teacher_share"] = round(teacher_iterations / values["iterations"], 4)
 
-        values["teacher_weight"] = _teacher_weight(stats, lengths, tags)
         values["levels"] = _LEVELS_WITHOUT_SPANS
         if poorest_kind == "spans" and len(lengths):
-            values["levels"] = self.sizes_for(lengths, max(stats.video_rows))["levels"]
+            values["levels"] = super().auto_values(stats)["levels"]
         return values
 
 

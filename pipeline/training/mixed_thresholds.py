@@ -30,7 +30,8 @@ from pipeline.training.tag_thresholds import tag_thresholds
 
 # The threshold from tags stays between these shares of a class's usual best score. A threshold
 # model may fail to learn a class from half of its tags, so the upper limit has a least value.
-_SHARES_OF_BEST = (0.6, 0.85)
+_SHARES_OF_BEST = (0.65, 0.85)
+_USUAL_BEST_QUANTILE = 0.75  # So the one of two threshold models that learnt the class decides.
 _LEAST_CEILING = 0.25
 
 # A class's threshold lies between that of its tags and that of the calibration, nearer to the one
@@ -81,8 +82,8 @@ def mixed_thresholds(
 def _tag_thresholds(classes: Sequence[str], judged: Sequence[Sequence[JudgedExample]]) -> Scores:
     """Return the (K,) thresholds that tags give, kept near each class's usual best score.
 
-    That score is the median of the best segment's in each unseen video with the class. It says
-    where this model's right segments lie, on whatever scale.
+    That score is the upper quartile of the best segment's in each unseen video with the class. It
+    says where this model's right segments lie, on whatever scale.
     """
     thresholds, usual_best = [], []
     for label, examples in zip(classes, judged, strict=True):
@@ -92,7 +93,7 @@ def _tag_thresholds(classes: Sequence[str], judged: Sequence[Sequence[JudgedExam
             for example in examples
             if label in example.truth.tags and not example.was_learnt
         ]
-        usual_best.append(np.median(best_scores) if best_scores else np.nan)
+        usual_best.append(np.quantile(best_scores, _USUAL_BEST_QUANTILE) if best_scores else np.nan)
     if np.isnan(usual_best).all():
         return np.array(thresholds)
     pooled = np.nanmedian(usual_best)

@@ -18,6 +18,7 @@ from pipeline.training import trainer
 from tests.models.test_methods import build, check_prediction, flat, train
 
 ROWS = 40
+NAMES = ("auto", "actionformer")
 NOWHERE = np.zeros((0, 2), np.int64)
 
 
@@ -261,6 +262,18 @@ def test_with_spans_enough_the_teacher_has_no_part_in_the_scores():
     assert weight("spans", 450) == 0
     assert 0 < weight("spans", 300) < 1
     assert weight("spans", 30) == weight("reviewed", 450) == weight("clicks", 450) == 1
+
+
+def test_with_spans_enough_it_is_actionformer_weight_for_weight():
+    data = collection("spans", 450, 0, rows=30)[0]
+    methods = [build(name, (8,), 2, data=data, iterations=5, crop_rows=32) for name in NAMES]
+    for name, method in zip(NAMES, methods, strict=True):
+        train(method, data, name)
+    auto, actionformer = (method.eval() for method in methods)
+    assert torch.equal(flat(auto.detector), flat(actionformer))
+    with torch.no_grad():
+        video = data.videos[0]
+        assert auto.predict(video).detections == actionformer.predict(video).detections != []
 
 
 def check_learning(kind, action_rows=10, **sizes):

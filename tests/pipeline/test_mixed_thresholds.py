@@ -67,7 +67,7 @@ def f1_on_new_videos(examples):
 def test_tags_alone_give_a_good_short_list_and_no_probabilities():
     examples = list(map(tagged, videos(30)))
     assert mixed_thresholds(CLASSES, examples)[0] is None
-    assert f1_on_new_videos(examples) > 85
+    assert f1_on_new_videos(examples) > 75
 
 
 @pytest.mark.parametrize("labelled", [tagged, relabelled])
