@@ -80,6 +80,7 @@ def test_it_matches_the_reference_definition(stream, shape, norm, elements, fold
 
 
 @pytest.mark.parametrize("stream", STREAMS)
+@pytest.mark.slow
 def test_a_row_does_not_depend_on_its_batch(stream):
     network, inputs = Network(stream, saved(checkpoint(stream)), "cpu"), clips(stream, 2)
     rows = rows_of(network, inputs)

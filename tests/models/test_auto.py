@@ -303,6 +303,7 @@ def test_tags_find_an_action_however_rare_or_long_it_is(rows, action_rows):
     check_learning("tags", action_rows, rows=rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop_at", [2, 6])
 def test_a_training_from_a_mix_resumes_exactly_in_either_stage(stop_at, monkeypatch):
     data = collection("mix", 6, 0, rows=600)[0]

@@ -96,9 +96,8 @@ def first_preset(name):
     return next(iter(METHODS[name].presets), None)
 
 
-@pytest.mark.parametrize(
-    ("widths", "classes"), [((24, 17), 3), pytest.param((33,), 1, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("widths", "classes"), [((24, 17), 3), ((33,), 1)])
 def test_it_learns_when_things_happen(name, widths, classes):
     data = collection(24, classes, sum(widths), 1)[0]
     method = build(name, widths, classes, data=data, **SHORT.get(name, {"iterations": 200}))

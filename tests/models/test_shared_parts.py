@@ -34,7 +34,7 @@ def test_the_methods_names_and_temporal_iou_need_no_pytorch():
     )
     root = Path(__file__).parents[2]
     output = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True)
-    assert output == "delu True False\n"
+    assert output == "auto True False\n"
 
 
 def test_temporal_iou_is_that_of_the_sets_of_rows():

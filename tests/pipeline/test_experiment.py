@@ -128,6 +128,7 @@ def test_seeds_give_the_mean_and_spread_of_the_single_runs():
 
 @pytest.mark.parametrize("method", ["delu", "wtalc"])
 @pytest.mark.usefixtures("imported")
+@pytest.mark.slow
 def test_rows_read_as_needed_train_alike(method, monkeypatch, capsys):
     options = {"settings": QUICK | {"projection_width": "none", "sequence_rows": 2}}
     whole = pipeline.run(method, **options)
