@@ -1,0 +1,4 @@
+"""Finds events from words or from examples, with no labels and no training.
+
+With the features cached, nothing here imports PyTorch.
+"""
