@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds
+from pipeline.storage.chunked_rows import ChunkedRows
 from pipeline.storage.files import FORMAT_VERSION, check_version, remove_entry, replacing
 from pipeline.storage.hdf5 import CHECKSUMMED, READ_ERRORS, is_damaged, reading_h5, writing_h5
 from pipeline.storage.recipes import Recipe, StreamRecipe
@@ -100,8 +101,11 @@ class FeatureFile:
 
     def _is_whole(self, h5: h5py.File) -> bool:
         values = h5["values"]
+        chunks = ChunkedRows.locate(self.path, values.id)
         for start in range(0, len(values), _VERIFIED_ROWS):
-            values[start : start + _VERIFIED_ROWS]
+            stop = min(start + _VERIFIED_ROWS, len(values))
+            if chunks is None or chunks.read(range(start, stop)) is None:
+                values[start:stop]
         return len(h5["times"][:]) == len(values) and self._is_this_entry(h5)
 
     def _is_this_entry(self, h5: h5py.File) -> bool:
@@ -246,18 +250,31 @@ def _is_sound_part(content: bytes) -> bool:
         return False
 
 
-def _in_rising_order(rows: Index) -> tuple[Index, Index]:
-    """Return a rising index without repeats, as HDF5 needs, and the rows' places in its result."""
-    if isinstance(rows, slice):
-        return rows, slice(None)
-    distinct, places = np.unique(rows, return_inverse=True)
-    if distinct[-1] - distinct[0] < _ROWS_PER_H5_CHUNK * len(distinct):  # it reads them all anyway
-        return slice(distinct[0], distinct[-1] + 1), rows - distinct[0]
-    return distinct, places
+class _StoredStream:
+    """One feature file whose chunks have been located, so that its rows are quick to read."""
+
+    def __init__(self, file: FeatureFile) -> None:
+        self._file = file
+        with file.reading() as h5:
+            self.times: Seconds = h5["times"][:]
+            values = h5py.h5d.open(h5.id, b"values")
+            self.width: int = values.shape[1]
+            self._chunks = ChunkedRows.locate(file.path, values)
+
+    def read(self, rows: range | NDArray[np.int64]) -> NDArray[np.float32]:
+        """Read rows directly. If that fails, HDF5 reads them, and judges any damage."""
+        with suppress(OSError):
+            if self._chunks and (values := self._chunks.read(rows)) is not None:
+                return values
+        distinct, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
+        with self._file.reading() as h5:
+            return np.asarray(h5["values"][distinct][places])
 
 
 class StoredFeatures:
     """A video's streams side by side, whose rows are read from disk when they are indexed.
+
+    It holds no file open, and several threads may index it at once.
 
     Attributes:
         times: Each row's start and end in seconds, with the shape (T, 2).
@@ -265,24 +282,22 @@ class StoredFeatures:
     """
 
     def __init__(self, files: Sequence[FeatureFile]) -> None:
-        self._files, widths = files, []
-        for file in files:
-            with file.reading() as h5:
-                self.times: Seconds = h5["times"][:]
-                widths.append(h5["values"].shape[1])
-        self.stream_widths = tuple(widths)
+        self._streams = [_StoredStream(file) for file in files]
+        self.times = self._streams[0].times
+        self.stream_widths = tuple(stream.width for stream in self._streams)
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, rows: Index) -> NDArray[np.float32]:
-        """Read a slice of rows, or rows by number in any order, as an array (n, D)."""
-        rising, order = _in_rising_order(rows)
-        streams = []
-        for file in self._files:
-            with file.reading() as h5:
-                streams.append(h5["values"][rising][order])
-        return np.concatenate(streams, axis=1)
+        """Read a slice of rows, or rows by number in any order, as a new array (n, D)."""
+        numbers: range | NDArray[np.int64]
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            numbers = range(len(self))[rows]
+        else:
+            numbers = np.arange(len(self))[rows]
+        streams = [stream.read(numbers) for stream in self._streams]
+        return streams[0] if len(streams) == 1 else np.concatenate(streams, axis=1)
 
     def read(self) -> Features:
         """Read all the rows into memory."""

@@ -1,0 +1,77 @@
+"""Rows that are read straight from a file are those that HDF5 reads, and damage still shows."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from pipeline.storage.chunked_rows import ChunkedRows
+from pipeline.storage.features import FeatureFile, StoredFeatures
+from pipeline.storage.recipes import ImportedRecipe
+
+
+def random_bits(row_count, width):
+    return np.random.default_rng(0).integers(2**32, size=(row_count, width), dtype="u4").view("f4")
+
+
+def located(values, libver=None, **storage):
+    storage = {"chunks": (min(len(values), 16), values.shape[1]), "fletcher32": True} | storage
+    with h5py.File("a.h5", "w", libver=libver) as h5:
+        h5.create_dataset("values", data=values, **storage)
+    with h5py.File("a.h5") as h5:
+        return ChunkedRows.locate(Path("a.h5"), h5["values"].id)
+
+
+@pytest.mark.parametrize("libver", ["earliest", "v110"])  # of format versions 1 and 2
+@pytest.mark.parametrize("shape", [(1, 1), (15, 3), (16, 4), (2000, 7), (100, 768), (17, 2**15)])
+def test_hdf5s_own_checksums_are_matched(shape, libver):
+    values = random_bits(*shape)
+    assert located(values, libver).read(range(len(values))).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("bits", [0, 2**32 - 1])
+def test_sums_that_are_multiples_of_the_modulus_are_matched(bits):
+    values = np.full((16, 2**15), bits, "u4").view("f4")
+    assert located(values).read(range(16)).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize(
+    "storage", [{"fletcher32": False}, {"shuffle": True}, {"chunks": (16, 2)}, {"dtype": ">f4"}]
+)
+def test_rows_that_are_stored_otherwise_are_left_to_hdf5(storage):
+    assert located(np.ones((40, 4), "f4"), **storage) is None
+
+
+def test_every_flipped_bit_and_every_swap_of_two_values_shows():
+    rows, rng = located(random_bits(16, 5)), np.random.default_rng(0)
+    sound, start = rows.path.read_bytes(), rows.offsets_bytes[0]
+    for place in range(start, start + 16 * 5 * 4 + 4):
+        spoilt = bytearray(sound)
+        spoilt[place] ^= 1 << rng.integers(8)
+        rows.path.write_bytes(spoilt)
+        assert rows.read(range(1)) is None
+    for _ in range(20):
+        spoilt = np.frombuffer(sound, "u1").copy()
+        words, pair = spoilt[start : start + 320].view("u4"), rng.choice(80, 2, replace=False)
+        words[pair] = words[pair[::-1]]
+        rows.path.write_bytes(spoilt.tobytes())
+        assert rows.read(range(1)) is None
+
+
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_stored_features_are_indexed_as_an_array_is(is_direct, monkeypatch):
+    values, rng = np.arange(300, dtype="f4").reshape(100, 3), np.random.default_rng(0)
+    recipe = ImportedRecipe(stream="s", rows_per_second=Fraction(1), width=3)
+    file = FeatureFile(Path("features"), 64 * "a", recipe)
+    file.write([values], np.zeros((100, 2)), 3)
+    stored = StoredFeatures([file])
+    if is_direct:
+        monkeypatch.delattr(FeatureFile, "reading")
+    else:
+        monkeypatch.setattr(ChunkedRows, "read", lambda *_: None)
+    indexes = [slice(*rng.integers(-120, 120, 2), step) for step in [1, 1, 1, 1, 7, -2] * 10]
+    indexes += [rng.integers(100, size=size) for size in (0, 1, 3, 200)]
+    for index in indexes:
+        np.testing.assert_array_equal(stored[index], values[index], strict=True)
