@@ -1,3 +1,4 @@
+import functools
 import hashlib
 import os
 import signal
@@ -7,12 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream
+from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream, vision_language_stream
+from extractors.backbones.vision_language.files import FolderModel
 from extractors.backbones.weights import HubFile, Published, Url
 from extractors.flow.cpu.solver import _Pyramid
 from pipeline.cli.main import main
 from pipeline.cli.terminal import showing_log_and_progress
 from pipeline.extraction import sampling
+from tests.tiny_models import save_tiny_model
 
 # With no GPU, the Triton kernel runs under Triton's interpreter. It reads this as it is imported.
 if not torch.cuda.is_available():
@@ -40,7 +43,9 @@ def empty_folder(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real_data"):
         monkeypatch.setenv("UNTRIMMED_WEIGHTS", str(tmp_path / ".weights"))
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-        monkeypatch.setattr(HubFile, "save", lambda *_: pytest.fail("a test reached for the hub"))
+        monkeypatch.setattr(
+            HubFile, "download", lambda _: pytest.fail("a test reached for the hub")
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +80,30 @@ def tiny(tmp_path, monkeypatch):
             )
             monkeypatch.setitem(STREAMS, stream_name, stream)
             monkeypatch.setitem(FEATURE_SETS, stream_name, (stream_name,))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny seeded "xclip", "siglip" or "clip". Copy it to change it."""
+    root = tmp_path_factory.mktemp("models")
+    return functools.cache(lambda family="xclip": save_tiny_model(root / f"tiny-{family}", family))
+
+
+@pytest.fixture
+def tiny_words(tiny, tiny_model, monkeypatch):
+    """Makes `xclip` and `siglip` tiny seeded models, 16 and 24 wide, that need no download."""
+
+    def published(path, family):
+        pin = "sha256:" + hashlib.sha256(path.read_bytes()).hexdigest()
+        return Published(f"{family}.{path.name}", Url(path.as_uri()), pin)
+
+    for family in ("xclip", "siglip"):
+        folder = tiny_model(family)
+        files = (
+            published(folder / name, family) for name in ("model.safetensors", "tokenizer.json")
+        )
+        stream = vision_language_stream(FolderModel(folder).description(), *files)
+        monkeypatch.setitem(STREAMS, family, stream)
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from extractors.backbones.bninception import BNInception
 from extractors.backbones.i3d import InceptionI3D
 from extractors.backbones.streams import STREAMS
 
-BUILT_IN = [stream for stream in STREAMS if stream != "i3d-r50"]  # they need no extra
+CONVOLUTIONAL = [name for name, stream in STREAMS.items() if stream.model is None]
+BUILT_IN = [stream for stream in CONVOLUTIONAL if stream != "i3d-r50"]  # they need no extra
 
 
 def seeded_tensors(module: nn.Module) -> dict[str, Tensor]:

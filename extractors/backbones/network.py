@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from extractors.backbones.cpu.runner import CpuRunner
 from extractors.backbones.folding import fold_batch_norms
 from extractors.backbones.gpu import GpuRunner
-from extractors.backbones.streams import Stream, find_stream
+from extractors.backbones.streams import StoredModel, Stream, find_stream
 from extractors.backbones.tensors import read_tensors
 from extractors.backbones.trial import agree, trial_rows
 from extractors.backbones.weights import WeightsError
@@ -25,16 +25,18 @@ def _fault_on(device: str, module: nn.Module, spec: Stream, cpu_rows: Tensor) ->
     return None if agree(rows, cpu_rows) else f"its features on {device} differ from the CPU's"
 
 
-def read_network(stream: str, weights: Path) -> nn.Sequential:
+def read_network(stream: str, weights: Path, model: StoredModel | None = None) -> nn.Sequential:
     """Load a stream's network on the CPU, as two modules: its preprocessing, then its trunk.
+
+    The arguments are those of `Network`.
 
     Raises:
         WeightsError: If the file cannot be read, holds another network, or holds NaN or infinity.
     """
-    spec, tensors = find_stream(stream), read_tensors(weights)
+    spec, tensors = find_stream(stream, model), read_tensors(weights)
     backbone = importlib.import_module(spec.module)
     try:
-        module: nn.Sequential = backbone.load(tensors, spec.variant or spec.modality)
+        module: nn.Sequential = backbone.load(tensors, spec.model or spec.variant or spec.modality)
     except (RuntimeError, KeyError, AttributeError, TypeError) as error:
         raise WeightsError(
             f"{weights} does not hold {stream}'s tensors; check which file is for which stream"
@@ -55,6 +57,7 @@ class Network:
         weights: The file of its weights.
         device: "cpu", "cuda" or "mps".
         half: Whether to try 16 bits: float16 on a GPU, and bfloat16 on a CPU that has it.
+        model: The description of a vision-language model that is not built in.
 
     Attributes:
         device: Where it runs.
@@ -64,8 +67,15 @@ class Network:
         WeightsError: If the file does not hold usable weights for this stream.
     """
 
-    def __init__(self, stream: str, weights: Path, device: str, half: bool = True) -> None:
-        spec, module = find_stream(stream), read_network(stream, weights)
+    def __init__(
+        self,
+        stream: str,
+        weights: Path,
+        device: str,
+        half: bool = True,
+        model: StoredModel | None = None,
+    ) -> None:
+        spec, module = find_stream(stream, model), read_network(stream, weights, model)
         if spec.foldable:
             fold_batch_norms(module)
         module.eval()

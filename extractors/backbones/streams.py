@@ -2,12 +2,24 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from extractors.backbones.weights import HubFile, Published, Url
+from pydantic import ValidationError
+
+from extractors.backbones.vision_language.description import BASE_MODELS, ModelDescription
+from extractors.backbones.vision_language.files import TOKENIZER_FILE, HubModel
+from extractors.backbones.weights import HubFile, Published, Source, Url, WeightsError
 
 TIMM_PREFIX = "timm/"
+FOLDER_PREFIX = "local/"  # of a vision-language model that came from a folder
+
+StoredModel = Mapping[str, Any]  # a `ModelDescription`, as a recipe stores it
+
+_REPOSITORY_PART = r"\w(?:[\w.-]{0,94}\w)?"
+_CLIP_SPAN_FRAMES = 32  # over which X-CLIP's frames are spread, however many it takes
 
 
 @dataclass(frozen=True)
@@ -15,9 +27,9 @@ class Stream:
     """A stream is one network on one modality, with the way in which its input is prepared.
 
     Attributes:
-        module: The module that defines it. Its `load(tensors, variant or modality)` returns the
-            preprocessing and the trunk, which take clips (B, inputs, C, H, W) to rows (B, width).
-            The clips are floats from 0 to 255, in the network's precision.
+        module: The module that defines it. Its `load(tensors, model or variant or modality)`
+            returns the preprocessing and the trunk, which take clips (B, inputs, C, H, W) to rows
+            (B, width). The clips are floats from 0 to 255, in the network's precision.
         modality: Whether it sees frames or flow fields.
         inputs: The number of frames or fields that a row sees, around its middle.
         window_frames: The length of a row, or None if that is one stride.
@@ -35,6 +47,8 @@ class Stream:
             from the CPU, as indexing with a list does.
         takes_fast_layers: Whether, on a CPU, it can take the layers of `cpu/layers.py`, which
             says what they require.
+        model: The description of a vision-language model, whose rows share a space with text.
+        tokenizer: The `tokenizer.json` of such a model.
     """
 
     module: str
@@ -53,6 +67,8 @@ class Stream:
     foldable: bool = True
     recordable: bool = False
     takes_fast_layers: bool = False
+    model: ModelDescription | None = None
+    tokenizer: Published | None = None
 
     @property
     def tunable(self) -> bool:
@@ -103,6 +119,47 @@ _I3D_R50 = Published(
     pin="sha256:eabc0c8de27af9ee7aa6348fb3a18f2c53fee4e73806b26d4499748543e857d8",
 )
 
+
+def vision_language_stream(
+    model: ModelDescription, weights: Published, tokenizer: Published
+) -> Stream:
+    """Make the stream of a model of X-CLIP's, SigLIP's or CLIP's family."""
+    frames = model.integration.num_frames if model.integration else 1
+    spacing_frames = max(_CLIP_SPAN_FRAMES // frames, 1) if model.integration else 1
+    return Stream(
+        "extractors.backbones.vision_language.pictures",
+        "rgb",
+        inputs=frames,
+        window_frames=frames * spacing_frames if model.integration else None,
+        width=model.width,
+        cpu_batch_rows=1 if model.integration else 2,
+        weights=weights,
+        spacing_frames=spacing_frames,
+        short_side_px=model.short_side_px,
+        crop_px=model.pictures.image_size,
+        bicubic=model.bicubic,
+        squashed=model.squashed,
+        foldable=False,
+        model=model,
+        tokenizer=tokenizer,
+    )
+
+
+def _base_model(family: str, repository: str, commit: str, sha256: str, blob_id: str) -> Stream:
+    """Make the stream of a family's base model, given the digests of its weights and tokenizer."""
+    weights = HubFile(repository, commit, "model.safetensors")
+    tokenizer = HubFile(repository, commit, TOKENIZER_FILE)
+    return vision_language_stream(
+        BASE_MODELS[family],
+        Published(f"{family}.safetensors", weights, f"sha256:{sha256}"),
+        Published(f"{family}.{TOKENIZER_FILE}", tokenizer, f"git-blob:{blob_id}"),
+    )
+
+
+_XCLIP_REPOSITORY = "microsoft/xclip-base-patch32"
+_SIGLIP_REPOSITORY = "google/siglip-base-patch16-224"
+STREAM_BY_REPOSITORY = {_XCLIP_REPOSITORY: "xclip", _SIGLIP_REPOSITORY: "siglip"}
+
 _built_in = functools.partial(Stream, recordable=True, takes_fast_layers=True)
 
 STREAMS = {
@@ -119,6 +176,20 @@ STREAMS = {
     "i3d-r50": _built_in(
         "extractors.backbones.i3d_r50", "rgb", 8, 64, 2048, 1, _I3D_R50, spacing_frames=8
     ),
+    "xclip": _base_model(
+        "xclip",
+        _XCLIP_REPOSITORY,
+        commit="a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
+        sha256="abf286e8cdd0612761c3e42d3a55eca998382dfa67a04a0f3fdcdfa4f150cdbb",
+        blob_id="e78ebf79cfbf29cce01b99ab66d31decc0a66998",
+    ),
+    "siglip": _base_model(
+        "siglip",
+        _SIGLIP_REPOSITORY,
+        commit="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+        sha256="2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8",
+        blob_id="6d6fd0bd6cc263099dc98e4fa383f90c9baa3521",
+    ),
 }
 
 # RGB comes first, as in the community's feature files. A stream alone is a set too.
@@ -129,20 +200,65 @@ FEATURE_SETS = {
 } | {name: (name,) for name in STREAMS}
 
 
+def is_other_model(name: str) -> bool:
+    """Tell whether a name is that of a vision-language model from the Hub or from a folder."""
+    is_repository = re.fullmatch(f"{_REPOSITORY_PART}/{_REPOSITORY_PART}", name, re.ASCII)
+    return is_repository is not None and not name.startswith(TIMM_PREFIX)
+
+
 def streams_of(features: str) -> tuple[str, ...]:
-    """Name the streams of a feature set or of a timm model. An unknown name has none."""
-    if re.fullmatch(TIMM_PREFIX + r"\w+(\.[\w-]+)?", features, re.ASCII):
+    """Name the streams of a feature set, or of a model that is named. An unknown name has none."""
+    is_timm_model = re.fullmatch(TIMM_PREFIX + r"\w+(\.[\w-]+)?", features, re.ASCII)
+    if is_timm_model or is_other_model(features):
         return (features,)
     return FEATURE_SETS.get(features, ())
 
 
-def find_stream(name: str) -> Stream:
+def find_stream(name: str, model: StoredModel | None = None) -> Stream:
     """Look a stream up by its name, in the registry or else among timm's models.
 
+    A vision-language model from the Hub or from a folder needs its description too, as `model`.
+
     Raises:
-        WeightsError: If timm is needed and is not installed, or has no such model.
+        WeightsError: If timm is needed and is not installed, or has no such model, or if a needed
+            description is missing or bad.
     """
+    if is_other_model(name):
+        return _other_model_stream(name, model)
     return STREAMS.get(name) or _timm_stream(name.removeprefix(TIMM_PREFIX))
+
+
+@dataclass(frozen=True)
+class _UsersFolder:
+    """This is the source of a model that was copied from a folder. Only the user knows which."""
+
+    stream: str
+    url: str = ""
+
+    def save(self, path: Path) -> None:
+        raise WeightsError(
+            f"{self.stream} came from a folder, and {path.parent} has no copy of it; "
+            "give that folder with --features"
+        )
+
+
+def _other_model_stream(name: str, stored: StoredModel | None) -> Stream:
+    try:
+        model = ModelDescription.model_validate(stored)
+    except ValidationError as error:
+        raise WeightsError(f"{name} is not known here; give it with --features") from error
+    stem = name.replace("/", "--")
+    weights: Source = _UsersFolder(name)
+    tokenizer = weights
+    if model.revision:
+        stem += f"--{model.revision[:12]}"
+        weights = HubModel(name, model.revision)
+        tokenizer = HubFile(name, model.revision, TOKENIZER_FILE)
+    return vision_language_stream(
+        model,
+        Published(f"{stem}.safetensors", weights, "sha256:"),
+        Published(f"{stem}.{TOKENIZER_FILE}", tokenizer, "sha256:"),
+    )
 
 
 @functools.cache

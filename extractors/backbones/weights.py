@@ -1,12 +1,15 @@
 """Fetches published weights, checks them against a pinned hash, and keeps them."""
 
 import hashlib
+import logging
 import os
 import shutil
 import urllib.request
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from platformdirs import user_cache_path
 
@@ -25,6 +28,25 @@ def missing_extra(stream: str, extra: str) -> WeightsError:
 def cache_folder() -> Path:
     """Return the folder of downloaded weights: UNTRIMMED_WEIGHTS, or one in the user's cache."""
     return Path(os.environ.get("UNTRIMMED_WEIGHTS") or user_cache_path("untrimmed") / "weights")
+
+
+def link_or_copy(original: Path, path: Path) -> None:
+    """Give a file that never changes a second name or, on another disk, a copy."""
+    try:
+        path.hardlink_to(original.resolve())
+    except OSError:
+        shutil.copyfile(original, path)
+
+
+class Source(Protocol):
+    """A source is where a file comes from."""
+
+    @property
+    def url(self) -> str:
+        """The address at which a user can download the file."""
+
+    def save(self, path: Path) -> None:
+        """Download the file to a path."""
 
 
 @dataclass(frozen=True)
@@ -58,19 +80,29 @@ class HubFile:
         """The address at which a user can download the file."""
         return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{self.name}"
 
-    def save(self, path: Path) -> None:
-        """Download the file to a path."""
+    def download(self) -> Path:
+        """Return the file's path in the client's cache, having downloaded it if need be."""
         from huggingface_hub import hf_hub_download
 
-        shutil.copyfile(hf_hub_download(self.repository, self.name, revision=self.revision), path)
+        client_log = logging.getLogger("huggingface_hub")
+        level = client_log.level
+        client_log.setLevel(logging.ERROR)  # It would report each retry, and we report a failure.
+        try:
+            return Path(hf_hub_download(self.repository, self.name, revision=self.revision))
+        finally:
+            client_log.setLevel(level)
+
+    def save(self, path: Path) -> None:
+        """Download the file to a path, where it takes no more room than in the client's cache."""
+        link_or_copy(self.download(), path)
 
 
 @dataclass(frozen=True)
 class Published:
-    """This describes a weights file as its publisher serves it."""
+    """This describes a file of weights, or a tokenizer, as its publisher serves it."""
 
     file_name: str
-    source: Url | HubFile
+    source: Source
     pin: str  # "git-blob:HEX", or "sha256:" with as much of the start of the hash as is known
 
     @property
@@ -90,27 +122,39 @@ class Published:
             raise WeightsError(f"{self.path} is not the published file; delete it and run again")
         return self.path
 
-    def _download(self) -> None:
-        scratch = self.path.with_name(f".{uuid.uuid4().hex}.tmp")
+    def store(self, save: Callable[[Path], object]) -> None:
+        """Have a function write the file, which takes its place only once that has succeeded."""
+        scratch = self.path.with_name(f".{uuid.uuid4().hex}.tmp{self.path.suffix}")
+        scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
-            scratch.parent.mkdir(parents=True, exist_ok=True)
-            self.source.save(scratch)
-            if not self._matches(scratch):
-                raise ValueError("it arrived with the wrong hash")
+            save(scratch)
             scratch.replace(self.path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    def _download(self) -> None:
+        def save_checked(path: Path) -> None:
+            self.source.save(path)
+            if not self._matches(path):
+                raise ValueError("it arrived with the wrong hash")
+
+        try:
+            self.store(save_checked)
+        except WeightsError:
+            raise
         except Exception as error:  # the clients' errors share no narrower base
             cause = str(error).partition("\n")[0][:120]
-            raise WeightsError(
-                f"cannot download {self.source.url} ({cause}); "
-                f"save it as {self.path}, or name a file with --weights STREAM=FILE"
-            ) from error
-        finally:
-            if scratch.exists():
-                scratch.unlink()
+            remedy = f"save it as {self.path}"
+            if self.path.suffix != ".json":
+                remedy += ", or name a file with --weights STREAM=FILE"
+            raise WeightsError(f"cannot download {self.source.url} ({cause}); {remedy}") from error
 
     def _matches(self, path: Path) -> bool:
         kind, expected = self.pin.split(":")
-        content = path.read_bytes()
+        if not expected:
+            return True
+        digest = hashlib.sha256()
         if kind == "git-blob":
-            return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == expected
-        return hashlib.sha256(content).hexdigest().startswith(expected)
+            digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: digest).hexdigest().startswith(expected)

@@ -210,7 +210,7 @@ class ChunkReader:
 
 def _input_offsets(recipe: StreamRecipe) -> range:
     """Return the frames or pairs that a row's network sees, counted from the row's first frame."""
-    return find_stream(recipe.stream).offsets(recipe.window_frames)
+    return find_stream(recipe.stream, recipe.model).offsets(recipe.window_frames)
 
 
 def _frame_offsets(recipe: StreamRecipe) -> range:

@@ -12,16 +12,15 @@ from joblib import cpu_count
 from torch import Tensor
 
 from extractors.backbones.network import Network
-from extractors.backbones.streams import find_stream
-from extractors.backbones.weights import WeightsError
+from extractors.backbones.streams import StoredModel, find_stream
 from extractors.device.batching import free_bytes
 from extractors.device.transfer import fetch, hand_over
 from extractors.flow.solvers import Solver
 from extractors.video.interface import VideoError, VideoOpener
-from pipeline.core.errors import InputError
 from pipeline.extraction.chunks import Chunk, ChunkReader, FlowInputs, crop_fields
 from pipeline.extraction.overlap import Prefetcher
 from pipeline.extraction.sections import Ending, Section, SplitVideo
+from pipeline.extraction.weights import reporting_weights_errors
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowBudget, FlowEntry
 from pipeline.storage.records import Problem
@@ -53,12 +52,10 @@ def nvdec_sessions(device: str, cores: int | None = None) -> int:
     return concurrent_videos(device, cores) // 2 if is_allowed else 0
 
 
-def load_network(stream: str, weights: Path, device: str) -> Network:
+def load_network(stream: str, weights: Path, device: str, model: StoredModel | None) -> Network:
     """Load a stream's network, and raise `InputError` if the file does not hold its weights."""
-    try:
-        return Network(stream, weights, device)
-    except WeightsError as error:
-        raise InputError(str(error)) from error
+    with reporting_weights_errors():
+        return Network(stream, weights, device, model=model)
 
 
 class NewFlow:
@@ -144,7 +141,7 @@ class Engine:
         times = video.grid.row_times(ending.row_count, ending.duration_seconds)
         chunks = video.chunks(0, ending.row_count)
         for entry in video.first_section.entries:
-            entry.finish(chunks, times, find_stream(entry.recipe.stream).width)
+            entry.finish(chunks, times, find_stream(entry.recipe.stream, entry.recipe.model).width)
         video.folders.remove()
 
     def _flow_cache(self, video: SplitVideo, section: Section) -> FlowEntry | None:

@@ -214,7 +214,7 @@ def _remainder(
     sha256 = video.cached_sha256
     lacking = [recipe for recipe in recipes if not workspace.has_sound(sha256, [recipe])]
     for recipe in lacking:
-        stream = find_stream(recipe.stream)
+        stream = find_stream(recipe.stream, recipe.model)
         stored_rows = (
             SplitVideo(workspace, sha256, lacking).stored_row_count(recipe) if sha256 else 0
         )
@@ -249,7 +249,7 @@ def _cached_fields(
     """Count the cached fields that a flow stream's rows see, from a row on."""
     if sha256 is None or recipe.flow is None:
         return 0
-    offsets = np.array(find_stream(recipe.stream).offsets(recipe.window_frames))
+    offsets = np.array(find_stream(recipe.stream, recipe.model).offsets(recipe.window_frames))
     pairs = cached_pairs(workspace.flow_folder, sha256, recipe.flow)
     is_seen = np.isin(pairs % recipe.stride_frames, offsets % recipe.stride_frames)
     return int((pairs[is_seen] >= recipe.grid.first_frame(round(first_row))).sum())

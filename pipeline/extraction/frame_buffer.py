@@ -125,6 +125,6 @@ def _pixel_forms(recipes: Sequence[StreamRecipe]) -> PixelForms:
         offset % recipe.stride_frames
         for recipe in recipes
         if not recipe.flow
-        for offset in find_stream(recipe.stream).offsets(recipe.window_frames)
+        for offset in find_stream(recipe.stream, recipe.model).offsets(recipe.window_frames)
     )
     return PixelForms(recipes[0].crop_px, rgb_phases, grey=any(recipe.flow for recipe in recipes))

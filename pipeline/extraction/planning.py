@@ -1,19 +1,19 @@
 """Settles the recipes, from a command's options, the workspace's memory and the defaults."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol, Self
 
-from extractors.backbones.streams import FEATURE_SETS, STREAMS, Stream, find_stream, streams_of
-from extractors.backbones.weights import WeightsError
+from extractors.backbones.streams import FEATURE_SETS, STREAMS, StoredModel, find_stream, streams_of
 from extractors.flow.settings import TVL1Settings
 from pipeline.core.devices import Device, resolve_device
 from pipeline.core.errors import InputError, look_up, validated
 from pipeline.core.grid import rate_option
+from pipeline.extraction.other_models import feature_set_name, named_features
 from pipeline.extraction.sampling import Crop, Sampling, describe_crop, region_of
-from pipeline.extraction.weights import WeightsOption, choose_weights
+from pipeline.extraction.weights import WeightsOption, choose_weights, reporting_weights_errors
 from pipeline.storage.recipes import CENTRE, FlowRecipe, Recipe, StreamRecipe
 from pipeline.storage.workspace import Workspace
 
@@ -27,7 +27,7 @@ _FLOW_BOUND_PX = 20
 class FeatureOptions:
     """These are a command's options about features, as given. None leaves the choice to us."""
 
-    features: str | None = None  # the name of a feature set or a stream
+    features: str | None = None  # a feature set, a stream, or a model's name or folder
     fps: float | str | Fraction | None = None
     stride: int | None = None  # in frames
     crop: Crop | None = None
@@ -61,7 +61,7 @@ class Plan:
         grid = self.recipes[0].grid
         line = f"Features: {self.feature_set}, {float(grid.fps):g} fps, stride {grid.stride_frames}"
         line += f", {describe_crop(self.recipes[0].crop)}"
-        if not self.feature_set.startswith("i3d"):
+        if self.feature_set.startswith(("resnet50", "bninception")):
             line += " (i3d is the more accurate, slower choice)"
         return line
 
@@ -79,15 +79,20 @@ def suits(needs: FeatureNeeds, recipe: Recipe) -> bool:
     return 1 / recipe.grid.rows_per_second <= needs.longest_row_seconds
 
 
-def make_recipe(stream: str, sampling: Sampling, weights_sha256: str) -> StreamRecipe:
+def make_recipe(
+    stream: str, sampling: Sampling, weights_sha256: str, model: StoredModel | None = None
+) -> StreamRecipe:
     """Return the recipe by which this version makes a stream.
+
+    `model` describes a vision-language model that is not built in.
 
     Raises:
         InputError: If there is no such stream.
     """
     if stream not in streams_of(stream):
         look_up(stream, STREAMS, "stream")
-    (backbone,) = _find_streams([stream])
+    with reporting_weights_errors():
+        backbone = find_stream(stream, model)
     short_side_px = backbone.short_side_px if sampling.crop == CENTRE else backbone.crop_px
     flow = FlowRecipe(
         revision=_REVISION,
@@ -108,6 +113,7 @@ def make_recipe(stream: str, sampling: Sampling, weights_sha256: str) -> StreamR
         stride_frames=sampling.stride,
         window_frames=backbone.window_frames or sampling.stride,
         flow=flow if backbone.modality == "flow" else None,
+        model=dict(model) if model else None,
     )
 
 
@@ -121,19 +127,22 @@ def choose_plan(workspace: Workspace, options: FeatureOptions, *, download: bool
         InputError: If an option is bad, or the weights cannot be had.
     """
     choices, weights = workspace.choices, options.weights or {}
-    sampling = _choose_sampling(workspace, options)
     if options.features and workspace.imported(options.features):
         raise InputError(
             f"{options.features} is an imported set here; give another --workspace to extract"
         )
-    feature_set = options.features or _extracted_feature_set(workspace)
-    if feature_set is None:
-        feature_set = "i3d" if resolve_device(options.device) == "cuda" else "resnet50"
+    sampling = _choose_sampling(workspace, options)
+    features = options.features or _extracted_feature_set(workspace)
+    if features is None:
+        features = "i3d" if resolve_device(options.device) == "cuda" else "resnet50"
+    feature_set, model = named_features(workspace, features, download)
     streams = streams_of(feature_set) or look_up(feature_set, FEATURE_SETS, "feature set")
-    for name in (feature_set, *weights):
-        _find_streams(streams_of(name))
-    for stream, sha256 in choose_weights(workspace, streams, weights, download).items():
-        choices.recipe_by_stream[stream] = make_recipe(stream, sampling, sha256)
+    with reporting_weights_errors():  # timm is missing, or has no such model
+        sha256_by_stream = choose_weights(
+            workspace, dict.fromkeys(streams, model), weights, download
+        )
+    for stream, sha256 in sha256_by_stream.items():
+        choices.recipe_by_stream[stream] = make_recipe(stream, sampling, sha256, model)
     for name, members in FEATURE_SETS.items():
         if choices.recipe_by_stream.keys() >= set(members):
             choices.streams_by_set[name] = members
@@ -182,7 +191,7 @@ def check_plan(plan: Plan, recipe_by_stream: Mapping[str, StreamRecipe]) -> None
     """
     for recipe in plan.recipes:
         sampling = Sampling(fps=recipe.fps, stride=recipe.stride_frames, crop=recipe.crop)
-        current = make_recipe(recipe.stream, sampling, recipe.weights_sha256)
+        current = make_recipe(recipe.stream, sampling, recipe.weights_sha256, recipe.model)
         if differences := current.differences(recipe):
             raise InputError(
                 f"this version makes {recipe.stream} with {differences} as the run did; train again"
@@ -194,13 +203,6 @@ def check_plan(plan: Plan, recipe_by_stream: Mapping[str, StreamRecipe]) -> None
             )
 
 
-def _find_streams(names: Iterable[str]) -> list[Stream]:
-    try:
-        return [find_stream(name) for name in names]
-    except WeightsError as error:  # timm is missing, or has no such model
-        raise InputError(str(error)) from error
-
-
 def _extracted_feature_set(workspace: Workspace) -> str | None:
     """Return the name of the workspace's feature set, unless that was imported."""
     return None if workspace.imported() else workspace.choices.feature_set
@@ -209,7 +211,8 @@ def _extracted_feature_set(workspace: Workspace) -> str | None:
 def _last_recipe(workspace: Workspace, feature_set: str | None) -> StreamRecipe | None:
     """Return the last recipe of the first stream of a set that was ever extracted here."""
     known = workspace.choices.recipe_by_stream
-    return next((known[name] for name in streams_of(feature_set or "") if name in known), None)
+    streams = streams_of(feature_set_name(workspace, feature_set)) if feature_set else ()
+    return next((known[stream] for stream in streams if stream in known), None)
 
 
 def _choose_sampling(workspace: Workspace, options: FeatureOptions) -> Sampling:

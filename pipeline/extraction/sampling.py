@@ -72,7 +72,7 @@ def picture_size(recipe: StreamRecipe) -> Resize:
 
     The whole picture or a region is squeezed to just that square, so nothing of it is cut off.
     """
-    stream = find_stream(recipe.stream)
+    stream = find_stream(recipe.stream, recipe.model)
     return Resize(
         recipe.short_side_px,
         bicubic=stream.bicubic,

@@ -1,10 +1,11 @@
 """Chooses a stream's weights: a file that was given, now or earlier, or else the published one."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from extractors.backbones.streams import FEATURE_SETS, find_stream, streams_of
+from extractors.backbones.streams import FEATURE_SETS, StoredModel, Stream, find_stream, streams_of
 from extractors.backbones.weights import WeightsError
 from pipeline.core.errors import InputError, look_up
 from pipeline.storage.recipes import StreamRecipe
@@ -17,11 +18,24 @@ WeightsOption = Mapping[str, Path | str]  # by stream, or by a set whose streams
 _PUBLISHED = "published"  # given in place of a file, it returns a stream to its publisher's weights
 
 
+@contextmanager
+def reporting_weights_errors() -> Iterator[None]:
+    """Raise `InputError` in place of the extractors' `WeightsError`, with the same message."""
+    try:
+        yield
+    except WeightsError as error:
+        raise InputError(str(error)) from error
+
+
 def choose_weights(
-    workspace: Workspace, streams: tuple[str, ...], weights: WeightsOption, download: bool
+    workspace: Workspace,
+    model_by_stream: Mapping[str, StoredModel | None],
+    weights: WeightsOption,
+    download: bool,
 ) -> dict[str, str]:
     """Note the given files in the workspace's choices, and return each stream's weights' SHA-256.
 
+    `model_by_stream` has the streams, each with the description that its recipe is to hold.
     Without `download`, published weights that are not here yet get an empty digest.
 
     Raises:
@@ -36,15 +50,18 @@ def choose_weights(
         if last is None or last.weights_sha256 != sha256:
             from pipeline.extraction.engine import load_network
 
-            load_network(stream, path, "cpu")  # a wrong file is refused before it is remembered
+            # A wrong file is refused before it is remembered.
+            load_network(stream, path, "cpu", last.model if last else model_by_stream.get(stream))
         choices.weights_by_stream[stream] = workspace.locator.remember(path)
-        if stream not in streams:
+        if stream not in model_by_stream:
             logger.info(
                 f"The weights of {stream} are remembered, and used with --features {stream}"
             )
     return {
-        stream: _weights_sha256(workspace, stream, was_given=stream in given, download=download)
-        for stream in streams
+        stream: _weights_sha256(
+            workspace, stream, model, was_given=stream in given, download=download
+        )
+        for stream, model in model_by_stream.items()
     }
 
 
@@ -84,10 +101,11 @@ def weights_file(workspace: Workspace, recipe: StreamRecipe) -> Path:
     if noted is not None and noted.is_file() and workspace.digests.sha256(noted) == sha256:
         return noted
     # A publisher may state only the start of a file's SHA-256, or another kind of digest.
-    pin_kind, pin = find_stream(recipe.stream).weights.pin.split(":")
+    stream = find_stream(recipe.stream, recipe.model)
+    pin_kind, pin = stream.weights.pin.split(":")
     may_be_published = pin_kind != "sha256" or sha256.startswith(pin)
     if pin == sha256 or (noted is None and may_be_published):
-        published = _published_file(workspace, recipe.stream)
+        published = published_file(workspace, recipe.stream, stream)
         if workspace.digests.sha256(published) == sha256:
             return published
     last_seen = f", which are no longer at {noted}" if noted else ""
@@ -104,7 +122,7 @@ def _file_by_stream(weights: WeightsOption) -> dict[str, Path | None]:
         streams = streams_of(name) or look_up(name, FEATURE_SETS, "stream")
         path = None
         if file != _PUBLISHED:
-            if len({find_stream(stream).weights for stream in streams}) > 1:
+            if len(streams) > 1 and len({find_stream(stream).weights for stream in streams}) > 1:
                 raise InputError(f"give --weights a file for each of {' and '.join(streams)}")
             path = Path(file).expanduser().absolute()
             if not path.is_file():
@@ -113,7 +131,9 @@ def _file_by_stream(weights: WeightsOption) -> dict[str, Path | None]:
     return file_by_stream
 
 
-def _weights_sha256(workspace: Workspace, stream: str, *, was_given: bool, download: bool) -> str:
+def _weights_sha256(
+    workspace: Workspace, stream: str, model: StoredModel | None, *, was_given: bool, download: bool
+) -> str:
     """Return the digest of a stream's weights. Cached features stay usable if the file is gone."""
     path = workspace.choices.weights_by_stream.get(stream)
     last = workspace.choices.recipe_by_stream.get(stream)
@@ -123,21 +143,23 @@ def _weights_sha256(workspace: Workspace, stream: str, *, was_given: bool, downl
         return last.weights_sha256
     if path is not None:
         raise InputError(f"{path} is gone; give it again with --weights {stream}=FILE")
-    if not (download or find_stream(stream).weights.path.exists()):
+    backbone = find_stream(stream, model)
+    if not (download or backbone.weights.path.exists()):
         return ""
-    return workspace.digests.sha256(_published_file(workspace, stream))
+    return workspace.digests.sha256(published_file(workspace, stream, backbone))
 
 
-def _published_file(workspace: Workspace, stream: str) -> Path:
+def published_file(workspace: Workspace, name: str, stream: Stream) -> Path:
     """Return the file of a stream's published weights, which is downloaded and checked once."""
-    published, digests = find_stream(stream).weights, workspace.digests
-    try:
+    published, digests = stream.weights, workspace.digests
+    with reporting_weights_errors():
         if not published.path.exists():
-            logger.info(f"Fetching the weights of {stream}")
+            logger.info(f"Fetching the weights of {name}")
             published.fetch()
+            if stream.tokenizer:  # so that words need no network later; only they depend on it
+                with suppress(WeightsError):
+                    stream.tokenizer.fetch()
         elif not f"sha256:{digests.sha256(published.path)}".startswith(published.pin):
             # The file is another, or else its publisher states another kind of digest.
             digests.is_sound(published.path, lambda: published.fetch().exists())
-    except WeightsError as error:
-        raise InputError(str(error)) from error
     return published.path

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 from fractions import Fraction
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,14 +13,15 @@ from pipeline.core.grid import Grid
 CENTRE = "centre"
 
 
-def _without_centre(fields: dict[str, object]) -> dict[str, object]:
-    """Leave out the framing that format version 1 implies, so that its files keep their names."""
-    return {key: value for key, value in fields.items() if (key, value) != ("crop", CENTRE)}
+def _without_implied(fields: dict[str, object]) -> dict[str, object]:
+    """Leave out the settings that format version 1 implies, so that its files keep their names."""
+    implied = (("crop", CENTRE), ("model", None))
+    return {key: value for key, value in fields.items() if (key, value) not in implied}
 
 
 @functools.cache  # asked for several times for each of a collection's videos
 def _fingerprint(recipe_json: str) -> str:
-    text = json.dumps(json.loads(recipe_json, object_hook=_without_centre), sort_keys=True)
+    text = json.dumps(json.loads(recipe_json, object_hook=_without_implied), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -62,6 +63,8 @@ class StreamRecipe(_VideoRecipe):
     stride_frames: int
     window_frames: int
     flow: FlowRecipe | None
+    # The description of a vision-language model that came from the Hub or from a folder.
+    model: dict[str, Any] | None = None
 
     @property
     def grid(self) -> Grid:

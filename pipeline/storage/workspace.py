@@ -191,7 +191,10 @@ class Workspace:
     def discard_entries(self, video_sha256: str) -> bool:
         """Remove all that was made from a video, and return whether it had features or flow."""
         key = video_sha256[:32]
-        caches = [*self.features_folder.glob(f"*/{key}-*"), *self.flow_folder.glob(f"{key}-*")]
+        # A stream that is named like ORG/MODEL lies two folders deep.
+        patterns = (f"*/{key}-*", f"*/*/{key}-*")
+        caches = [path for pattern in patterns for path in self.features_folder.glob(pattern)]
+        caches += self.flow_folder.glob(f"{key}-*")
         entries = [path for path in caches if path.suffix in (".h5", ".parts")]
         previews = [self.previews_folder / f"{key}{suffix}" for suffix in (".jpg", ".mp4")]
         for path in (*entries, *previews):

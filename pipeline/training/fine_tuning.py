@@ -54,7 +54,11 @@ def tunable_recipe(features: FeatureCollection, settings: Settings) -> StreamRec
         InputError: The features are imported, have several streams, or cannot be tuned.
     """
     recipe, *others = features.recipes
-    if others or not isinstance(recipe, StreamRecipe) or not find_stream(recipe.stream).tunable:
+    if (
+        others
+        or not isinstance(recipe, StreamRecipe)
+        or not find_stream(recipe.stream, recipe.model).tunable
+    ):
         raise InputError(
             "fine_tune takes videos and one stream of bninception or resnet50; "
             f"give --features {settings.default_features}, or --set fine_tune=false"

@@ -23,7 +23,7 @@ from extractors.backbones.tsn import Tsn
 from extractors.backbones.weights import Published, Url, WeightsError
 from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
-from tools.seeded import bare_network, seeded_tensors
+from tools.seeded import CONVOLUTIONAL, bare_network, seeded_tensors
 
 
 def checkpoint(stream):
@@ -79,7 +79,7 @@ def test_it_matches_the_reference_definition(stream, shape, norm, elements, fold
     assert feature[[0, 500, 1023]].tolist() == pytest.approx(elements, abs=1e-4, rel=2e-5)
 
 
-@pytest.mark.parametrize("stream", STREAMS)
+@pytest.mark.parametrize("stream", CONVOLUTIONAL)
 @pytest.mark.slow
 def test_a_row_does_not_depend_on_its_batch(stream):
     network, inputs = Network(stream, saved(checkpoint(stream)), "cpu"), clips(stream, 2)
@@ -91,7 +91,7 @@ def test_a_row_does_not_depend_on_its_batch(stream):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("stream", STREAMS)
+@pytest.mark.parametrize("stream", CONVOLUTIONAL)
 def test_a_gpu_gives_the_rows_of_the_cpu(stream):
     if stream == "i3d-r50":
         pytest.importorskip("pytorchvideo")

@@ -58,8 +58,9 @@ class Worker:
 
     def _load_networks(self) -> None:
         if not self._networks:
-            for stream, path in self._job.weights_by_stream.items():
-                self._networks[stream] = load_network(stream, path, self._device)
+            for recipe in self._job.recipes:
+                stream, path = recipe.stream, self._job.weights_by_stream[recipe.stream]
+                self._networks[stream] = load_network(stream, path, self._device, recipe.model)
             _log_networks(self._networks)
 
     def _remarks(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""Models whose rows share a space with text: the families of X-CLIP, SigLIP and CLIP."""
