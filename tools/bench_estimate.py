@@ -3,7 +3,8 @@
     python -m tools.bench_estimate VIDEO...
 
 Give it a minute or more of typical footage at two sizes, such as 1080p and 456x256. It uses
-seeded weights, and reads the processor times that the workers report with each chunk.
+seeded weights, but downloads SigLIP's, and reads the processor times that the workers report
+with each chunk.
 """
 
 import tempfile
@@ -17,6 +18,7 @@ import typer
 from joblib import cpu_count
 
 import pipeline
+from extractors.backbones.vision_language.description import BASE_MODELS
 from pipeline.extraction.costs import COSTS
 from pipeline.extraction.job_progress import JobProgress
 from pipeline.extraction.scheduling.protocol import Advanced
@@ -75,6 +77,7 @@ def main(videos: list[Path]) -> None:
         # These two come first, and so take the decoding processes' start-up.
         clip_row = measure(smallest, "i3d-rgb", weights).seconds_per_row
         image_row = measure(smallest, "resnet50-rgb", weights).seconds_per_row
+        siglip_row = measure(smallest, "siglip", weights).seconds_per_row
         defaults = [measure(video, "resnet50", weights) for video in videos]
     table("Video", "Decoding, over the table's", "Cores busy")
     for video, each in zip(videos, defaults, strict=True):
@@ -89,6 +92,7 @@ def main(videos: list[Path]) -> None:
         "flow_px": flow_seconds_per_row / _FLOW_PX_PER_ROW,
         "image_row": image_row,
         "clip_row": clip_row,
+        "transformer_operation": siglip_row / BASE_MODELS["siglip"].operations_per_row,
     }
     table("Cost", "In the table", "Measured")
     for name, value in measured.items():

@@ -23,6 +23,7 @@ class Costs:
     flow_px: float = 2.9e-7  # for each pixel of each field
     image_row: float = 0.08  # of a network that sees one frame, or a stack of five fields
     clip_row: float = 0.2  # of a 3D network
+    transformer_operation: float = 1.3e-11  # of a vision-language model's picture tower
     video: float = 0.03  # for opening it, and storing its files
 
     gpu_times_real_time: float = 90  # of two-stream I3D on an H100, where decoding is cheap

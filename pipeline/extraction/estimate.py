@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from extractors.backbones.streams import find_stream
+from extractors.backbones.streams import Stream, find_stream
 from pipeline.core.errors import InputError
 from pipeline.core.wording import clock, counted, in_bytes
 from pipeline.extraction.costs import COSTS, Capacity, Correction, Work
@@ -220,8 +220,7 @@ def _remainder(
         )
         rows_left = max(row_count - stored_rows, 0)
         seconds_left = max(seconds_left, rows_left / rows_per_second)
-        is_3d = stream.inputs > _MAX_INPUTS_OF_IMAGE_NETWORK
-        core_seconds += (rows_left + 1) * (COSTS.clip_row if is_3d else COSTS.image_row)
+        core_seconds += (rows_left + 1) * _core_seconds_per_row(stream)
         feature_bytes += (rows_left + 1) * (_BYTES_PER_VALUE * stream.width + _TIME_BYTES_PER_ROW)
         feature_bytes += _HEADER_BYTES_PER_FILE
         if recipe.flow:
@@ -241,6 +240,12 @@ def _remainder(
         computing_seconds = seconds_left / COSTS.gpu_times_real_time
     work = Work(seconds_left, decoding_seconds, computing_seconds)
     return _Remainder(work, int(feature_bytes), int(flow_px * _FLOW_BYTES_PER_PX))
+
+
+def _core_seconds_per_row(stream: Stream) -> float:
+    if stream.model is not None:
+        return stream.model.operations_per_row * COSTS.transformer_operation
+    return COSTS.clip_row if stream.inputs > _MAX_INPUTS_OF_IMAGE_NETWORK else COSTS.image_row
 
 
 def _cached_fields(

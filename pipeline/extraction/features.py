@@ -15,6 +15,7 @@ from pipeline.core.devices import Device
 from pipeline.core.errors import InputError
 from pipeline.extraction.batch import ExecutionOptions, Extraction, survey_videos
 from pipeline.extraction.collection import FeatureCollection
+from pipeline.extraction.other_models import take_in_run_model
 from pipeline.extraction.planning import (
     FeatureNeeds,
     FeatureOptions,
@@ -142,7 +143,7 @@ def features_for_run(
     if not recipes:
         name = None if videos else options.features or card.feature_set
         return _imported_for_run(workspace, name, card)
-    if options.features not in (None, card.feature_set):
+    if options.features and not take_in_run_model(workspace, options.features, card.feature_set):
         raise InputError(f"the run takes {card.feature_set} features of videos; drop --features")
     if tuned_weights is not None:
         recipes = (with_weights(workspace, recipes[0], tuned_weights),)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extractors.backbones.streams import (
-    FEATURE_SETS,
     FOLDER_PREFIX,
     STREAM_BY_REPOSITORY,
     StoredModel,
@@ -40,8 +39,8 @@ class NamedFeatures(NamedTuple):
 
 
 def model_folder(features: str) -> Path | None:
-    """Return the folder that `--features` names. The name of a built-in set is never a folder."""
-    if features in FEATURE_SETS:
+    """Return the folder that `--features` names. A built-in set's or timm's name is never one."""
+    if streams_of(features) and not is_other_model(features):
         return None
     folder = Path(os.path.expanduser(features))  # noqa: PTH111 (Path's raises for unknown users)
     return folder if features and os.path.isdir(folder) else None  # noqa: PTH112 (long names)
@@ -90,8 +89,21 @@ def named_features(workspace: Workspace, features: str, download: bool) -> Named
     return NamedFeatures(name, model.model_dump(mode="json"))
 
 
-def _folder_features(workspace: Workspace, files: FolderModel) -> NamedFeatures:
-    """Describe a folder's model, and name it after the folder and all that is used of it."""
+def take_in_run_model(workspace: Workspace, features: str, feature_set: str) -> bool:
+    """Tell whether `--features` means a run's set and, if it is a folder, keep its model for it."""
+    if (folder := model_folder(features)) is None:
+        return feature_set_name(workspace, features) == feature_set
+    named = _folder_features(workspace, FolderModel(folder), feature_set)
+    if named.feature_set == feature_set:
+        _take_in(FolderModel(folder), named)
+    return named.feature_set == feature_set
+
+
+def _folder_features(workspace: Workspace, files: FolderModel, run_set: str = "") -> NamedFeatures:
+    """Describe a folder's model, and name it after the folder and a digest of all that is used.
+
+    A folder that was renamed keeps the name that a run or the workspace has for its content.
+    """
     with reporting_weights_errors():
         model = files.description()
         remedy = "copy the one of the model that it was made from"
@@ -99,7 +111,13 @@ def _folder_features(workspace: Workspace, files: FolderModel) -> NamedFeatures:
     content = [model.model_dump_json(), *map(workspace.digests.sha256, paths)]
     digest = hashlib.sha256(" ".join(content).encode()).hexdigest()[:_DIGEST_DIGITS]
     words = re.findall("[a-z0-9]+", files.folder.resolve().name.lower()[:_NAME_CHARACTERS])
-    return NamedFeatures(FOLDER_PREFIX + "-".join([*words, digest]), model.model_dump(mode="json"))
+    names = [
+        run_set,
+        *workspace.choices.recipe_by_stream,
+        FOLDER_PREFIX + "-".join([*words, digest]),
+    ]
+    name = next(name for name in names if name.startswith(FOLDER_PREFIX) and name.endswith(digest))
+    return NamedFeatures(name, model.model_dump(mode="json"))
 
 
 def _take_in(files: FolderModel, named: NamedFeatures) -> None:

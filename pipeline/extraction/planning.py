@@ -132,10 +132,13 @@ def choose_plan(workspace: Workspace, options: FeatureOptions, *, download: bool
             f"{options.features} is an imported set here; give another --workspace to extract"
         )
     sampling = _choose_sampling(workspace, options)
-    features = options.features or _extracted_feature_set(workspace)
-    if features is None:
-        features = "i3d" if resolve_device(options.device) == "cuda" else "resnet50"
-    feature_set, model = named_features(workspace, features, download)
+    if options.features:
+        feature_set, model = named_features(workspace, options.features, download)
+    elif last_set := _extracted_feature_set(workspace):
+        last = _last_recipe(workspace, last_set)
+        feature_set, model = last_set, last.model if last else None
+    else:
+        feature_set, model = "i3d" if resolve_device(options.device) == "cuda" else "resnet50", None
     streams = streams_of(feature_set) or look_up(feature_set, FEATURE_SETS, "feature set")
     with reporting_weights_errors():  # timm is missing, or has no such model
         sha256_by_stream = choose_weights(
@@ -158,7 +161,9 @@ def choose_plan_for_method(
     takes the papers' framing, unless the workspace keeps to a region.
     """
     choices, defaults = workspace.choices, Sampling()
-    last = _last_recipe(workspace, options.features or _extracted_feature_set(workspace))
+    last = _last_recipe(
+        workspace, _given_set(workspace, options) or _extracted_feature_set(workspace)
+    )
     is_suited = last is not None and suits(needs, last)
     if preset and options.crop is None and not is_suited:
         has_region = region_of(_choose_sampling(workspace, options).crop) is not None
@@ -203,6 +208,11 @@ def check_plan(plan: Plan, recipe_by_stream: Mapping[str, StreamRecipe]) -> None
             )
 
 
+def _given_set(workspace: Workspace, options: FeatureOptions) -> str | None:
+    """Return the name of the feature set that the options give, if they give one."""
+    return feature_set_name(workspace, options.features) if options.features else None
+
+
 def _extracted_feature_set(workspace: Workspace) -> str | None:
     """Return the name of the workspace's feature set, unless that was imported."""
     return None if workspace.imported() else workspace.choices.feature_set
@@ -211,14 +221,14 @@ def _extracted_feature_set(workspace: Workspace) -> str | None:
 def _last_recipe(workspace: Workspace, feature_set: str | None) -> StreamRecipe | None:
     """Return the last recipe of the first stream of a set that was ever extracted here."""
     known = workspace.choices.recipe_by_stream
-    streams = streams_of(feature_set_name(workspace, feature_set)) if feature_set else ()
-    return next((known[stream] for stream in streams if stream in known), None)
+    return next((known[name] for name in streams_of(feature_set or "") if name in known), None)
 
 
 def _choose_sampling(workspace: Workspace, options: FeatureOptions) -> Sampling:
     """Take what is not given from these features as they last were, or else the workspace's."""
     choices = workspace.choices
-    last = _last_recipe(workspace, options.features) or _last_recipe(workspace, choices.feature_set)
+    last = _last_recipe(workspace, _given_set(workspace, options))
+    last = last or _last_recipe(workspace, choices.feature_set)
     values: dict[str, object] = {"fps": last.fps, "stride": last.stride_frames} if last else {}
     if any_recipe := last or next(iter(choices.recipe_by_stream.values()), None):
         values["crop"] = any_recipe.crop

@@ -132,6 +132,17 @@ def test_a_lost_nodes_videos_are_done_elsewhere(folder, cluster):
     check_like_the_clean_run(folder)
 
 
+def test_a_node_that_has_never_seen_a_models_folder_runs_it(cluster, tiny_model, monkeypatch):
+    cluster.add_node(**NODE, include_dashboard=False)
+    monkeypatch.setenv("UNTRIMMED_WEIGHTS", "weights-of-this-machine")
+    write_video(Path("clips/a.mp4"), panning(40, 32, 32))
+    options = {"videos": "clips", "features": str(tiny_model("xclip")), "device": "cpu"}
+    pipeline.extract(**options, ray=cluster.address)
+    pipeline.extract(**options, workspace="here")
+    there, here = (pipeline.Workspace(path).features("a.mp4") for path in ("workspace", "here"))
+    np.testing.assert_allclose(there.values, here.values, atol=1e-5)
+
+
 def test_a_missing_or_wrong_token_gets_one_line(folder, cluster):
     cluster.add_node(**NODE, include_dashboard=False)
     for changes in ({"RAY_AUTH_TOKEN": ""}, {"RAY_AUTH_TOKEN": "x"}, {"RAY_AUTH_MODE": "disabled"}):

@@ -1,6 +1,6 @@
-"""Replaces a folded network's convolutions and pools with the fastest that a CPU has for them.
+"""Replaces a network's convolutions, pools or linear layers with the fastest that a CPU has.
 
-All tensors are channels-last, and each layer runs on one thread.
+All pictures are channels-last, and each layer runs on one thread.
 """
 
 import math
@@ -41,6 +41,30 @@ def use_fast_layers(network: nn.Module, dtype: torch.dtype) -> nn.Module:
             elif isinstance(layer, nn.MaxPool2d | nn.MaxPool3d):
                 setattr(parent, name, _FastMaxPool(layer))
     return network
+
+
+def lower_linear_layers(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Have a transformer's linear layers compute in a precision, in place. It takes float32.
+
+    They are nearly all of its work. With its residual stream in bfloat16 too, X-CLIP's rows would
+    be five times as far from float32's, and fail the trial.
+    """
+    for parent in list(network.modules()):
+        for name, layer in parent.named_children():
+            if type(layer) is nn.Linear and dtype != torch.float32:
+                setattr(parent, name, _Lowered(layer, dtype))
+    return network
+
+
+class _Lowered(nn.Module):
+    """Runs a layer in a lower precision, between an input and an output in float32."""
+
+    def __init__(self, layer: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._layer, self._dtype = layer.to(dtype), dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        return cast("Tensor", self._layer(x.to(self._dtype)).float())
 
 
 class _FastConvolution(FusedConvolution):

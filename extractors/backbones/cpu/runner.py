@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from extractors.backbones.cpu.layers import use_fast_layers
+from extractors.backbones.cpu.layers import lower_linear_layers, use_fast_layers
 from extractors.backbones.streams import Stream
 from extractors.backbones.trial import agree, forward, trial_clips
 from extractors.backbones.weights import cache_folder
@@ -83,6 +83,8 @@ def _converted(module: nn.Module, spec: Stream, dtype: torch.dtype) -> Rows:
     """Convert a float32 network in place, to compute in a precision."""
     if spec.takes_fast_layers:
         return partial(forward, use_fast_layers(module, dtype), torch.float32)
+    if spec.model is not None:
+        return partial(forward, lower_linear_layers(module, dtype), torch.float32)
     return partial(forward, module.to(dtype), dtype)
 
 

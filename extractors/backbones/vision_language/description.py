@@ -87,6 +87,16 @@ class ModelDescription(BaseModel):
     pad_token: str | None = None
     revision: str | None = Field(None, pattern="^[0-9a-f]{40}$")
 
+    @property
+    def operations_per_row(self) -> int:
+        """The multiplications and additions of the picture tower's layers, for one row."""
+        tower, frames = self.pictures, self.integration.num_frames if self.integration else 1
+        tokens = (tower.image_size // tower.patch_size) ** 2
+        per_token = tower.hidden_size * (
+            4 * tower.hidden_size + 2 * (tower.intermediate_size + tokens)
+        )
+        return 2 * frames * tower.num_hidden_layers * tokens * per_token
+
 
 _CLIP_TEXT = TextTower(
     hidden_size=512, intermediate_size=2048, num_attention_heads=8, max_position_embeddings=77

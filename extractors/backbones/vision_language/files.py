@@ -221,9 +221,19 @@ def _convert(paths: list[Path], target: Path) -> None:
 
     tensors = {}
     for path in paths:
-        for name, tensor in read_tensors(path).items():
+        try:
+            content = read_tensors(path)
+        except WeightsError as error:
+            raise WeightsError(
+                f"{path} is damaged, or holds more than tensors; copy or save it again "
+                "(in a clone, run `git lfs pull`)"
+            ) from error
+        for name, tensor in content.items():
             if isinstance(tensor, torch.Tensor):
                 dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
                 # The copy shares no memory with other tensors, which the format does not allow.
                 tensors[name] = tensor.to(dtype, copy=True).contiguous()
-    save_file(tensors, target)
+    try:
+        save_file(tensors, target)
+    except SafetensorError as error:
+        raise WeightsError(f"cannot write to {target.parent} ({error}); make room") from error

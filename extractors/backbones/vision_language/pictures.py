@@ -27,6 +27,12 @@ class _PictureTower(nn.Module):
         self.visual_projection = getattr(whole, "visual_projection", nn.Identity())
         self.mit = getattr(whole, "mit", None)
         self._frames = model.integration.num_frames if model.integration else 1
+        if model.family != "siglip":
+            # Only the class token is read after the last layer, so three quarters of its work are
+            # left out. The other tokens get the class token's updates, by broadcasting.
+            last = self.vision_model.encoder.layers[-1]
+            for part in (last.self_attn.out_proj, last.mlp):
+                part.register_forward_pre_hook(_class_token_only)
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Take the normalised frames of B clips, (B * T, 3, H, W), to their rows: (B, width)."""
@@ -34,6 +40,10 @@ class _PictureTower(nn.Module):
         if self.mit is not None:
             rows = self.mit(rows.unflatten(0, (-1, self._frames))).pooler_output
         return rows
+
+
+def _class_token_only(_part: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][:, :1]  # (B, tokens, D) -> (B, 1, D)
 
 
 def _whole_model(model: ModelDescription) -> Any:

@@ -6,6 +6,7 @@ Both tools take all the time outside a video's spans for background, in training
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pipeline.core.grid import Grid
 from pipeline.core.progress import each_video
 from pipeline.core.segments import difference, union
 from pipeline.core.wording import counted, named
+from pipeline.extraction.other_models import feature_set_name
 from pipeline.outputs.export.destination import check_unedited, exporting_to, file_stems
 from pipeline.outputs.export.job import ExportJob
 from pipeline.videos.finding import default_labels
@@ -31,6 +33,8 @@ def write_features(job: ExportJob) -> None:
     """Write the workspace's features, with the source's spans and each tool's settings."""
     if job.min_score is not None:
         raise InputError("--min-score is for the formats that write segments; drop it")
+    if job.features:  # which may be a model's folder, or its name on the Hub
+        job = replace(job, features=feature_set_name(job.workspace, job.features))
     workspace, out = job.workspace, job.out
     if not (videos := workspace.videos(job.features)):
         raise InputError(f"{workspace.path} has no such features yet; see `pipeline status`")
