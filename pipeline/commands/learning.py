@@ -18,6 +18,7 @@ from pipeline.commands.options import (
     LabelFpsOption,
     Option,
     PathLike,
+    PredictionsOutOption,
     ProtocolOption,
     SourceFpsOption,
     ToleranceOption,
@@ -28,9 +29,9 @@ from pipeline.commands.options import (
 
 if TYPE_CHECKING:
     from pipeline.annotations.summary import LabelCheck
+    from pipeline.evaluation.predictions import Predictions
     from pipeline.outputs.demo import Demo
     from pipeline.training.outcome import Run
-    from pipeline.training.prediction import Predictions
 
 logger = logging.getLogger(__name__)
 
@@ -193,14 +194,7 @@ def predict(
     features: Annotated[
         str | None, Option("For a run on imported features.", "SET", "the run's")
     ] = None,
-    out: Annotated[
-        PathLike | None,
-        Option(
-            "A .csv for the short list, or a .json for every ranked segment.",
-            "FILE",
-            "the short list on standard output",
-        ),
-    ] = None,
+    out: PredictionsOutOption = None,
     classes_from: ClassesFromOption = None,
     source_fps: SourceFpsOption = None,
     weights: WeightsOption = None,
@@ -220,9 +214,10 @@ def predict(
         InputError: There is no such run, its features cannot be had, or `out` holds something
             other than predictions.
     """
+    from pipeline.evaluation.predictions import check_destination
     from pipeline.extraction.features import FeatureOptions
     from pipeline.storage.workspace import Workspace
-    from pipeline.training.prediction import check_destination, predict_videos
+    from pipeline.training.prediction import predict_videos
 
     opened = Workspace(workspace)
     check_destination(out)

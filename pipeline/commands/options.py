@@ -75,6 +75,14 @@ WeightsOption = Annotated[
     Option("A weights file in place of the download.", "STREAM=FILE", is_repeatable=True),
 ]
 OverwriteOption = Annotated[bool, Option("Replace earlier output.")]
+PredictionsOutOption = Annotated[
+    PathLike | None,
+    Option(
+        "A .csv for the short list, or a .json for every ranked segment.",
+        "FILE",
+        "the short list on standard output",
+    ),
+]
 ClassesFromOption = Annotated[
     PathLike | None,
     Option("Label proposals by a run's or a file's class scores.", "RUN|FILE", names_run=True),

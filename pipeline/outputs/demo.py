@@ -8,10 +8,10 @@ from pathlib import Path
 from pipeline.annotations.table import as_csv
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
+from pipeline.evaluation.predictions import Predictions
 from pipeline.storage.files import write_text
 from pipeline.storage.outputs import Outputs
 from pipeline.training.outcome import Run
-from pipeline.training.prediction import Predictions
 from pipeline.videos.synthetic import ACTIONS, make_video
 
 logger = logging.getLogger(__name__)

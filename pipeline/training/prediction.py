@@ -1,66 +1,25 @@
 """Applies a trained run to a collection of videos."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 from models.methods import METHODS
 from pipeline.core.devices import resolve_device
 from pipeline.core.errors import InputError
-from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.class_scores import ClassScores, read_class_scores, relabelled
-from pipeline.evaluation.provenance import Provenance, remember_predictions, save_predictions
-from pipeline.evaluation.results import VideoResult, predictions_csv, read_results
+from pipeline.evaluation.predictions import Predictions
+from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.tasks import TASKS
 from pipeline.extraction.features import FeatureOptions, features_for_run
 from pipeline.storage.features import again_if_damaged
-from pipeline.storage.records import Problem
 from pipeline.storage.runs import find_run
 from pipeline.storage.workspace import Workspace
 from pipeline.training.detector import Detector
-from pipeline.videos.files import VideoFile
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """What a run finds in each video. An empty list means that it looked, and found nothing.
-
-    Attributes:
-        found: Each video's results, by its name. A failed video has none.
-        problems: The videos that failed or are partial, by name.
-        provenance: The classes, and each video's content, length and status.
-        sources: The video files, unless the features are imported.
-    """
-
-    found: dict[str, VideoResult]
-    problems: dict[str, Problem]
-    provenance: Provenance
-    sources: Sequence[VideoFile] = ()
-
-    @property
-    def shortlist(self) -> dict[str, list[Segment]]:
-        """The segments that pass their class's threshold, by video."""
-        return {video: result.shortlist for video, result in self.found.items()}
-
-    @property
-    def ranked(self) -> dict[str, list[Segment]]:
-        """Every candidate segment, overlapping ones included, by video."""
-        return {video: result.ranked for video, result in self.found.items()}
-
-    def __str__(self) -> str:
-        return predictions_csv(self.found).removesuffix("\n")
-
-    def save(self, out: Path | str | None, workspace: Workspace) -> None:
-        """Write them to `out`, if there is one, and let the workspace remember their videos."""
-        if out is None:
-            text = predictions_csv(self.found)
-        else:
-            text = save_predictions(Path(out), self.found, self.provenance)
-        remember_predictions(text, self.provenance, workspace)
 
 
 @again_if_damaged
@@ -131,26 +90,6 @@ def class_scores_for(
     # The other run opens the workspace afresh, so that its choices do not become this command's.
     predictions = predict_videos(Workspace(workspace.path), source, videos, options)
     return {video: result.class_scores for video, result in predictions.found.items()}
-
-
-def check_destination(out: Path | str | None) -> None:
-    """Check that predictions may be written to a path. They replace only earlier predictions.
-
-    Raises:
-        InputError: The path has another suffix, or its file holds something else, such as labels.
-    """
-    if out is None:
-        return
-    path = Path(out)
-    if path.suffix.lower() not in (".csv", ".json"):
-        raise InputError(f"--out {path} should end in .csv (the short list) or .json (all ranked)")
-    if path.exists() and path.stat().st_size:
-        try:
-            read_results(path)
-        except InputError as error:
-            raise InputError(
-                f"{path} holds something other than predictions; choose another --out"
-            ) from error
 
 
 def _log_summary(results: Mapping[str, VideoResult], noun: str) -> None:

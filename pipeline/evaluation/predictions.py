@@ -1,0 +1,71 @@
+"""Defines what `predict` and `find` return, and where it may be saved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.core.errors import InputError
+from pipeline.core.segments import Segment
+from pipeline.evaluation.provenance import Provenance, remember_predictions, save_predictions
+from pipeline.evaluation.results import VideoResult, predictions_csv, read_results
+from pipeline.storage.records import Problem
+from pipeline.storage.workspace import Workspace
+from pipeline.videos.files import VideoFile
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What a run or a search finds in each video. An empty list means that it found nothing.
+
+    Attributes:
+        found: Each video's results, by its name. A failed video has none.
+        problems: The videos that failed or are partial, by name.
+        provenance: The classes, and each video's content, length and status.
+        sources: The video files, unless the features are imported.
+    """
+
+    found: dict[str, VideoResult]
+    problems: dict[str, Problem]
+    provenance: Provenance
+    sources: Sequence[VideoFile] = ()
+
+    @property
+    def shortlist(self) -> dict[str, list[Segment]]:
+        """The segments that pass their class's threshold, by video."""
+        return {video: result.shortlist for video, result in self.found.items()}
+
+    @property
+    def ranked(self) -> dict[str, list[Segment]]:
+        """Every candidate segment, overlapping ones included, by video."""
+        return {video: result.ranked for video, result in self.found.items()}
+
+    def __str__(self) -> str:
+        return predictions_csv(self.found).removesuffix("\n")
+
+    def save(self, out: Path | str | None, workspace: Workspace) -> None:
+        """Write them to `out`, if there is one, and let the workspace remember their videos."""
+        if out is None:
+            text = predictions_csv(self.found)
+        else:
+            text = save_predictions(Path(out), self.found, self.provenance)
+        remember_predictions(text, self.provenance, workspace)
+
+
+def check_destination(out: Path | str | None) -> None:
+    """Check that predictions may be written to a path. They replace only earlier predictions.
+
+    Raises:
+        InputError: The path has another suffix, or its file holds something else, such as labels.
+    """
+    if out is None:
+        return
+    path = Path(out)
+    if path.suffix.lower() not in (".csv", ".json"):
+        raise InputError(f"--out {path} should end in .csv (the short list) or .json (all ranked)")
+    if path.exists() and path.stat().st_size:
+        try:
+            read_results(path)
+        except InputError as error:
+            raise InputError(
+                f"{path} holds something other than predictions; choose another --out"
+            ) from error
