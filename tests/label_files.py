@@ -98,6 +98,9 @@ SAMPLES = {
     "activitynet": {
         "a.json": {"database": {"v1": {"annotations": [{"label": "pour", "segment": [2, 4]}]}}}
     },
+    "results": {
+        "a.json": {"results": {}, "shortlist": {"v1": [{"label": "pour", "segment": [2, 4]}]}}
+    },
     "deepethogram": {"v1_labels.csv": ",background,pour\n0,1,0\n1,1,0\n2,0,1\n3,0,1\n4,1,0"},
     "thumos-text": {"a/pour_test.txt": "v1 2.0 4.0\n"},
     "framewise": {"groundTruth/v1.txt": "background\r\nSIL\r\npour\r\npour\r\nSIL"},

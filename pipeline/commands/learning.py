@@ -73,6 +73,7 @@ def labels(
     from pipeline.annotations.options import ReadOptions
     from pipeline.annotations.summary import check_labels
     from pipeline.annotations.writing import annotations_csv, template_csv, write_new_csv
+    from pipeline.evaluation.provenance import warn_of_candidates
     from pipeline.storage.workspace import Workspace
     from pipeline.videos.folder import choose_source
 
@@ -81,6 +82,8 @@ def labels(
         source = choose_source(store, videos)
         return write_new_csv(Path(out or source.labels), template_csv(template, source.names))
     paths = [Path(labels)] if isinstance(labels, Path | str) else [*map(Path, labels or ())]
+    for path in paths:
+        warn_of_candidates(path)
     check = check_labels(paths, videos, store, options, clicks, seed)
     if out is not None and not check.faults:
         write_new_csv(Path(out), annotations_csv(check.labels))
@@ -154,6 +157,7 @@ def run(
         InputError: An option is not allowed, or the labels or features do not suit the method.
     """
     from pipeline.annotations.options import ReadOptions
+    from pipeline.evaluation.provenance import warn_of_candidates
     from pipeline.extraction.features import FeatureOptions
     from pipeline.outputs.report.of_run import save_report
     from pipeline.training.request import RunRequest
@@ -181,6 +185,8 @@ def run(
         ),
         classes_from=classes_from,
     )
+    if labels:
+        warn_of_candidates(Path(labels))
     return request.run(save_report)
 
 

@@ -89,11 +89,18 @@ def evaluate(
 
 def report(
     run: Annotated[
-        PathLike | None, Option("A run; by default the latest.", is_positional=True, names_run=True)
+        PathLike | None,
+        Option(
+            "A run, or a file from find or predict; by default the latest run.",
+            "[RUN|FILE]",
+            is_positional=True,
+            names_run=True,
+        ),
     ] = None,
     *,
     videos: Annotated[
-        PathLike | None, Option("Show what the run finds in these videos.", "DIR", "the run's")
+        PathLike | None,
+        Option("Videos for a run to predict, or where a file's are.", "DIR", "the run's"),
     ] = None,
     features: Annotated[
         str | None, Option("Show what it finds in this imported set.", "SET")
@@ -104,30 +111,33 @@ def report(
     fps: LabelFpsOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
-    out: Annotated[PathLike | None, Option("The page.", "FILE", "in the run")] = None,
+    out: Annotated[
+        PathLike | None, Option("The page.", "FILE", "in the run, or beside the file")
+    ] = None,
     source_fps: SourceFpsOption = None,
     weights: WeightsOption = None,
     device: DeviceOption = "auto",
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> Path:
-    """Make a page on which to watch, check and correct a run's results.
+    """Make a page on which to watch, check and correct a run's or a file's results.
 
     Returns:
         The page's path.
 
     Raises:
-        InputError: If there is no finished run, or `out` holds something other than a report.
+        InputError: If there is no such finished run or file of predictions, or `out` holds
+            something other than a report.
     """
     from pipeline.annotations.options import ReadOptions
     from pipeline.extraction.features import FeatureOptions
     from pipeline.outputs.report.making import make_report
-    from pipeline.storage.runs import find_run
+    from pipeline.outputs.sources import find_source
     from pipeline.storage.workspace import Workspace
 
     opened = Workspace(workspace)
     return make_report(
         opened,
-        find_run(run, opened.runs_folder),
+        find_source(run, opened, "report", takes_folders=False),
         videos=Path(videos) if videos else None,
         feature_options=FeatureOptions(
             features=features, weights=weights, source_fps=source_fps, device=device

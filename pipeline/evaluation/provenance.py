@@ -54,6 +54,7 @@ class Provenance(Record):
     videos: dict[str, PredictedVideo]
     # A run's other videos, which it has not predicted.
     trained_on: dict[str, PredictedVideo] = {}  # noqa: RUF012
+    are_candidates: bool = False  # whether a search found them, which no labels have checked
     predictions_sha256: str = ""  # of the text that it describes
     saved_in: str = ""  # the record's first folder, in case it moves and the videos do not
 
@@ -192,6 +193,19 @@ def find_provenance(
         f"{path} has been edited; its rows count as they are, and a video without any has none"
     )
     return beside
+
+
+def warn_of_candidates(labels: Path) -> None:
+    """Warn if a file that is taken for labels is a search's output that nobody has changed."""
+    if not (labels.is_file() and (record_path := _record_path(labels)).is_file()):
+        return
+    with suppress(InputError):  # Labels do not need the record, so a damaged one is passed over.
+        record = Provenance.parse(record_path.read_bytes(), record_path)
+        if record.are_candidates and record.predictions_sha256 == _text_sha256(labels.read_bytes()):
+            logger.warning(
+                f"{labels} holds unreviewed candidates from `pipeline find`, which are taken for "
+                "true and complete; `pipeline report` makes a page on which to review them"
+            )
 
 
 def _find_copy(path: Path, text_sha256: str, workspace: Workspace) -> StoredProvenance | None:

@@ -19,6 +19,7 @@ class Choices(RecordWithPaths):
 
     videos_folder: Path | None = None
     feature_set: str | None = None
+    search_set: str | None = None  # the feature set that the last `find` used
     streams_by_set: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     recipe_by_stream: dict[str, StreamRecipe] = Field(default_factory=dict)  # the latest
     weights_by_stream: dict[str, Path] = Field(default_factory=dict)  # absent for published weights

@@ -1,5 +1,6 @@
 """Finds the very files that results are about, by their content, wherever they have moved."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,9 +10,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
+from pipeline.core.wording import counted, named
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import identify_videos, size_of, stat_video
 from pipeline.videos.finding import scan_videos
+
+logger = logging.getLogger(__name__)
 
 
 def relative_text(path: Path, folder: Path) -> str:
@@ -127,6 +131,19 @@ def locate(
             if expected and size_of(expected):
                 changed.setdefault(name, expected)
     return Locations(paths, changed)
+
+
+def locate_for_display(
+    videos: Mapping[str, KnownVideo], workspace: Workspace, given: Mapping[str, Path] | None = None
+) -> dict[str, Path]:
+    """Return the files that `locate` finds, and warn of the videos that are shown without one."""
+    located = locate(videos, workspace, given)
+    gone = [name for name in videos if name not in located.paths and name not in located.changed]
+    for names, reason in ((located.changed, "having changed since"), (gone, "being gone")):
+        if names:
+            count = counted(len(names), "video")
+            logger.warning(f"Showing {count} without pictures, {reason}: {named(names)}")
+    return located.paths
 
 
 def _by_size(paths: Iterable[Path]) -> dict[int | None, list[Path]]:

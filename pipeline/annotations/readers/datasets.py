@@ -1,6 +1,7 @@
 """Reads public data sets: ActivityNet's JSON, which others come in too, and four tables.
 
-The tables are those of EPIC-Kitchens, Charades, the single-timestamp paper and THUMOS14.
+The tables are those of EPIC-Kitchens, Charades, the single-timestamp paper and THUMOS14. Our own
+results in JSON are read here as well, since they have ActivityNet's segments.
 """
 
 import logging
@@ -78,6 +79,24 @@ def _activitynet_rows(place: str, name: str, video: _ActivityNetVideo) -> list[L
     return rows
 
 
+def _is_results(source: LabelSource) -> bool:
+    return isinstance(source.document, dict) and {"results", "shortlist"} <= source.document.keys()
+
+
+def _read_results(source: LabelSource) -> LabelFile:
+    """Read the short list of our own results, which add it to ActivityNet's layout."""
+    assert isinstance(source.document, dict)
+    with expecting(source.path, "a results.json", "give the short list as CSV"):
+        spans_by_video = TypeAdapter(dict[str, list[_ActivityNetSpan]]).validate_python(
+            source.document["shortlist"]
+        )
+    rows = []
+    for name, spans in spans_by_video.items():
+        video = _ActivityNetVideo(annotations=spans)
+        rows += _activitynet_rows(f"{source.path}, {name}", name, video)
+    return LabelFile(source.path, rows)
+
+
 def _read_epic_kitchens(table: Table, options: ReadOptions) -> LabelFile:
     """Label each action with its verb class's commonest word. Its narration's time is a click."""
     counts_by_class: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -148,6 +167,7 @@ def _read_thumos_proposals(table: Table, options: ReadOptions) -> LabelFile:
 
 
 ACTIVITYNET_READER = Reader("ActivityNet's JSON", _is_activitynet, _read_activitynet)
+RESULTS_READER = Reader("the short list in a results.json", _is_results, _read_results)
 EPIC_KITCHENS_READER = table_reader(
     "EPIC-Kitchens",
     [("video_id", "start_timestamp", "stop_timestamp")],

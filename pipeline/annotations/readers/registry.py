@@ -36,6 +36,7 @@ READERS: dict[str, Reader] = {
     "elan": elan.READER,
     "boris": boris.READER,
     "label-studio": label_studio.READER,
+    "results": datasets.RESULTS_READER,
     "activitynet": datasets.ACTIVITYNET_READER,
     "deepethogram": deepethogram.READER,
     "thumos-text": thumos.TEXT_READER,

@@ -18,6 +18,7 @@ from pipeline.core.grid import Grid
 from pipeline.core.progress import each_video
 from pipeline.core.segments import difference, union
 from pipeline.core.wording import counted, named
+from pipeline.evaluation.provenance import warn_of_candidates
 from pipeline.extraction.other_models import feature_set_name
 from pipeline.outputs.export.destination import check_unedited, exporting_to, file_stems
 from pipeline.outputs.export.job import ExportJob
@@ -74,6 +75,7 @@ def _read_spans(job: ExportJob, videos: Sequence[str]) -> Mapping[str, VideoAnno
         path = default_labels(workspace.choices.videos_folder or workspace.path)
     if not (job.source or path.exists()):
         return {}
+    warn_of_candidates(path)
     annotations = job.read_labels(path)
     if annotations.has_spans:
         return annotations.matched(videos, needed=())

@@ -25,10 +25,11 @@ from pipeline.outputs.export.segments import (
     with_predicted_files,
 )
 from pipeline.outputs.export.shortlists import read_shortlist
+from pipeline.outputs.sources import find_source
 from pipeline.storage.locations import real_path
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.records import ImportedSet, Problem
-from pipeline.storage.runs import RunFolder, find_run
+from pipeline.storage.runs import RunFolder
 from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.finding import require_videos
@@ -36,8 +37,6 @@ from pipeline.videos.folder import VideoFolder
 from pipeline.videos.locating import workspace_videos
 
 logger = logging.getLogger(__name__)
-
-_FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".eaf")
 
 
 @dataclass(frozen=True)
@@ -104,6 +103,11 @@ class ExportJob:
             if names:
                 count = counted(len(names), f"{status} video")
                 logger.warning(f"{count} ({consequence}): {named(names)}")
+        if exported.are_candidates:
+            logger.warning(
+                f"{place} holds unreviewed candidates from `pipeline find`, not counts; check them "
+                "with `pipeline report`, and export the labels that its page saves"
+            )
         return exported
 
     def video_seconds(self, exported: ExportedSegments) -> dict[str, float]:
@@ -156,14 +160,14 @@ class ExportJob:
         return workspace_videos(self.workspace)
 
     def _read_source(self) -> ExportedSegments:
-        path, runs_folder = Path(self.source or ""), self.workspace.runs_folder
-        is_run = any(RunFolder(folder).checkpoint.exists() for folder in (runs_folder / path, path))
-        is_file = path.exists() or path.suffix.lower() in _FILE_SUFFIXES
-        if self.source is None or is_run or not is_file:
-            run = find_run(self.source, runs_folder)
-            if not run.predictions.exists():
-                raise InputError(f"{run.path} has no predictions yet; repeat its `pipeline run`")
-            return read_shortlist(run.predictions, self.workspace, self.min_score)
+        source = find_source(
+            self.source, self.workspace, f"export {self.format_name}", takes_folders=True
+        )
+        if isinstance(source, RunFolder):
+            if not source.predictions.exists():
+                raise InputError(f"{source.path} has no predictions yet; repeat its `pipeline run`")
+            return read_shortlist(source.predictions, self.workspace, self.min_score)
+        path = source
         if _holds_predictions(path, self.read_options):
             return read_shortlist(path, self.workspace, self.min_score, self.read_options.encoding)
         if self.min_score is not None:

@@ -38,6 +38,7 @@ class ExportedSegments:
         known: The content of those predicted videos that were files.
         trained_on: The videos that a run has learnt from, and not predicted.
         unwatched: The videos that labels list with only a `?`.
+        are_candidates: Whether a search found the segments, so that they are no counts.
     """
 
     segments: Mapping[str, Sequence[Segment]]
@@ -49,6 +50,7 @@ class ExportedSegments:
     known: Mapping[str, KnownVideo] = field(default_factory=dict)
     trained_on: Mapping[str, PredictedVideo] = field(default_factory=dict)
     unwatched: Mapping[str, VideoAnnotation] = field(default_factory=dict)
+    are_candidates: bool = False
 
     @classmethod
     def of_labels(cls, listed: Annotations) -> Self:
@@ -95,7 +97,12 @@ class ExportedSegments:
             videos[name] = videos[name].model_copy(update={"path": path})
         if not videos:
             return None
-        return Provenance(classes=self.classes, videos=videos, trained_on=dict(self.trained_on))
+        return Provenance(
+            classes=self.classes,
+            videos=videos,
+            trained_on=dict(self.trained_on),
+            are_candidates=self.are_candidates,
+        )
 
     def annotation(self, video: str) -> VideoAnnotation:
         """Return what the labels say of a video. A model has watched the whole of each video."""

@@ -82,6 +82,7 @@ def _with_record(
         predicted=videos,
         known=stored.record.known_videos(stored.folder),
         trained_on=stored.record.trained_on,
+        are_candidates=stored.record.are_candidates,
     )
 
 
@@ -137,7 +138,7 @@ def _shortlists(
     if all(result.has_shortlist for result in results.values()):
         segments = {video: result.shortlist for video, result in results.items()}
     else:
-        segments = {video: _best_of_overlapping(result.ranked) for video, result in results.items()}
+        segments = {video: best_of_overlapping(result.ranked) for video, result in results.items()}
         if min_score is None:
             _check_not_candidates(path, results, segments)
     if min_score is None:
@@ -172,7 +173,7 @@ def _check_not_candidates(
     )
 
 
-def _best_of_overlapping(ranked: Sequence[Segment]) -> list[Segment]:
+def best_of_overlapping(ranked: Sequence[Segment]) -> list[Segment]:
     """Keep each segment that overlaps no better one of its class that is kept."""
     spans_by_label: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     kept = []

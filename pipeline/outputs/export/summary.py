@@ -23,6 +23,7 @@ from pipeline.outputs.export.bins import Tally, bin_count, bin_start, tally_even
 from pipeline.outputs.export.coverage import (
     COMPLETE,
     TRAINED,
+    UNREVIEWED,
     UNWATCHED,
     Coverage,
     label_coverage,
@@ -275,7 +276,8 @@ class _Summary:
         if video in self.uncounted:
             return self.uncounted[video]
         if self.exported.has_scores:
-            return predicted_coverage(self.exported.predicted.get(video), label, bool(events))
+            coverage = predicted_coverage(self.exported.predicted.get(video), label, bool(events))
+            return UNREVIEWED if self.exported.are_candidates and coverage.observed else coverage
         annotation = self.exported.annotation(video)
         return label_coverage(annotation, label, events, self.seconds_by_video.get(video))
 
@@ -323,6 +325,8 @@ class _Pool:
             reasons.append(f"has {partly_watched} partly watched")
         if not videos:
             status = "missing"
+        elif self._statuses[UNREVIEWED.status]:
+            status, reasons = UNREVIEWED.status, [UNREVIEWED.reason, *reasons]
         elif reasons:
             status = "partial"
         else:

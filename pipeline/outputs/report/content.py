@@ -93,6 +93,7 @@ class ReportContent(Record):
         notes: Which figures the labels cannot support, and what to label.
         ap_by_class: Each class's average precision, by IoU threshold.
         losses: The curves that `loss_curves` gives.
+        are_candidates: Whether a search found the segments, so that they are no counts.
         saved_in: The run's first folder, in case the run moves and the videos do not.
     """
 
@@ -107,6 +108,7 @@ class ReportContent(Record):
     notes: list[str] = []  # noqa: RUF012
     ap_by_class: dict[str, dict[str, float]] = {}  # noqa: RUF012
     losses: dict[str, list[float]] = {}  # noqa: RUF012
+    are_candidates: bool = False
     saved_in: str = ""
 
     @model_validator(mode="before")

@@ -1,11 +1,11 @@
-"""Makes the page that `pipeline report` asks for: of a run's videos, or of others.
+"""Makes the page that `pipeline report` asks for: of a run, or of a file of predictions.
 
 It has thumbnails, and previews of the videos that a browser cannot play. The workspace keeps both.
 """
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import cv2
@@ -18,11 +18,11 @@ from pipeline.annotations.collection import Annotations
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
 from pipeline.core.errors import InputError
-from pipeline.core.wording import counted, named
 from pipeline.evaluation.tasks import TASKS
 from pipeline.extraction.features import FeatureOptions
 from pipeline.outputs.export.destination import safe_name
 from pipeline.outputs.report.content import ReportContent, Timeline, make_timelines
+from pipeline.outputs.report.of_file import content_of_file
 from pipeline.outputs.report.page import Media, is_report, page_html, write_page
 from pipeline.storage.files import replacing
 from pipeline.storage.outputs import Outputs
@@ -30,7 +30,7 @@ from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, map_videos
 from pipeline.videos.finding import scan_videos
-from pipeline.videos.locating import locate, relative_text
+from pipeline.videos.locating import locate_for_display, relative_text
 from pipeline.videos.reader import VideoReader
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ _JPEG_QUALITY = 60
 
 def make_report(
     workspace: Workspace,
-    run: RunFolder,
+    source: RunFolder | Path,
     *,
     videos: Path | None,
     feature_options: FeatureOptions,
@@ -50,22 +50,41 @@ def make_report(
     read_options: ReadOptions,
     out: Path | None,
 ) -> Path:
-    """Write a run's page with its thumbnails and previews, and return its path.
+    """Write the page of a run or of a file, with its thumbnails and previews, and return its path.
 
-    With `videos`, or a set named in `feature_options`, it shows what the run predicts for those.
-    With `truth`, it draws those labels in place of the run's truth.
+    With `videos`, or a set named in `feature_options`, it shows what a run predicts for those. For
+    a file, `videos` only says where its videos are. With `truth`, it draws those labels.
 
     Raises:
-        InputError: If the run is unfinished, or `out` holds something other than a report.
+        InputError: If the run is unfinished, the file holds no predictions, or the page's place
+            holds something other than a report.
     """
+    if out:
+        _check_page(out)
+    annotations = _read_truth(truth, read_options, videos, workspace) if truth else None
+    if isinstance(source, RunFolder):
+        page = _report_run(workspace, source, videos, feature_options, annotations, out)
+    elif feature_options.features or feature_options.weights:
+        raise InputError(f"{source} holds its results already; drop --features and --weights")
+    else:
+        page = _report_file(workspace, source, videos, annotations, out)
+    logger.info("Open it in a browser")
+    return page
+
+
+def _report_run(
+    workspace: Workspace,
+    run: RunFolder,
+    videos: Path | None,
+    options: FeatureOptions,
+    truth: Annotations | None,
+    out: Path | None,
+) -> Path:
     if not run.report_content.exists():
         raise InputError(f"{run.path} is not scored yet; repeat its `pipeline run`")
-    content, feature_set = ReportContent.of_run(run), feature_options.features
-    if out and out.exists() and not is_report(out):
-        raise InputError(f"{out} holds something other than a report; choose another --out")
-    if videos or feature_set or truth:
-        annotations = _read_truth(truth, read_options, videos, workspace) if truth else None
-        _predict_again(content, workspace, run, videos, feature_options, annotations)
+    content, feature_set = ReportContent.of_run(run), options.features
+    if videos or feature_set or truth is not None:
+        _predict_again(content, workspace, run, videos, options, truth)
     else:
         _find_files(content, run, workspace)
 
@@ -76,10 +95,39 @@ def make_report(
     if page == run.report:
         write_page(content, page, media)
     else:
-        with Outputs(page.parent).writing(page, subject) as file:
-            file.write(page_html(content, page, media).encode())
-    logger.info("Open it in a browser")
+        _write_other_page(content, page, media, subject)
     return page
+
+
+def _report_file(
+    workspace: Workspace,
+    predictions: Path,
+    videos: Path | None,
+    truth: Annotations | None,
+    out: Path | None,
+) -> Path:
+    content = content_of_file(predictions, workspace, videos, truth)
+    page = out or predictions.with_suffix(".html")
+    _check_page(page)
+    if truth is not None:
+        content.summary = _summary_beside(truth.path, "")
+    _write_other_page(content, page, _make_media(content.videos, workspace), "a file")
+    if content.are_candidates:
+        logger.warning("These are unreviewed candidates from `pipeline find`, not counts")
+    return page
+
+
+def _check_page(page: Path) -> None:
+    if page.exists() and not is_report(page):
+        raise InputError(f"{page} holds something other than a report; choose another --out")
+
+
+def _write_other_page(
+    content: ReportContent, page: Path, media: Mapping[str, Media], subject: str
+) -> None:
+    """Write any page but a run's own, and record what it is about."""
+    with Outputs(page.parent).writing(page, subject) as file:
+        file.write(page_html(content, page, media).encode())
 
 
 def _read_truth(
@@ -142,15 +190,9 @@ def _summary_beside(truth: Path, summary: str) -> str:
 
 def _find_files(content: ReportContent, run: RunFolder, workspace: Workspace) -> None:
     """Link each timeline to a file with the content that the run saw, or else to none."""
-    known = content.known_videos(run)
-    located = locate(known, workspace)
-    gone = [name for name in known if name not in located.paths and name not in located.changed]
-    for names, reason in ((located.changed, "having changed since the run"), (gone, "being gone")):
-        if names:
-            count = counted(len(names), "video")
-            logger.warning(f"Showing {count} without pictures, {reason}: {named(names)}")
+    paths = locate_for_display(content.known_videos(run), workspace)
     for timeline in content.videos:
-        timeline.path = located.paths.get(timeline.name)
+        timeline.path = paths.get(timeline.name)
 
 
 def _default_page(

@@ -36,7 +36,12 @@ function uncertaintyOf(video) {
 
 function sortVideos() {
   const query = byId("search").value.normalize().toLowerCase();
-  const measure = { name: () => 0, uncertainty: uncertaintyOf, count: (video) => visibleSegments(video).length }[byId("order").value];
+  const measure = {
+    name: () => 0,
+    uncertainty: uncertaintyOf,
+    count: (video) => visibleSegments(video).length,
+    score: (video) => video.segments.reduce((best, [label, , , score]) => (isChosenClass(label) ? Math.max(best, score) : best), 0),
+  }[byId("order").value];
   state.order = report.videos
     .filter((video) => video.name.normalize().toLowerCase().includes(query))
     .filter((video) => !byId("class").value || visibleSegments(video).length || video.truth.some(([label]) => isChosenClass(label)))
@@ -408,9 +413,11 @@ addEventListener("change", (event) => event.target.matches("select") && event.ta
 
 byId("events").hidden = !report.events;
 if (report.events) drawEvents(report.events, (label) => colours.get(label));
+byId("caution").hidden = !report.are_candidates;
+if (report.are_candidates) byId("order").value = "score";
 sortVideos();
-if (report.videos.length) openVideo(report.videos[0]);
+if (report.videos.length) openVideo(state.order[0]);
 else {
-  notice("Every video was trained on. For others: pipeline report --videos DIR");
+  notice(report.are_candidates ? "No video could be searched." : "Every video was trained on. For others: pipeline report --videos DIR");
   drawAll();
 }

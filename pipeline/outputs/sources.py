@@ -1,0 +1,34 @@
+"""Tells whether a report or an export is to be made of a run or of a file."""
+
+from pathlib import Path
+
+from pipeline.core.errors import InputError
+from pipeline.storage.runs import RunFolder, find_run
+from pipeline.storage.workspace import Workspace
+
+_FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".eaf")
+
+
+def find_source(
+    source: Path | str | None, workspace: Workspace, command: str, *, takes_folders: bool
+) -> RunFolder | Path:
+    """Return the run that a command's argument names, or else the path of its file or labels.
+
+    No argument means the latest run. `command` is what the user typed before it, for a message.
+    Only with `takes_folders` may a folder be anything but a run, as some labels are.
+
+    Raises:
+        InputError: There is no such run.
+    """
+    path, runs_folder = Path(source or ""), workspace.runs_folder
+    is_run = any(RunFolder(folder).checkpoint.exists() for folder in (runs_folder / path, path))
+    is_file = path.exists() if takes_folders else path.is_file()
+    is_file |= path.suffix.lower() in _FILE_SUFFIXES
+    if source is not None and is_file and not is_run:
+        return path
+    if source is None and workspace.choices.search_set and not any(runs_folder.glob("*/")):
+        raise InputError(
+            f"there is no run in {runs_folder}; repeat `pipeline find` with --out found.json, "
+            f"and name that file, as in `pipeline {command} found.json`"
+        )
+    return find_run(source, runs_folder)
