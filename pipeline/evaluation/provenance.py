@@ -4,8 +4,10 @@ This record lies beside the predictions, as `found.csv.about`. The workspace kee
 digest of their text, which serves a file that was renamed, copied alone, or made with `>`.
 """
 
+import functools
 import hashlib
 import logging
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -88,10 +90,17 @@ class Provenance(Record):
 
     def for_folder(self, folder: Path, predictions_sha256: str) -> Self:
         """Return a copy of a new record, with paths that start from the folder it is to lie in."""
+
+        @functools.cache  # Thousands of videos may share a few folders.
+        def relative_prefix(parent: str) -> str:
+            return f"{relative_text(Path(parent), folder)}/".removeprefix("./")
+
+        def relative_path(path: str) -> str:
+            parent, name = os.path.split(path)
+            return relative_prefix(parent) + name
+
         videos = {
-            name: video.model_copy(
-                update={"path": video.path and relative_text(Path(video.path), folder)}
-            )
+            name: video.model_copy(update={"path": video.path and relative_path(video.path)})
             for name, video in self.videos.items()
         }
         place = {"saved_in": absolute_text(folder), "predictions_sha256": predictions_sha256}

@@ -39,9 +39,9 @@ class ChunkedRows:
     offsets_bytes: NDArray[np.int64]
 
     @classmethod
-    def locate(cls, path: Path, dataset: h5py.h5d.DatasetID) -> Self | None:
+    def locate(cls, path: Path, dataset: h5py.Dataset) -> Self | None:
         """Find a dataset's chunks. If it is stored in any other way, return None."""
-        (row_count, width), properties = dataset.shape, dataset.get_create_plist()
+        (row_count, width), properties = dataset.shape, dataset.id.get_create_plist()
         filters = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
         if filters != [h5py.h5z.FILTER_FLETCHER32] or dataset.dtype != _VALUE_TYPE:
             return None
@@ -49,7 +49,7 @@ class ChunkedRows:
         if chunk_width != width or width > _MOST_WIDTH or rows_per_chunk > _MOST_ROWS_PER_CHUNK:
             return None
         chunks: list[h5py.h5d.StoreInfo] = []
-        dataset.chunk_iter(chunks.append)
+        dataset.id.chunk_iter(chunks.append)
         if [chunk.chunk_offset[0] for chunk in chunks] != [*range(0, row_count, rows_per_chunk)]:
             return None
         offsets_bytes = np.array([chunk.byte_offset for chunk in chunks], np.int64)

@@ -23,6 +23,7 @@ from pipeline.storage.files import FORMAT_VERSION, check_version, remove_entry, 
 from pipeline.storage.hdf5 import CHECKSUMMED, READ_ERRORS, is_damaged, reading_h5, writing_h5
 from pipeline.storage.recipes import Recipe, StreamRecipe
 from pipeline.storage.sections import section_folder
+from pipeline.storage.trailer import make_trailer, read_trailer
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ class FeatureFile:
 
     def _is_whole(self, h5: h5py.File) -> bool:
         values = h5["values"]
-        chunks = ChunkedRows.locate(self.path, values.id)
+        chunks = ChunkedRows.locate(self.path, values)
         for start in range(0, len(values), _VERIFIED_ROWS):
             stop = min(start + _VERIFIED_ROWS, len(values))
             if chunks is None or chunks.read(range(start, stop)) is None:
@@ -134,8 +135,14 @@ class FeatureFile:
             times: Each row's start and end in seconds, with the shape (T, 2).
             width: The number of columns.
         """
+
+        def trailer(h5: h5py.File) -> bytes:
+            h5.flush()  # A chunk gets its address only as it is written.
+            chunks = ChunkedRows.locate(self.path, h5["values"])
+            return make_trailer(times, chunks) if chunks else b""
+
         recipe, sha256 = self._recipe.model_dump_json(), self._video_sha256
-        with writing_h5(self.path, CHECKSUMMED, recipe=recipe, video_sha256=sha256) as h5:
+        with writing_h5(self.path, CHECKSUMMED, trailer, recipe=recipe, video_sha256=sha256) as h5:
             h5.attrs["entry"] = np.bytes_(self.path.stem)
             h5.create_dataset("times", data=times, fletcher32=True)
             shape, h5_chunk = (len(times), width), (min(len(times), _ROWS_PER_H5_CHUNK), width)
@@ -255,10 +262,14 @@ class _StoredStream:
 
     def __init__(self, file: FeatureFile) -> None:
         self._file = file
+        self._chunks: ChunkedRows | None
+        if trailer := read_trailer(file.path):
+            self.times, self._chunks = trailer
+            self.width = self._chunks.width
+            return
         with file.reading() as h5:
-            self.times: Seconds = h5["times"][:]
-            values = h5py.h5d.open(h5.id, b"values")
-            self.width: int = values.shape[1]
+            values = h5["values"]
+            self.times, self.width = h5["times"][:], values.shape[1]
             self._chunks = ChunkedRows.locate(file.path, values)
 
     def read(self, rows: range | NDArray[np.int64]) -> NDArray[np.float32]:

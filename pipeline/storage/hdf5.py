@@ -95,18 +95,28 @@ def _holding_ctrl_c() -> Iterator[None]:
 # HDF5 gets Python file objects, and so never asks for the locks that network file systems refuse.
 @contextmanager
 def writing_h5(
-    path: Path, layout: tuple[str, str] | None = None, /, **attributes: object
+    path: Path,
+    layout: tuple[str, str] | None = None,
+    trailer: Callable[[h5py.File], bytes] = lambda _: b"",
+    /,
+    **attributes: object,
 ) -> Iterator[h5py.File]:
-    """Write a file whole or not at all; by default, in the layout that the most programs read."""
+    """Write a file whole or not at all; by default, in the layout that the most programs read.
+
+    `trailer` is given the finished file, and returns any bytes that are to follow HDF5's own.
+    """
     with _holding_ctrl_c(), replacing(path) as file:
         deferring = _DeferringFile(file)
         try:
             with h5py.File(deferring, "w", libver=layout) as h5:
                 h5.attrs.update(format_version=FORMAT_VERSION, **attributes)
                 yield h5
+                ending = trailer(h5)
         finally:
             if deferring.error:
                 raise deferring.error
+        file.seek(0, io.SEEK_END)
+        file.write(ending)
 
 
 @contextmanager

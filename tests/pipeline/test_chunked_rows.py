@@ -10,6 +10,10 @@ import pytest
 from pipeline.storage.chunked_rows import ChunkedRows
 from pipeline.storage.features import FeatureFile, StoredFeatures
 from pipeline.storage.recipes import ImportedRecipe
+from pipeline.storage.trailer import read_trailer
+
+VALUES = np.arange(300, dtype="f4").reshape(100, 3)
+TIMES = np.arange(200.0).reshape(100, 2)
 
 
 def random_bits(row_count, width):
@@ -21,7 +25,7 @@ def located(values, libver=None, **storage):
     with h5py.File("a.h5", "w", libver=libver) as h5:
         h5.create_dataset("values", data=values, **storage)
     with h5py.File("a.h5") as h5:
-        return ChunkedRows.locate(Path("a.h5"), h5["values"].id)
+        return ChunkedRows.locate(Path("a.h5"), h5["values"])
 
 
 @pytest.mark.parametrize("libver", ["earliest", "v110"])  # of format versions 1 and 2
@@ -60,18 +64,45 @@ def test_every_flipped_bit_and_every_swap_of_two_values_shows():
         assert rows.read(range(1)) is None
 
 
-@pytest.mark.parametrize("is_direct", [True, False])
-def test_stored_features_are_indexed_as_an_array_is(is_direct, monkeypatch):
-    values, rng = np.arange(300, dtype="f4").reshape(100, 3), np.random.default_rng(0)
+@pytest.fixture
+def file():
     recipe = ImportedRecipe(stream="s", rows_per_second=Fraction(1), width=3)
     file = FeatureFile(Path("features"), 64 * "a", recipe)
-    file.write([values], np.zeros((100, 2)), 3)
-    stored = StoredFeatures([file])
+    file.write([VALUES[:30], VALUES[30:]], TIMES, 3)
+    return file
+
+
+def test_a_spoilt_trailer_loses_nothing(file):
+    sound, rng = file.path.read_bytes(), np.random.default_rng(0)
+    start = sound.rindex(TIMES.tobytes())
+    for place in (*range(len(sound) - 36, len(sound)), *rng.integers(start, len(sound), 10)):
+        flipped = bytearray(sound)
+        flipped[place] ^= 1 << rng.integers(8)
+        for spoilt in (flipped, sound[:place]):
+            file.path.write_bytes(spoilt)
+            assert read_trailer(file.path) is None
+    features = StoredFeatures([file]).read()
+    np.testing.assert_array_equal(features.values, VALUES)
+    np.testing.assert_array_equal(features.times, TIMES)
+    assert file.is_sound()
+
+
+def test_a_trailer_does_not_outlive_a_change_through_hdf5(file):
+    with h5py.File(file.path, "r+") as h5:
+        h5["times"][0, 0] = -1
+    assert StoredFeatures([file]).times[0, 0] == -1
+
+
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_stored_features_are_indexed_as_an_array_is(file, is_direct, monkeypatch):
+    rng = np.random.default_rng(0)
     if is_direct:
         monkeypatch.delattr(FeatureFile, "reading")
     else:
         monkeypatch.setattr(ChunkedRows, "read", lambda *_: None)
+    stored = StoredFeatures([file])
+    np.testing.assert_array_equal(stored.times, TIMES, strict=True)
     indexes = [slice(*rng.integers(-120, 120, 2), step) for step in [1, 1, 1, 1, 7, -2] * 10]
     indexes += [rng.integers(100, size=size) for size in (0, 1, 3, 200)]
     for index in indexes:
-        np.testing.assert_array_equal(stored[index], values[index], strict=True)
+        np.testing.assert_array_equal(stored[index], VALUES[index], strict=True)

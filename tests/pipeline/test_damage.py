@@ -33,6 +33,11 @@ def entry():
     return entry
 
 
+def drop_trailer(entry):
+    """Leave the file to be opened through HDF5, as one of format version 1 is."""
+    entry.path.write_bytes(entry.path.read_bytes()[:-1])
+
+
 def raising(error):
     def fail(*_, **__):
         raise error
@@ -68,6 +73,7 @@ def test_a_callers_error_leaves_the_file(entry, kind):
 
 
 def test_a_library_that_can_read_nothing_proves_no_damage(entry, monkeypatch):
+    drop_trailer(entry)
     monkeypatch.setattr(h5py.Dataset, "__getitem__", raising(TypeError("bad build")))
     with pytest.raises(TypeError, match="bad build"):
         StoredFeatures([entry])
@@ -77,6 +83,8 @@ def test_a_library_that_can_read_nothing_proves_no_damage(entry, monkeypatch):
 @pytest.mark.parametrize("number", [errno.EIO, errno.EINVAL])
 @pytest.mark.parametrize("good_reads", range(0, 12, 2))
 def test_a_failing_disk_proves_no_damage(entry, monkeypatch, number, good_reads):
+    if good_reads:  # With its trailer, the file takes a single read.
+        drop_trailer(entry)
     fail_reads(monkeypatch, number, good_reads)
     with pytest.raises(OSError, match=os.strerror(number)):
         StoredFeatures([entry]).read()
