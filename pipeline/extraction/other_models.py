@@ -14,6 +14,7 @@ from typing import NamedTuple
 from extractors.backbones.streams import (
     FOLDER_PREFIX,
     STREAM_BY_REPOSITORY,
+    STREAMS,
     StoredModel,
     find_stream,
     is_other_model,
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _NAME_CHARACTERS = 60  # of a folder's name, in its set's
 _DIGEST_DIGITS = 12
+_SIGLIP_PIECES_SHA256 = "1e5036bed065526c3c212dfbe288752391797c4bb1a284aa18c9a0b23fcaf8ec"
 
 
 class NamedFeatures(NamedTuple):
@@ -106,8 +108,7 @@ def _folder_features(workspace: Workspace, files: FolderModel, run_set: str = ""
     """
     with reporting_weights_errors():
         model = files.description()
-        remedy = "copy the one of the model that it was made from"
-        paths = [files.require(TOKENIZER_FILE, remedy), *files.weights_paths()]
+        paths = [_tokenizer_path(workspace, files), *files.weights_paths()]
     content = [model.model_dump_json(), *map(workspace.digests.sha256, paths)]
     digest = hashlib.sha256(" ".join(content).encode()).hexdigest()[:_DIGEST_DIGITS]
     words = re.findall("[a-z0-9]+", files.folder.resolve().name.lower()[:_NAME_CHARACTERS])
@@ -118,6 +119,17 @@ def _folder_features(workspace: Workspace, files: FolderModel, run_set: str = ""
     ]
     name = next(name for name in names if name.startswith(FOLDER_PREFIX) and name.endswith(digest))
     return NamedFeatures(name, model.model_dump(mode="json"))
+
+
+def _tokenizer_path(workspace: Workspace, files: FolderModel) -> Path:
+    """Return a folder's `tokenizer.json`, or else its copy of SigLIP's sentencepiece model.
+
+    SigLIP's processor saves only the latter. The published `tokenizer.json` then stands in for it.
+    """
+    pieces = None if files.find(TOKENIZER_FILE) else files.find("spiece.model")
+    if pieces and workspace.digests.sha256(pieces) == _SIGLIP_PIECES_SHA256:
+        return pieces
+    return files.require(TOKENIZER_FILE, "copy the one of the model that it was made from")
 
 
 def _take_in(files: FolderModel, named: NamedFeatures) -> None:
@@ -142,6 +154,8 @@ def _take_in(files: FolderModel, named: NamedFeatures) -> None:
     logger.info(f"Keeping a copy of the model in {files.folder} as {stream.weights.path}")
     with reporting_weights_errors():
         assert stream.model is not None
-        Tokenizer(files.folder / TOKENIZER_FILE, stream.model)
+        assert STREAMS["siglip"].tokenizer is not None
+        tokenizer = files.find(TOKENIZER_FILE) or STREAMS["siglip"].tokenizer.fetch()
+        Tokenizer(tokenizer, stream.model)  # A bad one is refused before anything is kept.
         stream.weights.store(save_checked_weights)
-        stream.tokenizer.store(lambda path: shutil.copyfile(files.folder / TOKENIZER_FILE, path))
+        stream.tokenizer.store(lambda path: shutil.copyfile(tokenizer, path))

@@ -1,5 +1,6 @@
 """Tests vision-language models as feature sets: built in, from a folder, and from the Hub."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -38,7 +39,7 @@ def folder(tiny_model):
 @pytest.fixture
 def hub(folder, monkeypatch):
     """Stands in for the Hub, where `folder` is a model. It lists the files that were asked for."""
-    state = mock.Mock(commit="a" * 40, asked=[], error=None)
+    state = mock.Mock(commit="a" * 40, asked=[], error=None, is_mirror=False)
 
     def download(file):
         state.asked.append(file.name)
@@ -49,6 +50,8 @@ def hub(folder, monkeypatch):
         if not snapshot.exists():
             shutil.copytree(folder, snapshot)
         if not (snapshot / file.name).exists():
+            if state.is_mirror:  # which does not say what is missing
+                raise errors.LocalEntryNotFoundError("") from hub_error(errors.HfHubHTTPError)
             raise hub_error(errors.RemoteEntryNotFoundError)
         return snapshot / file.name
 
@@ -57,7 +60,7 @@ def hub(folder, monkeypatch):
 
 
 def hub_error(kind):
-    return kind("refused", response=mock.MagicMock(headers={}))
+    return kind("refused", response=mock.MagicMock(headers={}, status_code=404))
 
 
 def change_settings(path, **changes):
@@ -252,6 +255,19 @@ class TestAFolder:
         assert "\n" not in str(refusal.value)
         assert not [*Path(".weights").glob("*"), *Path("workspace").glob("workspace.json")]
 
+    @pytest.mark.usefixtures("tiny_words")
+    def test_siglips_sentencepiece_model_stands_for_its_tokenizer(self, tiny_model, monkeypatch):
+        folder = Path(shutil.copytree(tiny_model("siglip"), "tuned"))
+        (folder / "tokenizer.json").unlink()
+        (folder / "spiece.model").write_text("other pieces")
+        with pytest.raises(pipeline.InputError, match=r"has no tokenizer\.json"):
+            extract(features="tuned")
+        sha256 = hashlib.sha256(b"other pieces").hexdigest()
+        monkeypatch.setattr("pipeline.extraction.other_models._SIGLIP_PIECES_SHA256", sha256)
+        extract(features="tuned")
+        expected = text_encoder(pipeline.Workspace(), "siglip", None)(["a fall"])
+        np.testing.assert_array_equal(words(), expected)
+
     def test_its_pickle_runs_no_code(self, folder):
         class Toucher:
             def __reduce__(self):
@@ -290,6 +306,10 @@ class TestAModelOnTheHub:
         extract(features=str(folder), workspace="other")
         np.testing.assert_array_equal(rows().values, rows(workspace="other").values)
         np.testing.assert_array_equal(words(), words("other"))
+
+    def test_a_mirror_serves_it_too(self, hub):
+        hub.is_mirror = True
+        assert extract(features=REPOSITORY).computed == 1
 
     def test_its_weights_take_no_room_beside_the_clients_cache(self, hub):
         extract(features=REPOSITORY)

@@ -46,7 +46,7 @@ def test_rows_and_words_are_those_of_transformers(data, name):
         tokenizer.pad_token = "</s>"
     ours = torch.from_numpy(workspace.features("a.avi").values)
     assert torch.cosine_similarity(ours, row.pooler_output) > 0.99
-    assert ours.norm() == pytest.approx(row.pooler_output.norm(), rel=0.02)
+    assert float(ours.norm() / row.pooler_output.norm()) == pytest.approx(1, abs=0.02)
 
     ids = tokenizer(TEXTS, padding="max_length", max_length=64, return_tensors="pt").input_ids
     expected = torch.nn.functional.normalize(model.get_text_features(ids).pooler_output)

@@ -4,6 +4,7 @@ import json
 import shutil
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -177,15 +178,15 @@ class HubModel(ModelFiles):
         Raises:
             WeightsError: If that cannot be told, or the download fails.
         """
-        from huggingface_hub import _CACHED_NO_EXIST, errors, try_to_load_from_cache
+        from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
 
         file = HubFile(self.repository, self.revision, name)
         cached = try_to_load_from_cache(self.repository, name, revision=self.revision)
         try:
             return None if cached is _CACHED_NO_EXIST else file.download()
-        except errors.RemoteEntryNotFoundError:
-            return None
         except Exception as error:  # the client's errors share no narrower base
+            if _is_not_found(error):
+                return None
             raise WeightsError(
                 f"cannot download {file.url}; check the network and the free disk space, "
                 "or give --features the model's folder"
@@ -193,6 +194,12 @@ class HubModel(ModelFiles):
 
     def _keep(self, original: Path, path: Path) -> None:
         link_or_copy(original, path)
+
+
+def _is_not_found(error: Exception) -> bool:
+    """Tell whether a server answered 404. The client takes a mirror's for a lost connection."""
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return any(getattr(each, "status_code", None) == HTTPStatus.NOT_FOUND for each in responses)
 
 
 def _fault(error: Exception) -> str:

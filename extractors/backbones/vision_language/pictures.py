@@ -38,7 +38,7 @@ class _PictureTower(nn.Module):
         """Take the normalised frames of B clips, (B * T, 3, H, W), to their rows: (B, width)."""
         rows: Tensor = self.visual_projection(self.vision_model(pictures).pooler_output)
         if self.mit is not None:
-            rows = self.mit(rows.unflatten(0, (-1, self._frames))).pooler_output
+            rows = self.mit(rows.unflatten(0, (-1, self._frames)))[1]  # its pooled output
         return rows
 
 
@@ -54,7 +54,6 @@ def _whole_model(model: ModelDescription) -> Any:
         vision_config=model.pictures.model_dump() | integration,
         text_config={"num_hidden_layers": 0, "bos_token_id": None, "eos_token_id": None},
         projection_dim=model.width,
-        attn_implementation="sdpa",
     )
     return model_class(config)
 
