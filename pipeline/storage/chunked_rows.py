@@ -5,6 +5,7 @@ says where the chunks lie. Runs of them are then read and checked at several gig
 outside that lock and mostly outside the GIL.
 """
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,20 @@ _FLETCHER_MODULUS = 2**16 - 1
 _RUN_BYTES = 2**21  # so much is read at once, and stays in the processor's cache to be checked
 _MOST_WIDTH = 2**15  # the 16-bit words of a wider row could overflow a 32-bit sum
 _MOST_ROWS_PER_CHUNK = 2**8  # and with more rows, the weighted sums could overflow 64 bits
+
+
+class _Scratch(threading.local):
+    """Each thread's buffer. One made for each read would cost more in page faults than the read."""
+
+    _buffer = np.empty(0, np.uint8)
+
+    def take(self, size_bytes: int) -> NDArray[np.uint8]:
+        if len(self._buffer) < size_bytes:
+            self._buffer = np.empty(size_bytes, np.uint8)
+        return self._buffer[:size_bytes]
+
+
+_scratch = _Scratch()
 
 
 @dataclass(frozen=True)
@@ -77,7 +92,7 @@ class ChunkedRows:
         values = np.empty((len(chunks), self.rows_per_chunk, self.width), np.float32)
         stored_bytes = self.rows_per_chunk * self.width * _VALUE_TYPE.itemsize + _CHECKSUM_BYTES
         step = max(_RUN_BYTES // stored_bytes, 1)
-        buffer = np.empty((min(step, len(chunks)), stored_bytes), np.uint8)
+        buffer = _scratch.take(step * stored_bytes).reshape(step, stored_bytes)
         with self.path.open("rb") as file:
             for first in range(0, len(chunks), step):
                 offsets_bytes = self.offsets_bytes[chunks[first : first + step]].tolist()
