@@ -94,7 +94,12 @@ class HubFile:
 
     def save(self, path: Path) -> None:
         """Download the file to a path, where it takes no more room than in the client's cache."""
-        link_or_copy(self.download(), path)
+        from huggingface_hub.errors import LocalEntryNotFoundError
+
+        try:
+            link_or_copy(self.download(), path)
+        except LocalEntryNotFoundError as error:
+            raise ConnectionError("Hugging Face is out of reach, or refuses it") from error
 
 
 @dataclass(frozen=True)

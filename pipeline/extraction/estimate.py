@@ -107,7 +107,9 @@ class Estimate:
         return self.feature_bytes + self.flow_bytes <= self.free_bytes
 
     def __str__(self) -> str:
-        basis = "as measured here" if self.correction else "a rough guess; --limit 3 measures it"
+        basis = "a rough guess; `extract --limit 3` measures it"
+        if self.correction:
+            basis = "as measured here"
         lines = [
             f"To extract: {counted(self.videos, 'video')}, "
             f"{self.video_seconds / 3600:.2f} hours ({clock(self.video_seconds)})",

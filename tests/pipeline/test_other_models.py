@@ -128,6 +128,14 @@ def test_a_dry_run_downloads_nothing_and_goes_by_the_models_size():
     assert xclip.work.computing_seconds / siglip.work.computing_seconds == pytest.approx(2, abs=0.1)
 
 
+def test_with_no_network_it_says_where_the_weights_go(hub):
+    hub.error = errors.LocalEntryNotFoundError("offline")
+    with pytest.raises(
+        pipeline.InputError, match=r"out of reach.*save it as .*siglip\.safetensors"
+    ):
+        extract(features="siglip")
+
+
 def test_only_vision_language_models_take_words(folder):
     Path("f").mkdir()
     names = ["xclip", "siglip", REPOSITORY, str(folder), "i3d", "resnet50-rgb", "timm/a.b", "f"]

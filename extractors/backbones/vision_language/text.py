@@ -40,7 +40,8 @@ def _normal_cdf(x: Floats) -> Floats:
 
 
 def _normal_cdf_by_tanh(x: Floats) -> Floats:
-    return _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    logit: Floats = math.sqrt(8 / math.pi) * x * (1 + 0.044715 * np.square(x))
+    return _sigmoid(logit)
 
 
 # Every activation is a GELU: its input, times the normal distribution function or an estimate.
