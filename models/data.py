@@ -17,13 +17,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from models.segments import Scores, Spans
+
+if TYPE_CHECKING:  # A search takes its records from here, and has no time to load PyTorch.
+    from torch import Tensor
 
 
 class Rows(Protocol):
@@ -31,7 +33,7 @@ class Rows(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, rows: slice | NDArray[np.int64], /) -> Tensor: ...
+    def __getitem__(self, rows: slice | NDArray[np.int64], /) -> "Tensor": ...
 
 
 # (M, 2): runs of whole rows, each a first row and the row after its last. They are in order, and
@@ -103,7 +105,7 @@ class TrainingSet:
     """
 
     videos: Sequence[Rows]
-    tags: Tensor  # (videos, K), 0 or 1; all zeros for a video in which nothing happens
+    tags: "Tensor"  # (videos, K), 0 or 1; all zeros for a video in which nothing happens
     timed_labels: Sequence[TimedLabels] = ()  # one for each video; a point is a span of no length
     blank: frozenset[int] = frozenset()  # the indices of the videos whose features are all zero
     seed: int = 0

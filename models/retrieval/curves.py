@@ -1,0 +1,120 @@
+"""Reads all of a collection's rows once, and gives their curve along each direction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from models.retrieval.examples import ExampleDirections, look_of, rise_of
+from models.retrieval.joined import JoinedVideos, VideoRows, usual_share
+from models.retrieval.sample import Sample
+from models.retrieval.words import TextDirections
+from models.segments import Scores
+
+_BLOCK_VALUES = 2**19  # are read and multiplied at once, which keeps them in a core's cache
+_TEXT_BLUR_SECONDS = 0.65
+# A row that is far from the usual in every way, such as a flash, is far along any direction. So the
+# examples' curves are divided by this power of the row's distance.
+_DISTANCE_POWER = 0.5
+_LEAST_DISTANCE_SHARE = 0.01  # of the mean squared distance, which is added to each
+_TINY = 1e-20
+
+
+class TextCurves(NamedTuple):
+    """These are the two (N,) curves of a description.
+
+    Attributes:
+        action: How much better than is usual around it each row matches the action.
+        match: That, plus the row's cosine to the whole description. It means the same in any
+            collection, so it tells whether the thing is there at all.
+    """
+
+    action: Scores
+    match: Scores
+
+
+class ExampleCurves(NamedTuple):
+    """These are the (N,) curves along the two `ExampleDirections` of a class."""
+
+    look: Scores
+    rise: Scores
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """A scanner holds the directions along which a collection is to be seen."""
+
+    texts: Sequence[TextDirections]
+    examples: Sequence[ExampleDirections]
+    sample: Sample
+    rows_per_second: float
+
+    def scan(self, videos: Sequence[VideoRows]) -> tuple[list[TextCurves], list[ExampleCurves]]:
+        """Give the curves of some videos, end to end, in the order of the directions."""
+        joined = JoinedVideos([len(video) for video in videos])
+        cosines, products, distances = self._project(videos, joined)
+        text_curves = [
+            self._text_curves(joined, directions, *cosines[2 * index : 2 * index + 2])
+            for index, directions in enumerate(self.texts)
+        ]
+        example_curves = [
+            self._example_curves(
+                joined, directions, *products[2 * index : 2 * index + 2], distances
+            )
+            for index, directions in enumerate(self.examples)
+        ]
+        return text_curves, example_curves
+
+    def _project(
+        self, videos: Sequence[VideoRows], joined: JoinedVideos
+    ) -> tuple[Scores, Scores, Scores]:
+        """Multiply the rows with the directions.
+
+        Returns:
+            The (2 * texts, N) cosines; the (2 * classes, N) products of rows that are centred and
+            scaled by the sample; and those rows' (N,) squared distances from their block's mean.
+        """
+        width, row_count = len(self.sample.mean), len(joined.video_of_row)
+        of_texts = np.array(self.texts, np.float32).reshape(-1, width)
+        of_examples = np.array([each[:2] for each in self.examples], np.float32).reshape(-1, width)
+        cosines = np.empty((len(of_texts), row_count), np.float32)
+        products = np.empty((len(of_examples), row_count), np.float32)
+        distances = np.empty(row_count, np.float32)
+        block_rows = 16 * max(_BLOCK_VALUES // width // 16, 16)
+        for video, first in zip(videos, joined.edges.tolist(), strict=False):
+            for start in range(0, len(video), block_rows):
+                rows = video[start : start + block_rows]
+                here = slice(first + start, first + start + len(rows))
+                if self.texts:
+                    norms = np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)
+                    cosines[:, here] = of_texts @ rows.T / norms
+                if self.examples:
+                    rows = rows - self.sample.mean
+                    rows *= self.sample.column_scales
+                    products[:, here] = of_examples @ rows.T
+                    rows -= usual_share(len(rows) / self.rows_per_second) * rows.mean(axis=0)
+                    distances[here] = np.vecdot(rows, rows)
+        return cosines, products, distances
+
+    def _text_curves(
+        self, joined: JoinedVideos, directions: TextDirections, whole: Scores, action: Scores
+    ) -> TextCurves:
+        sigma_rows = _TEXT_BLUR_SECONDS * self.rows_per_second
+        action = action - directions.action @ self.sample.mean_unit_row
+        action = joined.blurred(joined.less_usual(action, self.rows_per_second), sigma_rows)
+        return TextCurves(action, action + joined.blurred(whole, sigma_rows))
+
+    def _example_curves(
+        self,
+        joined: JoinedVideos,
+        directions: ExampleDirections,
+        look: Scores,
+        rise: Scores,
+        distances: Scores,
+    ) -> ExampleCurves:
+        typical_rows = directions.typical_rows
+        least = _LEAST_DISTANCE_SHARE * len(self.sample.mean)
+        damping = (look_of(joined, distances, typical_rows) + least) ** (-_DISTANCE_POWER / 2)
+        look = look_of(joined, joined.less_usual(look, self.rows_per_second), typical_rows)
+        return ExampleCurves(look * damping, rise_of(joined, rise, typical_rows) * damping)

@@ -1,0 +1,134 @@
+"""Searches a collection for several queries, of which none has any effect on another."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from models.retrieval.curves import Scanner
+from models.retrieval.events import Shape
+from models.retrieval.examples import Example, example_directions, typical_rows_of
+from models.retrieval.joined import VideoRows
+from models.retrieval.listing import Found, list_segments
+from models.retrieval.ranking import Part, rank_segments
+from models.retrieval.sample import Sample
+from models.retrieval.words import Encoder, TextDirections, text_directions
+
+_PART_ROWS = 2**16  # or a little more, since a part holds whole videos
+_MOST_CURVE_BYTES = 2**28  # Queries whose curves take more are left for another pass.
+# Words match the height of an action, and miss its beginning and its end.
+_TEXT_TYPICAL_SECONDS, _TEXT_MARGIN_SECONDS = 3.0, 0.4
+
+# Applies a function to each part of the collection, which is a list of videos, as `map` does.
+PartMap = Callable[
+    [Callable[[Sequence[VideoRows]], Any], Sequence[Sequence[VideoRows]]], Iterable[Any]
+]
+
+
+class Query(NamedTuple):
+    """A query describes one class of events, by texts that mean the same, examples, or both."""
+
+    texts: Sequence[str] = ()
+    examples: Sequence[Example] = ()
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A collection is the videos to search, none of which is empty.
+
+    Attributes:
+        videos: Their rows, which are read once for every few queries.
+        rows_per_second: The rate of the rows.
+        map_parts: Runs the reading, perhaps in threads.
+    """
+
+    videos: Sequence[VideoRows]
+    rows_per_second: float
+    map_parts: PartMap = map
+
+    def search(
+        self,
+        queries: Sequence[Query],
+        look_alikes: Sequence[str] = (),
+        encode: Encoder | None = None,
+    ) -> list[Found]:
+        """Give what the queries find in each video. A detection's label is its query's index.
+
+        Args:
+            queries: What to look for.
+            look_alikes: Texts that describe what to leave out, for every query.
+            encode: Takes texts to the space of the rows. Examples alone need none.
+        """
+        descriptions = [tuple(query.texts) for query in queries if query.texts]
+        descriptions += [(text,) for text in look_alikes]
+        directions = {}
+        if descriptions:
+            assert encode is not None
+            directions = dict(zip(descriptions, text_directions(descriptions, encode), strict=True))
+        left_out = [directions[text,] for text in look_alikes]
+
+        found = [Found() for _ in self.videos]
+        queries_at_once = max(_MOST_CURVE_BYTES // (16 * self._row_count), 1)
+        for first in range(0, len(queries), queries_at_once):
+            some = queries[first : first + queries_at_once]
+            of_texts = [directions[tuple(query.texts)] for query in some if query.texts]
+            for label, parts in enumerate(self._scan(some, of_texts, left_out), first):
+                examples = queries[label].examples
+                ranking = rank_segments(parts, self._shape(examples))
+                for video, each in list_segments(ranking, label, examples, self._row_count).items():
+                    found[video].ranked += each.ranked
+                    found[video].listed += each.listed
+        return found
+
+    @cached_property
+    def _row_count(self) -> int:
+        return sum(map(len, self.videos))
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample(self.videos, self.rows_per_second)
+
+    @cached_property
+    def _parts(self) -> list[list[VideoRows]]:
+        parts: list[list[VideoRows]] = []
+        row_count = _PART_ROWS
+        for video in self.videos:
+            if row_count >= _PART_ROWS:
+                parts.append([])
+                row_count = 0
+            parts[-1].append(video)
+            row_count += len(video)
+        return parts
+
+    def _scan(
+        self,
+        queries: Sequence[Query],
+        of_texts: Sequence[TextDirections],
+        left_out: Sequence[TextDirections],
+    ) -> Iterator[list[Part]]:
+        """Read the collection, and yield each query's curves."""
+        classes = [query.examples for query in queries if query.examples]
+        of_examples = (
+            example_directions(classes, self._sample, self.rows_per_second) if classes else []
+        )
+        scanner = Scanner([*of_texts, *left_out], of_examples, self._sample, self.rows_per_second)
+        scans = list(self.map_parts(scanner.scan, self._parts))
+        for query in queries:  # Each takes its curves from the front, which frees them when done.
+            yield [
+                Part(
+                    [len(video) for video in videos],
+                    text_curves.pop(0) if query.texts else None,
+                    example_curves.pop(0) if query.examples else None,
+                    text_curves[len(text_curves) - len(left_out) :],
+                )
+                for videos, (text_curves, example_curves) in zip(self._parts, scans, strict=True)
+            ]
+
+    def _shape(self, examples: Sequence[Example]) -> Shape:
+        if examples:
+            return Shape(typical_rows_of(examples), is_measured=True)
+        return Shape(
+            _TEXT_TYPICAL_SECONDS * self.rows_per_second,
+            is_measured=False,
+            margin_rows=_TEXT_MARGIN_SECONDS * self.rows_per_second,
+        )

@@ -1,0 +1,98 @@
+"""Searches a collection's cached features, and gives the segments in seconds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+
+from models.data import Detection
+from models.retrieval import examples as example_rows
+from models.retrieval import search as retrieval
+from models.retrieval.joined import VideoRows
+from models.retrieval.listing import Found
+from pipeline.core.grid import Seconds, span_rows, span_seconds
+from pipeline.core.progress import Progress
+from pipeline.core.segments import Segment
+from pipeline.evaluation.results import VideoResult, best_scores
+from pipeline.extraction.collection import FeatureCollection
+from pipeline.extraction.words import TextEncoder
+from pipeline.search.query import Example, Query
+
+_MOST_THREADS = 8  # More would only wait for the memory, or for Python's lock.
+
+
+def search(
+    collection: FeatureCollection,
+    queries: Sequence[Query],
+    look_alikes: Sequence[str],
+    encoder: TextEncoder | None,
+) -> dict[str, VideoResult]:
+    """Return what the queries find in each of a collection's videos.
+
+    Args:
+        collection: The videos to search, of which there is at least one.
+        queries: What to look for.
+        look_alikes: Texts that describe what to leave out, for every query.
+        encoder: That of the collection's features. Examples alone need none.
+
+    Raises:
+        InputError: If the encoder refuses a text, or a cache file is damaged.
+    """
+    features = {name: collection.open(name) for name in collection.sha256_by_name}
+    index_by_name = {name: index for index, name in enumerate(features)}
+
+    def in_rows(example: Example) -> example_rows.Example:
+        seconds = np.array([example.start_seconds, example.end_seconds])
+        start_row, end_row = span_rows(seconds, example.features.times).tolist()
+        video = index_by_name.get(example.video)
+        return example_rows.Example(example.features, start_row, end_row, video)
+
+    rows_per_second = float(collection.grid.rows_per_second)
+    found = retrieval.Collection(list(features.values()), rows_per_second, _in_threads).search(
+        [retrieval.Query(query.texts, [*map(in_rows, query.examples)]) for query in queries],
+        look_alikes,
+        encoder,
+    )
+    labels = [query.label for query in queries]
+    return {
+        name: _in_seconds(name, of_video, labels, features[name].times)
+        for name, of_video in zip(features, found, strict=True)
+    }
+
+
+def _in_threads(
+    scan: Callable[[Sequence[VideoRows]], Any], parts: Sequence[Sequence[VideoRows]]
+) -> Iterator[Any]:
+    """Scan the parts of a collection on every core, and report the progress."""
+    count, done = sum(map(len, parts)), 0
+    pool = ThreadPoolExecutor(min(int(cpu_count()), _MOST_THREADS), thread_name_prefix="search")
+    try:
+        with Progress("Searching", count, lambda _: f"{done}/{count} videos") as progress:
+            for part, curves in zip(parts, pool.map(scan, parts), strict=True):
+                done += len(part)
+                progress.advance(len(part))
+                yield curves
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _in_seconds(video: str, found: Found, labels: Sequence[str], row_times: Seconds) -> VideoResult:
+    def segments(detections: Sequence[Detection]) -> list[Segment]:
+        if not detections:
+            return []
+        rows = np.array([(each.start_row, each.end_row) for each in detections])
+        seconds = span_seconds(rows, row_times).round(6).tolist()
+        return [
+            Segment(video, labels[each.label], start, end, each.score)
+            for each, (start, end) in zip(detections, seconds, strict=True)
+        ]
+
+    ranked = segments(found.ranked)
+    return VideoResult(
+        ranked=ranked,
+        shortlist=segments(found.listed),
+        class_scores=dict.fromkeys(labels, 0.0) | best_scores(ranked),
+        duration_seconds=float(row_times[-1, 1]),
+    )
