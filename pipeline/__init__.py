@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pipeline.commands.results import evaluate as evaluate
     from pipeline.commands.results import export as export
     from pipeline.commands.results import report as report
+    from pipeline.commands.searching import find as find
     from pipeline.core.errors import InputError as InputError
     from pipeline.core.progress import ProgressUpdate as ProgressUpdate
     from pipeline.core.progress import on_progress as on_progress
@@ -39,6 +40,7 @@ _MODULES = {
     "evaluate": "pipeline.commands.results",
     "export": "pipeline.commands.results",
     "extract": "pipeline.commands.caches",
+    "find": "pipeline.commands.searching",
     "flow": "pipeline.commands.caches",
     "import_": "pipeline.commands.caches",
     "labels": "pipeline.commands.learning",

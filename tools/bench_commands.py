@@ -70,6 +70,7 @@ def cases_for(project: str, iterations: str) -> dict[str, Case]:
             "imported",
         ),
         "flow": Case(f"flow videos --format hdf5 {light_flow} --out flow", "flow"),
+        "find": Case("find --like 00000.mp4@3-6 --out candidates/found.json", "candidates"),
         "labels": Case("labels"),
         "status": Case("status"),
         "clean": Case("clean"),

@@ -69,11 +69,11 @@ def write_project(folder: Path, shape: Shape, weights: Path) -> None:
             video = folder / "videos" / f"{index:05}.mp4"
             seconds = int(rng.integers(*shape.seconds, endpoint=True))
             _write_video(video, seconds, rng)
-            spans = _draw_spans(index, seconds, shape, rng)
+            spans = draw_spans(index, seconds, shape, rng)
             table += [(video.name, f"class{label}", start, end) for label, start, end in spans]
 
             times = grid.row_times(grid.row_count(round(seconds * grid.fps)), seconds)
-            values = _draw_rows(times, spans, noise, directions, rng)
+            values = draw_rows(times, spans, noise, directions, rng)
             np.save(folder / "arrays" / video.stem, values)
             sha256 = hashlib.sha256(video.read_bytes()).hexdigest()
             workspace.timings.save(sha256, Timing())
@@ -113,7 +113,7 @@ def _write_video(path: Path, seconds: int, rng: np.random.Generator) -> None:
         container.mux(stream.encode())
 
 
-def _draw_spans(index: int, seconds: int, shape: Shape, rng: np.random.Generator) -> list[Span]:
+def draw_spans(index: int, seconds: int, shape: Shape, rng: np.random.Generator) -> list[Span]:
     """Draw a video's events, which never overlap. The videos take turns at the first class."""
     count = max(seconds // shape.seconds_per_event, 1)
     other_classes = min(count // 3, _MOST_CLASSES_A_VIDEO - 1)
@@ -128,7 +128,7 @@ def _draw_spans(index: int, seconds: int, shape: Shape, rng: np.random.Generator
     return spans
 
 
-def _draw_rows(
+def draw_rows(
     times: Seconds,
     spans: list[Span],
     noise: NDArray[np.float32],

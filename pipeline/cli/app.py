@@ -77,6 +77,7 @@ def _print_flow_paths(flow_files: Any) -> None:
 _PRINTERS: dict[str, Printer] = {
     "extract": _print_estimate,
     "import_": _print_nothing,
+    "find": _print_predictions,
     "labels": _print_label_check,
     "run": _print_text,
     "predict": _print_predictions,

@@ -145,7 +145,7 @@ class Batch:
             self._check_region_fits_a_video()
             return self
         if estimate.possibly_cached and not estimate.fits_on_disk:
-            return self._surveyed(identify_videos(self.sources, workspace.digests)).prepared()
+            return self.surveyed(identify_videos(self.sources, workspace.digests)).prepared()
         for line in str(estimate).splitlines():
             logger.info(line)
         estimate.check_disk()
@@ -191,7 +191,7 @@ class Batch:
         self.retiming.warn_of_unchecked(s for s in sources if s.name in sha256_by_name)
         computed = sum(sha256 in extracted for sha256 in sha256_by_name.values())
         if left:
-            rest = self._surveyed(left).prepared()._extraction(lambda sources: None)
+            rest = self.surveyed(left).prepared()._extraction(lambda sources: None)
             sha256_by_name = dict(sorted((sha256_by_name | rest.sha256_by_name).items()))
             problems, computed = problems | rest.problems, computed + rest.computed
         return Extraction(
@@ -219,7 +219,7 @@ class Batch:
             keeps_flow=self.execution.will_keep_flow(self.workspace, self.estimate.capacity.device),
         )
 
-    def _surveyed(self, sources: Sequence[VideoFile]) -> "Batch":
+    def surveyed(self, sources: Sequence[VideoFile]) -> "Batch":
         """Return a batch like this one, of other videos."""
         source_fps = self.retiming.given_source_fps
         return survey_videos(self.workspace, sources, self.plan, self.execution, source_fps)

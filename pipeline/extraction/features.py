@@ -13,7 +13,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from pipeline.core.devices import Device
 from pipeline.core.errors import InputError
-from pipeline.extraction.batch import ExecutionOptions, Extraction, survey_videos
+from pipeline.extraction.batch import Batch, ExecutionOptions, Extraction, survey_videos
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.extraction.other_models import take_in_run_model
 from pipeline.extraction.planning import (
@@ -40,7 +40,10 @@ __all__ = [
     "extract_videos",
     "features_for_method",
     "features_for_run",
+    "features_for_search",
+    "features_of_imported",
     "features_of_sources",
+    "survey_for_search",
     "with_weights",
 ]
 
@@ -105,13 +108,21 @@ def features_for_method(
         plan = choose_plan_for_method(workspace, needs, options, preset)
         execution = ExecutionOptions(options.device, keeps_flow=needs_flow_again or None)
         return _adopt_and_extract(source, plan, options, execution, Selection())
-    if options.crop is not None:
-        raise InputError("imported features have no picture to crop; drop --crop")
-    logger.info(str(source))
+    collection = features_of_imported(workspace, source, options)
     if not suits(needs, source.recipes[0]):
         seconds = needs.longest_row_seconds
         logger.warning(f"Rows over {seconds:g} s apart give this method coarse boundaries")
-    return FeatureCollection.of_imported(workspace, source)
+    return collection
+
+
+def features_of_imported(
+    workspace: Workspace, imported: ImportedSet, options: FeatureOptions
+) -> FeatureCollection:
+    """Return an imported set's features, and refuse the options that only videos can follow."""
+    if options.crop is not None:
+        raise InputError("imported features have no picture to crop; drop --crop")
+    logger.info(str(imported))
+    return FeatureCollection.of_imported(workspace, imported)
 
 
 def features_for_run(
@@ -157,12 +168,44 @@ def features_for_run(
 
     logger.info(str(plan))
     batch = survey_videos(workspace, folder.sampled_files(), plan, execution, options.source_rate())
-    batch = batch.prepared()
-    workspace.save_choices()
-    extraction = batch.run()
-    if not _follows(workspace, folder):
-        workspace.remember_other_videos(extraction.sha256_by_name)
-    return extraction
+    return _extract_aside(folder, batch.prepared())
+
+
+def survey_for_search(folder: VideoFolder, options: FeatureOptions) -> Batch:
+    """Plan the features that a search takes, and find out which are missing. This saves nothing.
+
+    A stream that the workspace has already keeps its recipe and weights for later commands,
+    whatever the options say for this one.
+    """
+    workspace, choices = folder.workspace, folder.workspace.choices
+    earlier = choices.model_copy(deep=True)
+    plan = choose_plan(workspace, options)
+    choices.recipe_by_stream |= earlier.recipe_by_stream
+    for stream in earlier.recipe_by_stream:
+        choices.weights_by_stream.pop(stream, None)
+    choices.weights_by_stream |= earlier.weights_by_stream
+    logger.info(str(plan))
+    if any(choices.recipe_by_stream[recipe.stream] != recipe for recipe in plan.recipes):
+        logger.info(
+            "The workspace keeps its own crop and weights, so give these again with the next "
+            "search, or make them its own with `pipeline extract`"
+        )
+    keeps_flow = None if _is_new(workspace) or _follows(workspace, folder) else False
+    execution = ExecutionOptions(options.device, keeps_flow=keeps_flow)
+    return survey_videos(workspace, folder.sampled_files(), plan, execution, options.source_rate())
+
+
+def features_for_search(folder: VideoFolder, batch: Batch) -> FeatureCollection:
+    """Extract what `survey_for_search` has found missing.
+
+    A workspace that has no features yet takes on these, and their videos. Any other keeps its own.
+    """
+    workspace, batch = folder.workspace, batch.prepared()
+    if _is_new(workspace):
+        workspace.choices.feature_set = batch.plan.feature_set
+    elif not _follows(workspace, folder):
+        return _extract_aside(folder, batch)
+    return _follow_and_extract(folder, batch, Selection())
 
 
 def features_of_sources(
@@ -190,13 +233,19 @@ def _adopt_and_extract(
     sources = folder.sampled_files(selection)
     batch = survey_videos(workspace, sources, plan, execution, options.source_rate()).prepared()
     # Only now, with nothing left to refuse, does the workspace take on the new choices.
+    if choices.feature_set is None or workspace.imported():
+        choices.feature_set = plan.feature_set
+    return _follow_and_extract(folder, batch, selection)
+
+
+def _follow_and_extract(folder: VideoFolder, batch: Batch, selection: Selection) -> Extraction:
+    """Run a prepared batch of a folder's videos, which the workspace follows from now on."""
+    workspace, choices = folder.workspace, folder.workspace.choices
     if choices.videos_folder and not _follows(workspace, folder):
         logger.info(f"The workspace now follows {folder.path}; its other cached features are kept")
         workspace.sha256_by_name = {}
     if folder.is_given:
         choices.videos_folder = workspace.locator.remember(folder.path)
-    if choices.feature_set is None or workspace.imported():
-        choices.feature_set = plan.feature_set
 
     def save_names(sources: Sequence[VideoFile]) -> None:
         sha256_by_name = {
@@ -213,6 +262,20 @@ def _adopt_and_extract(
     save_names(batch.sources)
     workspace.save_choices()
     return batch.run(save_names_if_still_followed)
+
+
+def _extract_aside(folder: VideoFolder, batch: Batch) -> Extraction:
+    """Run a prepared batch of a folder's videos, and leave the workspace following its own."""
+    workspace = folder.workspace
+    workspace.save_choices()
+    extraction = batch.run()
+    if not _follows(workspace, folder):
+        workspace.remember_other_videos(extraction.sha256_by_name)
+    return extraction
+
+
+def _is_new(workspace: Workspace) -> bool:
+    return workspace.choices.feature_set is None and workspace.choices.videos_folder is None
 
 
 def _follows(workspace: Workspace, folder: VideoFolder) -> bool:

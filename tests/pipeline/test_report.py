@@ -17,6 +17,7 @@ from pipeline.evaluation.tasks import TASKS
 from pipeline.outputs.report.content import ReportContent, Timeline, make_timelines
 from pipeline.outputs.report.page import write_page
 from tests.label_files import events, read
+from tests.runs import import_collection
 from tests.videos import flat, write_video
 
 pytestmark = pytest.mark.slow
@@ -188,6 +189,17 @@ def test_the_controls_choose_what_is_listed_and_in_which_order(page):
     assert page.locator(".segment").count() == 3
     page.select_option("#order", "uncertainty")
     assert page.locator(".video").first.get_attribute("title") == "unsure"
+
+
+def test_candidates_are_called_so_and_can_be_reviewed(page):
+    import_collection()
+    pipeline.find(like=["a=v0@3-6", "b=v1@3-6"], out="found.json")
+    visit(page, pipeline.report("found.json"))
+    assert page.is_visible("#caution")
+    page.fill("#threshold", "0")
+    page.evaluate("document.activeElement.blur()")
+    press(page, "ArrowDown a r j " * 6)
+    assert {label for _, label, *_ in events(downloaded(page))} & {"a", "b"}
 
 
 def test_unwatched_time_does_not_look_like_background(page):

@@ -87,8 +87,9 @@ def _with_unlisted(
             for segment in results[video].ranked
             if segment.score < thresholds.get(segment.label, 0)
         ]
-        # The listed ones score higher, so each stays, and keeps its own unrounded twin out.
-        segments[video] = best_of_overlapping([*segments[video], *unlisted])
+        # The listed ones score higher, so each keeps its own unrounded twin out.
+        kept = best_of_overlapping([*segments[video], *unlisted])
+        segments[video] = [*dict.fromkeys([*segments[video], *kept])]
     return replace(exported, segments=segments)
 
 
