@@ -158,9 +158,9 @@ def _extracted_inputs(
     collection = features_for_search(folder, batch)
     # A video outside has a name only if it is a copy of one that is searched.
     name_by_sha256 = {sha256: name for name, sha256 in collection.sha256_by_name.items()}
-    for located, example in opened.items():
-        name = name_by_sha256.get(outside_digests[located.video], "")
-        opened[located] = replace(example, video=name)
+    for example in opened:
+        name = name_by_sha256.get(outside_digests[example.video], "")
+        opened[example] = replace(opened[example], video=name)
     opened |= open_examples((each for each in examples if not each.is_outside), collection)
     return _Inputs(collection, {each: opened[each] for each in examples}, encoder)
 
