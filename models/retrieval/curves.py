@@ -6,39 +6,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.retrieval.examples import ExampleDirections, look_of, rise_of
+from models.retrieval.examples import BLUR_SHARE, ExampleDirection
 from models.retrieval.joined import JoinedVideos, VideoRows, usual_share
 from models.retrieval.sample import Sample
 from models.retrieval.words import TextDirections
 from models.segments import Scores
 
 _BLOCK_VALUES = 2**19  # are read and multiplied at once, which keeps them in a core's cache
-_TEXT_BLUR_SECONDS = 0.65
+_TEXT_BLUR_SECONDS = 0.5
+# A row matches words if its cosine to them, and so many times its evidence, add up to so much.
+_ACTION_WEIGHT, _LEAST_TEXT_MATCH = 2.0, 0.25
 # A row that is far from the usual in every way, such as a flash, is far along any direction. So the
 # examples' curves are divided by this power of the row's distance.
 _DISTANCE_POWER = 0.5
 _LEAST_DISTANCE_SHARE = 0.01  # of the mean squared distance, which is added to each
+_LEAST_LEVEL_SHARE = 0.7  # of the expected level, at which a row matches the examples
 _TINY = 1e-20
 
 
-class TextCurves(NamedTuple):
-    """These are the two (N,) curves of a description.
+class Curves(NamedTuple):
+    """These are the two (N,) curves of a description, or of a class's examples.
 
     Attributes:
-        action: How much better than is usual around it each row matches the action.
-        match: That, plus the row's cosine to the whole description. It means the same in any
-            collection, so it tells whether the thing is there at all.
+        evidence: How much better each row fits than is usual around it, on no fixed scale.
+        match: How well it fits outright, where 1 is well enough to be listed. Some row has the
+            most evidence whatever is asked for, and this tells whether the thing is there at all.
     """
 
-    action: Scores
+    evidence: Scores
     match: Scores
-
-
-class ExampleCurves(NamedTuple):
-    """These are the (N,) curves along the two `ExampleDirections` of a class."""
-
-    look: Scores
-    rise: Scores
 
 
 @dataclass(frozen=True)
@@ -46,11 +42,10 @@ class Scanner:
     """A scanner holds the directions along which a collection is to be seen."""
 
     texts: Sequence[TextDirections]
-    examples: Sequence[ExampleDirections]
+    examples: Sequence[ExampleDirection]
     sample: Sample
-    rows_per_second: float
 
-    def scan(self, videos: Sequence[VideoRows]) -> tuple[list[TextCurves], list[ExampleCurves]]:
+    def scan(self, videos: Sequence[VideoRows]) -> tuple[list[Curves], list[Curves]]:
         """Give the curves of some videos, end to end, in the order of the directions."""
         joined = JoinedVideos([len(video) for video in videos])
         cosines, products, distances = self._project(videos, joined)
@@ -59,10 +54,8 @@ class Scanner:
             for index, directions in enumerate(self.texts)
         ]
         example_curves = [
-            self._example_curves(
-                joined, directions, *products[2 * index : 2 * index + 2], distances
-            )
-            for index, directions in enumerate(self.examples)
+            self._example_curves(joined, each, of_class, distances)
+            for each, of_class in zip(self.examples, products, strict=True)
         ]
         return text_curves, example_curves
 
@@ -72,12 +65,14 @@ class Scanner:
         """Multiply the rows with the directions.
 
         Returns:
-            The (2 * texts, N) cosines; the (2 * classes, N) products of rows that are centred and
+            The (2 * texts, N) cosines; the (classes, N) products of rows that are centred and
             scaled by the sample; and those rows' (N,) squared distances from their block's mean.
         """
         width, row_count = len(self.sample.mean), len(joined.video_of_row)
         of_texts = np.array(self.texts, np.float32).reshape(-1, width)
-        of_examples = np.array([each[:2] for each in self.examples], np.float32).reshape(-1, width)
+        of_examples = np.array([each.direction for each in self.examples], np.float32).reshape(
+            -1, width
+        )
         cosines = np.empty((len(of_texts), row_count), np.float32)
         products = np.empty((len(of_examples), row_count), np.float32)
         distances = np.empty(row_count, np.float32)
@@ -93,28 +88,27 @@ class Scanner:
                     rows = rows - self.sample.mean
                     rows *= self.sample.column_scales
                     products[:, here] = of_examples @ rows.T
-                    rows -= usual_share(len(rows) / self.rows_per_second) * rows.mean(axis=0)
+                    rows -= usual_share(len(rows) / self.sample.rows_per_second) * rows.mean(axis=0)
                     distances[here] = np.vecdot(rows, rows)
         return cosines, products, distances
 
     def _text_curves(
         self, joined: JoinedVideos, directions: TextDirections, whole: Scores, action: Scores
-    ) -> TextCurves:
-        sigma_rows = _TEXT_BLUR_SECONDS * self.rows_per_second
+    ) -> Curves:
+        sigma_rows = _TEXT_BLUR_SECONDS * self.sample.rows_per_second
         action = action - directions.action @ self.sample.mean_unit_row
-        action = joined.blurred(joined.less_usual(action, self.rows_per_second), sigma_rows)
-        return TextCurves(action, action + joined.blurred(whole, sigma_rows))
+        action = joined.blurred(joined.less_usual(action, self.sample.rows_per_second), sigma_rows)
+        match = joined.blurred(whole, sigma_rows) + _ACTION_WEIGHT * action
+        return Curves(action, match / _LEAST_TEXT_MATCH)
 
     def _example_curves(
-        self,
-        joined: JoinedVideos,
-        directions: ExampleDirections,
-        look: Scores,
-        rise: Scores,
-        distances: Scores,
-    ) -> ExampleCurves:
-        typical_rows = directions.typical_rows
-        least = _LEAST_DISTANCE_SHARE * len(self.sample.mean)
-        damping = (look_of(joined, distances, typical_rows) + least) ** (-_DISTANCE_POWER / 2)
-        look = look_of(joined, joined.less_usual(look, self.rows_per_second), typical_rows)
-        return ExampleCurves(look * damping, rise_of(joined, rise, typical_rows) * damping)
+        self, joined: JoinedVideos, of_class: ExampleDirection, products: Scores, distances: Scores
+    ) -> Curves:
+        sigma_rows = BLUR_SHARE * of_class.typical_rows
+        levels = joined.blurred(
+            joined.less_usual(products, self.sample.rows_per_second), sigma_rows
+        )
+        distances = joined.blurred(distances, sigma_rows).clip(min=0)
+        distances += _LEAST_DISTANCE_SHARE * len(self.sample.mean)
+        evidence = levels / distances ** (_DISTANCE_POWER / 2)
+        return Curves(evidence, levels / (_LEAST_LEVEL_SHARE * of_class.expected_level))

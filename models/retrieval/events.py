@@ -10,7 +10,7 @@ from models.levels import LevelRuns
 from models.retrieval.joined import JoinedVideos
 from models.segments import Runs, Scores, runs, span_lengths, span_maxima, span_means
 
-_LOWEST_LEVEL = 0.2
+_LOWEST_LEVEL = 0.05
 _LEVEL_RATIO = 1.25  # of each level to the one below
 _LOWEST_CUT = 0.2  # of the least peak that is kept, as a share of it
 

@@ -1,21 +1,23 @@
-"""Turns examples of an event into directions in the space of any features."""
+"""Turns examples of an event into a direction in the space of any features."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from models.retrieval.joined import USUAL_REACH_SECONDS, JoinedVideos, VideoRows
+from models.retrieval.joined import USUAL_REACH_SECONDS, VideoRows
 from models.retrieval.sample import Sample, unit_length
 from models.segments import Scores
 
-# The deviations of two blurs, as shares of an event's length
-_FINE_SHARE, _COARSE_SHARE = 0.2, 0.5
+BLUR_SHARE = 0.2  # Rows are blurred with a deviation of this share of the examples' length.
 _LONGEST_SAMPLED_ROWS = 32  # A sample's stretches are too short to show longer events.
+# Two events of a class are taken to have this cosine, until there are examples to measure it on.
+_PRIOR_COSINE, _PRIOR_PAIRS = 0.3, 1.0
+_LEAST_COSINE = 0.05
+_TINY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -35,31 +37,18 @@ class Example:
     video: int | None = None
 
 
-class ExampleDirections(NamedTuple):
-    """These are the two (D,) directions of a class's examples, for rows of equal column scales.
+class ExampleDirection(NamedTuple):
+    """This is what a class's examples say of its events.
 
     Attributes:
-        look: Tells the examples from the collection's usual rows. It also sees who is in them.
-        rise: Tells their middles from the moments just before and after, when the same
-            subjects are doing something else.
+        direction: (D,), for rows of equal column scales. It tells the examples from usual rows.
+        expected_level: How far along it another event of the class is likely to lie.
         typical_rows: The examples' usual length.
     """
 
-    look: Scores
-    rise: Scores
+    direction: Scores
+    expected_level: float
     typical_rows: float
-
-
-def look_of(joined: JoinedVideos, values: Scores, typical_rows: float) -> Scores:
-    """Smooth values a little, for events of a typical length."""
-    return joined.blurred(values, _FINE_SHARE * typical_rows)
-
-
-def rise_of(joined: JoinedVideos, values: Scores, typical_rows: float) -> Scores:
-    """Keep only what comes and goes within about the length of an event."""
-    return look_of(
-        joined, values - joined.blurred(values, _COARSE_SHARE * typical_rows), typical_rows
-    )
 
 
 def typical_rows_of(examples: Sequence[Example]) -> float:
@@ -69,44 +58,50 @@ def typical_rows_of(examples: Sequence[Example]) -> float:
 
 
 def example_directions(
-    classes: Sequence[Sequence[Example]], sample: Sample, rows_per_second: float
-) -> list[ExampleDirections]:
-    """Give the directions of each class, from its examples."""
+    classes: Sequence[Sequence[Example]], sample: Sample
+) -> list[ExampleDirection]:
+    """Give the direction of each class, from its examples."""
     typical_rows = [typical_rows_of(examples) for examples in classes]
-    descriptors = np.stack(  # (K, 2, D)
-        [
-            np.mean([_describe(each, typical, sample, rows_per_second) for each in examples], 0)
-            for examples, typical in zip(classes, typical_rows, strict=True)
-        ]
-    )
     # Classes whose lengths lie within an octave share the work on the sample.
-    classes_by_length = defaultdict(list)
+    labels_by_length = defaultdict(list)
     for label, typical in enumerate(typical_rows):
-        classes_by_length[min(2 ** round(math.log2(typical)), _LONGEST_SAMPLED_ROWS)].append(label)
-    directions = np.empty_like(descriptors)
-    for length, labels in classes_by_length.items():
-        for kind, filtered in enumerate((look_of, rise_of)):
-            directions[labels, kind] = sample.discriminants(
-                descriptors[labels, kind], partial(filtered, typical_rows=length)
-            )
-    return [
-        ExampleDirections(look, rise, typical)
-        for (look, rise), typical in zip(unit_length(directions), typical_rows, strict=True)
-    ]
+        labels_by_length[min(2 ** round(math.log2(typical)), _LONGEST_SAMPLED_ROWS)].append(label)
+    directions = {}
+    for length, labels in labels_by_length.items():
+        means = np.stack([_describe(each, sample) for label in labels for each in classes[label]])
+        discriminants = sample.discriminants(means, BLUR_SHARE * length)
+        edges = np.cumsum([0, *(len(classes[label]) for label in labels)])
+        for label, of_class in zip(labels, map(slice, edges, edges[1:]), strict=False):
+            direction, level = _pooled(means[of_class], discriminants[of_class])
+            directions[label] = ExampleDirection(direction, level, typical_rows[label])
+    return [directions[label] for label in range(len(classes))]
 
 
-def _describe(
-    example: Example, typical_rows: float, sample: Sample, rows_per_second: float
-) -> Scores:
-    """Give an example's (2, D) look and rise. Its middle counts most, as its ends show little."""
-    reach_rows = USUAL_REACH_SECONDS * rows_per_second
+def _pooled(means: Scores, discriminants: Scores) -> tuple[Scores, float]:
+    """Give one direction from N examples' (N, D) means and discriminants, and its expected level.
+
+    The examples lie further along it than other events will, as it also holds what is peculiar to
+    each. Their cosines to each other tell by how much.
+    """
+    products = means @ discriminants.T  # (N, N)
+    norms = np.sqrt(products.diagonal().clip(min=_TINY))
+    direction = unit_length((discriminants / norms[:, None]).mean(axis=0))
+    count, cosines = len(means), (products / np.outer(norms, norms))[np.triu_indices(len(means), 1)]
+    cosine = (cosines.sum() + _PRIOR_PAIRS * _PRIOR_COSINE) / (len(cosines) + _PRIOR_PAIRS)
+    cosine = max(cosine, _LEAST_COSINE)
+    share = count * cosine / (1 + (count - 1) * cosine)
+    return direction, max(float(share * (means @ direction).mean()), _TINY)
+
+
+def _describe(example: Example, sample: Sample) -> Scores:
+    """Give the (D,) mean of what is unusual in an example.
+
+    Its rows are weighted by a Hann window, since the ends show who is there, more than what they do.
+    """
+    reach_rows = USUAL_REACH_SECONDS * sample.rows_per_second
     first = max(int(example.start_row - reach_rows), 0)
     rows = sample.unusual_part(example.rows[first : math.ceil(example.end_row + reach_rows)])
-    shares = (first + np.arange(len(rows) + 1) - example.start_row) / max(
-        example.end_row - example.start_row, 1e-6
-    )
-    # Each row gets its part of a Hann window over the example.
-    weights = np.diff(shares.clip(0, 1) - np.sin(2 * np.pi * shares.clip(0, 1)) / (2 * np.pi))
-    around = JoinedVideos([len(rows)]).blurred(weights, _COARSE_SHARE * typical_rows)
-    around /= max(around.sum(), 1e-6)
-    return unit_length(np.stack([weights, weights - around]).astype(np.float32) @ rows)
+    length = max(example.end_row - example.start_row, _TINY)
+    edges = ((first + np.arange(len(rows) + 1) - example.start_row) / length).clip(0, 1)
+    weights = np.diff(edges - np.sin(2 * np.pi * edges) / (2 * np.pi))  # of the window's integral
+    return np.asarray(weights.astype(np.float32) @ rows)

@@ -14,7 +14,7 @@ USUAL_REACH_SECONDS = 600.0
 # Only this share of the usual is taken off, so that a state that fills a video still shows.
 _USUAL_SHARE = 0.9
 # A video of this length tells as much of what is usual in it as the whole collection does.
-_TELLING_SECONDS = 5.0
+_TELLING_SECONDS = 3.0
 
 
 class VideoRows(Protocol):

@@ -10,20 +10,18 @@ from numpy.typing import NDArray
 
 from models.data import Detection
 from models.decoding import disjoint
-from models.retrieval.examples import Example, typical_rows_of
+from models.retrieval.examples import Example
 from models.retrieval.ranking import Ranking
-from models.segments import Scores, span_lengths
+from models.segments import span_lengths
 
 _OF_EXAMPLE_SHARE = 0.25  # A segment with more of its length in an example is that example.
 _SPARE_SHARE = 0.25  # of its length, which a listed segment may give up to a better one
 
-_LEAST_MATCH = 0.18  # of a segment that words are sure of; see `TextCurves.match`
-_SHARE_OF_BEST, _BEST_COUNT = 0.6, 3  # of the mean rank of the best that examples have found
-_NOISE_SHARE = 0.5  # of the highest value that is to be expected of Gaussian noise
+_SLACK = 1.001  # keeps a score clear of the threshold, when it is rounded
+_LEAST_MATCH = 0.25  # Where nothing matches, the best match sets the best score, down to this.
+_LEAST_RANK = 1.0  # of a listed segment: about one standard deviation above the usual
 
 LISTED_SCORE = 0.5
-_SCORE_STEEPNESS = 4.0
-_HIGHEST_SCORE = 0.9999  # Only an example scores 1.
 
 
 @dataclass
@@ -39,28 +37,20 @@ class Found:
     listed: list[Detection] = field(default_factory=list)
 
 
-def list_segments(
-    ranking: Ranking, label: int, examples: Sequence[Example], row_count: int
-) -> dict[int, Found]:
+def list_segments(ranking: Ranking, label: int, examples: Sequence[Example]) -> dict[int, Found]:
     """Score a query's segments, and give them by the index of their video.
 
     Args:
         ranking: The segments, best first.
         label: The query's index, which the detections carry.
         examples: The query's. Those in the collection are listed as they were given.
-        row_count: The length of the whole collection.
     """
     ranking = ranking.take(~_is_example(ranking, examples))
     events = ranking.take(_without_overlaps(ranking))
-    if not len(events.ranks):
-        least_rank = math.inf
-    elif examples:
-        least_rank = _least_rank_for_examples(events.ranks, row_count / typical_rows_of(examples))
-    else:
-        least_rank = _least_rank_for_words(events)
-    odds = (ranking.ranks / least_rank) ** _SCORE_STEEPNESS
-    highest = np.where(ranking.is_look_alike, LISTED_SCORE * _HIGHEST_SCORE**2, _HIGHEST_SCORE)
-    scores = np.minimum(odds / (1 + odds), highest * (1 - 1e-4 / (1 + odds)))
+    least_rank = max(_least_matching_rank(events), _LEAST_RANK) if len(events.ranks) else math.inf
+    odds = (ranking.ranks / least_rank) ** 2
+    odds = np.where(ranking.is_look_alike, odds / (1 + odds), odds)  # which stays below even odds
+    scores = odds / (1 + odds)
 
     found: defaultdict[int, Found] = defaultdict(Found)
     for each in examples:
@@ -98,20 +88,12 @@ def _without_overlaps(ranking: Ranking) -> NDArray[np.int64]:
     return np.array([-each.score for each in disjoint(detections, _SPARE_SHARE)], np.int64)
 
 
-def _least_rank_for_words(events: Ranking) -> float:
-    """List as many of the best events as there are events that match the words outright.
+def _least_matching_rank(events: Ranking) -> float:
+    """Give the rank that lists as many of the best events as there are events that match.
 
-    Ranks put events in a better order than matches do, but some event ranks first whatever is
-    asked for.
+    Ranks put the events in a better order than matches do, but cannot tell how many there are.
     """
-    count = int((events.matches >= _LEAST_MATCH).sum())
+    count = int((events.matches >= 1).sum())
     if count:
-        return float(events.ranks[count - 1]) * 0.999
-    best_match = float(events.matches.max())
-    return float(events.ranks[0]) * 1.001 * _LEAST_MATCH / max(best_match, _LEAST_MATCH / 4)
-
-
-def _least_rank_for_examples(ranks: Scores, stretch_count: float) -> float:
-    """List what comes close to the best events, unless chance alone would come as close."""
-    by_chance = math.sqrt(2 * math.log(max(stretch_count, 2)))
-    return max(_SHARE_OF_BEST * float(ranks[:_BEST_COUNT].mean()), _NOISE_SHARE * by_chance)
+        return float(events.ranks[count - 1]) / _SLACK
+    return float(events.ranks[0]) * _SLACK / max(float(events.matches.max()), _LEAST_MATCH)

@@ -14,25 +14,24 @@ _MOST_STRETCHES = 400
 _MOST_ROWS, _MOST_VALUES = 16_000, 12_000_000
 _COVARIANCE_ROWS = 5000  # at least, if there are so many; neighbouring rows add little
 # The ridge, as a share of the mean variance. It grows where the rows are few for their width.
-_RIDGE, _RIDGE_PER_WIDTH = 0.7, 15.0
+_RIDGE, _RIDGE_PER_WIDTH = 1.0, 15.0
 _WIDEST_TRUE_WIDTH = 512  # Wider rows vary in no more ways than these do.
 _LEAST_VARIANCE_SHARE = 0.1  # of the median column's, so that one that hardly moves counts little
 _TINY = 1e-20
-
-Filter = Callable[[JoinedVideos, Scores], Scores]  # of (N, D) rows, along time
 
 
 class Sample:
     """A sample is stretches of rows from all over a collection, or all of a small one.
 
     Attributes:
+        rows_per_second: The rate of the rows.
         mean: (D,), the collection's mean row.
         mean_unit_row: (D,), the mean of its rows at unit length.
         column_scales: (D,), which give the columns the same spread, whatever their units.
     """
 
     def __init__(self, videos: Sequence[VideoRows], rows_per_second: float) -> None:
-        self._rows_per_second = rows_per_second
+        self.rows_per_second = rows_per_second
         self._stretches = _stretches(videos)
         self._row_count = sum(map(len, self._stretches))
 
@@ -51,17 +50,17 @@ class Sample:
     def unusual_part(self, rows: Scores) -> Scores:
         """Take what is usual off (T, D) consecutive rows, and give them equal column scales."""
         centred = (rows - self.mean) * self.column_scales
-        usual = usual_share(len(rows) / self._rows_per_second) * centred.mean(axis=0)
+        usual = usual_share(len(rows) / self.rows_per_second) * centred.mean(axis=0)
         return np.asarray(centred - usual, np.float32)
 
-    def discriminants(self, descriptors: Scores, filtered: Filter) -> Scores:
+    def discriminants(self, descriptors: Scores, blur_rows: float) -> Scores:
         """Find the directions that best tell each of (N, D) descriptors from the usual rows.
 
         This is linear discriminant analysis, with the whole collection as the negative class.
 
         Args:
-            descriptors: Means of rows, as `unusual_part` and then `filtered` give them.
-            filtered: The filter through which the collection's rows will be seen.
+            descriptors: Means of rows, as `unusual_part` gives them.
+            blur_rows: The deviation with which the collection's rows will be blurred.
 
         Returns:
             (N, D) directions, for rows of equal column scales.
@@ -69,7 +68,7 @@ class Sample:
         step, width = max(self._row_count // _COVARIANCE_ROWS, 1), len(self.mean)
         rows = np.concatenate(
             [
-                filtered(JoinedVideos([len(stretch)]), self.unusual_part(stretch))[::step]
+                JoinedVideos([len(stretch)]).blurred(self.unusual_part(stretch), blur_rows)[::step]
                 for stretch in self._stretches
             ]
         )

@@ -17,7 +17,7 @@ from models.retrieval.words import Encoder, TextDirections, text_directions
 _PART_ROWS = 2**16  # or a little more, since a part holds whole videos
 _MOST_CURVE_BYTES = 2**28  # Queries whose curves take more are left for another pass.
 # Words match the height of an action, and miss its beginning and its end.
-_TEXT_TYPICAL_SECONDS, _TEXT_MARGIN_SECONDS = 3.0, 0.4
+_TEXT_TYPICAL_SECONDS, _TEXT_MARGIN_SECONDS = 3.0, 0.6
 
 # Applies a function to each part of the collection, which is a list of videos, as `map` does.
 PartMap = Callable[
@@ -74,8 +74,8 @@ class Collection:
             of_texts = [directions[tuple(query.texts)] for query in some if query.texts]
             for label, parts in enumerate(self._scan(some, of_texts, left_out), first):
                 examples = queries[label].examples
-                ranking = rank_segments(parts, self._shape(examples))
-                for video, each in list_segments(ranking, label, examples, self._row_count).items():
+                ranking = rank_segments(parts, self._shape(examples), len(examples))
+                for video, each in list_segments(ranking, label, examples).items():
                     found[video].ranked += each.ranked
                     found[video].listed += each.listed
         return found
@@ -108,10 +108,8 @@ class Collection:
     ) -> Iterator[list[Part]]:
         """Read the collection, and yield each query's curves."""
         classes = [query.examples for query in queries if query.examples]
-        of_examples = (
-            example_directions(classes, self._sample, self.rows_per_second) if classes else []
-        )
-        scanner = Scanner([*of_texts, *left_out], of_examples, self._sample, self.rows_per_second)
+        of_examples = example_directions(classes, self._sample)
+        scanner = Scanner([*of_texts, *left_out], of_examples, self._sample)
         scans = list(self.map_parts(scanner.scan, self._parts))
         for query in queries:  # Each takes its curves from the front, which frees them when done.
             yield [

@@ -1,6 +1,7 @@
 """Turns texts into directions in the space of a vision-language model's rows."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,16 @@ ORDINARY_TEXTS = (
     "a close-up of a face",
 )
 # A query's subject matches whoever is in the picture, whatever they do.
-SUBJECTS = ("a person", "someone", "two people", "a man", "another person")
+SUBJECTS = (
+    "a person",
+    "someone",
+    "another person",
+    "a man",
+    "a woman",
+    "people",
+    "two people",
+    "two men",
+)
 _SUBJECT_SHARE = 0.9  # is taken off. The rest serves a query for nothing but a subject.
 
 
@@ -48,7 +58,7 @@ class TextDirections(NamedTuple):
 
 def text_directions(descriptions: Sequence[Sequence[str]], encode: Encoder) -> list[TextDirections]:
     """Give the directions of each description, which is one text or several that mean the same."""
-    texts = list(dict.fromkeys([*ORDINARY_TEXTS, *SUBJECTS, *sum(map(list, descriptions), [])]))
+    texts = list(dict.fromkeys([*ORDINARY_TEXTS, *SUBJECTS, *chain(*descriptions)]))
     vector_by_text = dict(zip(texts, encode(texts), strict=True))
 
     def vectors(of_texts: Sequence[str]) -> Scores:
