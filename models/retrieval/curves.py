@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from models.retrieval.examples import BLUR_SHARE, ExampleDirection
-from models.retrieval.joined import JoinedVideos, VideoRows, usual_share
+from models.retrieval.joined import JoinedVideos, VideoRows
 from models.retrieval.sample import Sample
 from models.retrieval.words import TextDirections
 from models.segments import Scores
 
 _BLOCK_VALUES = 2**19  # are read and multiplied at once, which keeps them in a core's cache
+_LEAST_BLOCK_ROWS = 256
 _TEXT_BLUR_SECONDS = 0.5
 # A row matches words if its cosine to them, and so many times its evidence, add up to so much.
 _ACTION_WEIGHT, _LEAST_TEXT_MATCH = 2.0, 0.25
@@ -62,34 +63,34 @@ class Scanner:
     def _project(
         self, videos: Sequence[VideoRows], joined: JoinedVideos
     ) -> tuple[Scores, Scores, Scores]:
-        """Multiply the rows with the directions.
+        """Multiply the rows with the directions, a block at a time.
 
         Returns:
             The (2 * texts, N) cosines; the (classes, N) products of rows that are centred and
-            scaled by the sample; and those rows' (N,) squared distances from their block's mean.
+            scaled by the sample; and those rows' (N,) squared distances from their block's usual.
         """
-        width, row_count = len(self.sample.mean), len(joined.video_of_row)
+        sample, row_count = self.sample, len(joined.video_of_row)
+        width, scales = len(sample.mean), sample.column_scales
         of_texts = np.array(self.texts, np.float32).reshape(-1, width)
-        of_examples = np.array([each.direction for each in self.examples], np.float32).reshape(
-            -1, width
-        )
+        of_examples = np.array([each.direction * scales for each in self.examples])
         cosines = np.empty((len(of_texts), row_count), np.float32)
         products = np.empty((len(of_examples), row_count), np.float32)
         distances = np.empty(row_count, np.float32)
-        block_rows = 16 * max(_BLOCK_VALUES // width // 16, 16)
+        block_rows = _LEAST_BLOCK_ROWS * max(_BLOCK_VALUES // width // _LEAST_BLOCK_ROWS, 1)
+        buffer = np.empty((min(block_rows, row_count), width), np.float32)
         for video, first in zip(videos, joined.edges.tolist(), strict=False):
             for start in range(0, len(video), block_rows):
                 rows = video[start : start + block_rows]
                 here = slice(first + start, first + start + len(rows))
                 if self.texts:
                     norms = np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)
-                    cosines[:, here] = of_texts @ rows.T / norms
+                    cosines[:, here] = (rows @ of_texts.T).T / norms
                 if self.examples:
-                    rows = rows - self.sample.mean
-                    rows *= self.sample.column_scales
-                    products[:, here] = of_examples @ rows.T
-                    rows -= usual_share(len(rows) / self.sample.rows_per_second) * rows.mean(axis=0)
-                    distances[here] = np.vecdot(rows, rows)
+                    usual = sample.usual_row(rows)
+                    unusual = np.subtract(rows, usual, out=buffer[: len(rows)])
+                    of_usual = of_examples @ (usual - sample.mean)
+                    products[:, here] = (unusual @ of_examples.T + of_usual).T
+                    distances[here] = np.square(unusual, out=unusual) @ scales**2
         return cosines, products, distances
 
     def _text_curves(

@@ -96,7 +96,7 @@ def _pooled(means: Scores, discriminants: Scores) -> tuple[Scores, float]:
 def _describe(example: Example, sample: Sample) -> Scores:
     """Give the (D,) mean of what is unusual in an example.
 
-    Its rows are weighted by a Hann window, since the ends show who is there, more than what they do.
+    Its rows are weighted by a Hann window, as the ends show who is there more than what they do.
     """
     reach_rows = USUAL_REACH_SECONDS * sample.rows_per_second
     first = max(int(example.start_row - reach_rows), 0)

@@ -47,11 +47,14 @@ class Sample:
         )
         self.column_scales = np.asarray((variances + least) ** -0.5, np.float32)
 
+    def usual_row(self, rows: Scores) -> Scores:
+        """Give the (D,) row that is usual for (T, D) consecutive rows: mostly their own mean."""
+        share = float(usual_share(len(rows) / self.rows_per_second))
+        return np.asarray(self.mean + share * (rows.mean(axis=0) - self.mean))
+
     def unusual_part(self, rows: Scores) -> Scores:
         """Take what is usual off (T, D) consecutive rows, and give them equal column scales."""
-        centred = (rows - self.mean) * self.column_scales
-        usual = usual_share(len(rows) / self.rows_per_second) * centred.mean(axis=0)
-        return np.asarray(centred - usual, np.float32)
+        return np.asarray((rows - self.usual_row(rows)) * self.column_scales)
 
     def discriminants(self, descriptors: Scores, blur_rows: float) -> Scores:
         """Find the directions that best tell each of (N, D) descriptors from the usual rows.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from models.data import Detection
 from models.retrieval import examples as example_rows
@@ -69,7 +70,10 @@ def _in_threads(
     count, done = sum(map(len, parts)), 0
     pool = ThreadPoolExecutor(min(int(cpu_count()), _MOST_THREADS), thread_name_prefix="search")
     try:
-        with Progress("Searching", count, lambda _: f"{done}/{count} videos") as progress:
+        with (
+            threadpool_limits(1, "blas"),  # whose own threads would spin against these
+            Progress("Searching", count, lambda _: f"{done}/{count} videos") as progress,
+        ):
             for part, curves in zip(parts, pool.map(scan, parts), strict=True):
                 done += len(part)
                 progress.advance(len(part))
