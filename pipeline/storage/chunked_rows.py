@@ -74,7 +74,8 @@ class ChunkedRows:
         """Read rising consecutive rows, or rows by number in any order, as an array (n, D).
 
         Returns:
-            The rows, or None if the file is too short or a checksum fails.
+            The rows, or None if the file is too short, or a checksum fails or is zero. Zero proves
+            nothing: if the chunks have moved, any blank stretch of the file has that checksum.
         """
         size = self.rows_per_chunk
         places: slice | NDArray[np.int64]
@@ -106,8 +107,9 @@ class ChunkedRows:
                 target[:] = content
                 # HDF5 sums big-endian words. Swapping the bytes of every word swaps those of
                 # their sums, in this modulus, so it is the stored sums that are read swapped.
-                checksums = stored[:, -_CHECKSUM_BYTES:].view(">u2")
-                if ((_fletcher_sums(content.view("<u4")) - checksums) % _FLETCHER_MODULUS).any():
+                checksums = stored[:, -_CHECKSUM_BYTES:].view(">u2") % _FLETCHER_MODULUS
+                sums = _fletcher_sums(content.view("<u4")) % _FLETCHER_MODULUS
+                if (sums != checksums).any() or not checksums.any(axis=1).all():
                     return None
         return values
 

@@ -157,11 +157,13 @@ class FeatureFile:
         """Open the file. After an error it is checked, and discarded only if it is damaged.
 
         Raises:
-            DamagedCacheError: The file is missing or damaged.
+            DamagedCacheError: The file is missing or damaged, or is another entry's.
         """
         verb = "extract" if isinstance(self._recipe, StreamRecipe) else "import"
         try:
             with reading_h5(self.path) as h5:
+                if "entry" in h5.attrs and not self._is_this_entry(h5):
+                    raise ValueError(f"{self.path} holds another entry")
                 yield h5
         except READ_ERRORS as error:
             try:
@@ -277,9 +279,11 @@ class _StoredStream:
         with suppress(OSError):
             if self._chunks and (values := self._chunks.read(rows)) is not None:
                 return values
-        distinct, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)
         with self._file.reading() as h5:
-            return np.asarray(h5["values"][distinct][places])
+            if isinstance(rows, range):
+                return np.asarray(h5["values"][rows.start : rows.stop], np.float32)
+            distinct, places = np.unique(rows, return_inverse=True)  # HDF5 needs them rising.
+            return np.asarray(h5["values"][distinct][places], np.float32)
 
 
 class StoredFeatures:

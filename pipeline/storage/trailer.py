@@ -3,15 +3,15 @@
 HDF5 takes a millisecond to open a file, and holds the GIL meanwhile. For 10,000 videos that is
 longer than reading them. So the rows' times and the chunks' addresses also follow the HDF5 data,
 where HDF5 ignores them, and cuts them off if it ever changes the file. A file whose trailer is
-missing or damaged has lost nothing: it is opened through HDF5.
+missing or damaged, or was written under another name, is opened through HDF5.
 
 All numbers are little-endian. In order, a trailer has:
 
     float64 (T, 2)   each row's start and end in seconds
     int64 (chunks)   each chunk's address
     int64 (3)        T, the width, and the rows per chunk
-    uint32           the CRC-32 of all the above
-    8 bytes          a mark, with the format version
+    uint32           the CRC-32 of the file's name, followed by all the above
+    8 bytes          "rows", and the format version in four digits
 """
 
 import os
@@ -37,7 +37,7 @@ def make_trailer(times: Seconds, chunks: ChunkedRows) -> bytes:
         + chunks.offsets_bytes.astype("<i8").tobytes()
         + _SHAPE.pack(len(times), chunks.width, chunks.rows_per_chunk)
     )
-    return content + _ENDING.pack(zlib.crc32(content), _MARK)
+    return content + _ENDING.pack(_checksum(chunks.path, content), _MARK)
 
 
 def read_trailer(path: Path) -> tuple[Seconds, ChunkedRows] | None:
@@ -56,8 +56,12 @@ def read_trailer(path: Path) -> tuple[Seconds, ChunkedRows] | None:
             arrays = file.read(size_bytes)
     except (OSError, struct.error):
         return None
-    if zlib.crc32(shape, zlib.crc32(arrays)) != crc:
+    if _checksum(path, arrays + shape) != crc:
         return None
     times = np.frombuffer(arrays, "<f8", 2 * row_count).reshape(-1, 2).astype(np.float64)
     offsets_bytes = np.frombuffer(arrays, "<i8", offset=times.nbytes).astype(np.int64)
     return times, ChunkedRows(path, rows_per_chunk, width, offsets_bytes)
+
+
+def _checksum(path: Path, content: bytes) -> int:
+    return zlib.crc32(content, zlib.crc32(os.fsencode(path.name)))

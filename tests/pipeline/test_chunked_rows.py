@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pipeline.storage.chunked_rows import ChunkedRows
-from pipeline.storage.features import FeatureFile, StoredFeatures
+from pipeline.storage.features import DamagedCacheError, FeatureFile, StoredFeatures
 from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.trailer import read_trailer
 
@@ -35,10 +35,10 @@ def test_hdf5s_own_checksums_are_matched(shape, libver):
     assert located(values, libver).read(range(len(values))).tobytes() == values.tobytes()
 
 
-@pytest.mark.parametrize("bits", [0, 2**32 - 1])
-def test_sums_that_are_multiples_of_the_modulus_are_matched(bits):
-    values = np.full((16, 2**15), bits, "u4").view("f4")
-    assert located(values).read(range(16)).tobytes() == values.tobytes()
+def test_the_largest_sums_are_matched():
+    values = np.full((16, 2**15), 2**32 - 1, "u4")
+    values[0, 0] = 1
+    assert located(values.view("f4")).read(range(16)).tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -64,12 +64,40 @@ def test_every_flipped_bit_and_every_swap_of_two_values_shows():
         assert rows.read(range(1)) is None
 
 
+def written(values, video_sha256=64 * "a"):
+    recipe = ImportedRecipe(stream="s", rows_per_second=Fraction(1), width=3)
+    file = FeatureFile(Path("features"), video_sha256, recipe)
+    file.write([values[:30], values[30:]], TIMES[: len(values)], 3)
+    return file
+
+
 @pytest.fixture
 def file():
-    recipe = ImportedRecipe(stream="s", rows_per_second=Fraction(1), width=3)
-    file = FeatureFile(Path("features"), 64 * "a", recipe)
-    file.write([VALUES[:30], VALUES[30:]], TIMES, 3)
-    return file
+    return written(VALUES)
+
+
+def test_another_videos_file_is_not_read_for_this_one(file):
+    written(-VALUES, 64 * "b").path.replace(file.path)
+    with pytest.raises(DamagedCacheError):
+        StoredFeatures([file])
+
+
+@pytest.mark.parametrize("user_block_bytes", [512, 1024, 2048, 4096])
+def test_chunks_that_have_moved_are_not_read_as_zeros(user_block_bytes):
+    file = written(VALUES[:1])
+    file.path.write_bytes(bytes(user_block_bytes) + file.path.read_bytes())  # as h5jam does
+    np.testing.assert_array_equal(StoredFeatures([file])[:], VALUES[:1])
+
+
+def test_rows_of_zeros_are_read():
+    assert StoredFeatures([written(0 * VALUES)])[10:40].tolist() == [[0, 0, 0]] * 30
+
+
+def test_rows_that_a_user_has_stored_in_another_way_are_read(file):
+    with h5py.File(file.path, "r+") as h5:
+        del h5["values"]
+        h5.create_dataset("values", data=2 * VALUES, dtype="f8", compression="gzip")
+    np.testing.assert_array_equal(StoredFeatures([file])[:], 2 * VALUES, strict=True)
 
 
 def test_a_spoilt_trailer_loses_nothing(file):
