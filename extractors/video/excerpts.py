@@ -14,11 +14,12 @@ from av.container import InputContainer
 from extractors.video import timeline
 from extractors.video.clock import NEGLIGIBLE_SECONDS
 from extractors.video.container import open_container
-from extractors.video.decoder import NO_FRAMES_MESSAGE, TimedFrame, Video
+from extractors.video.decoder import Video
 from extractors.video.encoder import SOUND_HZ, Encoder, encoding
 from extractors.video.interface import FrameSize, VideoError
 from extractors.video.pixels import Pixels
 from extractors.video.rendering import FrameRenderer
+from extractors.video.sequential import NO_FRAMES_MESSAGE, TimedFrame
 
 _INDEXED_FORMATS = ("mov", "matroska", "flv", "mxf")  # their times are unique, and seeks find them
 _BROWSER_CODECS_BY_SUFFIX = {

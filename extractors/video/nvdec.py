@@ -11,8 +11,9 @@ from time import perf_counter
 
 from av.codec.hwaccel import HWAccel
 
-from extractors.video.decoder import TimedFrame, Video
+from extractors.video.decoder import Video
 from extractors.video.interface import FrameSize, StopCheck, VideoError, never_stop
+from extractors.video.sequential import TimedFrame
 
 # These standards define every decoded bit. Older ones leave the rounding to the decoder.
 _EXACT_CODECS = {"h264", "hevc", "vp9"}

@@ -19,9 +19,10 @@ from itertools import pairwise
 import av
 
 from extractors.video import timeline
-from extractors.video.decoder import MAX_PACKETS_AHEAD, MAX_REORDER_FRAMES, TimedFrame, Video
+from extractors.video.decoder import Video
 from extractors.video.dependencies import Role, RoleReader, VideoPacket, role_reader
 from extractors.video.interface import FrameSize, NeededFrames
+from extractors.video.sequential import MAX_PACKETS_AHEAD, MAX_REORDER_FRAMES, TimedFrame
 
 _MAX_GROUP_BYTES = 2**25
 
