@@ -1,6 +1,6 @@
 """Turns crops and their spans into a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from models.actionformer.settings import ActionFormerSettings
 from models.actionformer.steps import Steps
 from models.actionformer.targets import Targets, assign
 from models.data import Batch, Rows, TimedLabels
+from models.segments import Labels, Spans
 
 _AT_CUT_ROWS = 1e-3  # A bound this near to a cut lies at it.
 
@@ -45,13 +46,18 @@ class WeightedTargets:
     distance_weights: NDArray[np.float32]
 
 
-def batch_steps(crops: Sequence[Crop], settings: ActionFormerSettings) -> Steps:
-    """List the steps that each crop has in a batch of these crops."""
-    return settings.pyramid.steps(_batch_rows(crops, settings))
-
-
-def _batch_rows(crops: Sequence[Crop], settings: ActionFormerSettings) -> int:
-    return settings.padded_rows(max(crop.rows for crop in crops))
+def assign_in_crop(
+    crop: Crop,
+    spans: Spans,
+    labels: Labels,
+    steps: Steps,
+    num_classes: int,
+    settings: ActionFormerSettings,
+) -> tuple[Targets, NDArray[np.bool_]]:
+    """Give a crop's steps their targets, and tell which of its video's (N, 2) spans count in it."""
+    cut, is_kept = crop.cut(spans, settings.crop_slack_rows)
+    targets = assign(cut[is_kept], labels[is_kept], steps, num_classes, settings.centre_radius)
+    return targets, is_kept
 
 
 def span_targets(
@@ -61,10 +67,7 @@ def span_targets(
 
     A span that ends where its video was cut out of a longer one teaches its class, but no bounds.
     """
-    spans, is_kept = crop.cut(timed.spans, settings.crop_slack_rows)
-    targets = assign(
-        spans[is_kept], timed.labels[is_kept], steps, num_classes, settings.centre_radius
-    )
+    targets, is_kept = assign_in_crop(crop, timed.spans, timed.labels, steps, num_classes, settings)
     to_cuts = timed.spans[is_kept, :, None] - np.array(timed.cut_rows)  # (N, 2, cuts)
     has_known_bounds = (np.abs(to_cuts) > _AT_CUT_ROWS).all(axis=(1, 2))
     return WeightedTargets(
@@ -75,16 +78,19 @@ def span_targets(
 def make_batch(
     videos: Sequence[Rows],
     crops: Sequence[Crop],
-    weighted: Sequence[WeightedTargets],
+    targets_of: Callable[[Crop, Steps], WeightedTargets],
     settings: ActionFormerSettings,
 ) -> CropBatch:
-    """Read the crops, pad them, and stack their targets, which are for the `batch_steps`."""
+    """Read the crops, pad them, and stack the targets of their steps."""
+    padded_rows = settings.padded_rows(max(crop.rows for crop in crops))
+    steps = settings.pyramid.steps(padded_rows)
+    weighted = [targets_of(crop, steps) for crop in crops]
     rows = [crop.read(videos[crop.video]) for crop in crops]
-    features = rows[0].new_zeros(len(crops), _batch_rows(crops, settings), rows[0].shape[1])
+    features = rows[0].new_zeros(len(crops), padded_rows, rows[0].shape[1])
     for padded, real in zip(features, rows, strict=True):
         padded[: len(real)] = real
     lengths = np.array([crop.rows for crop in crops])
-    is_real = batch_steps(crops, settings).first_rows < lengths[:, None]  # (B, S)
+    is_real = steps.first_rows < lengths[:, None]  # (B, S)
     class_weights = np.stack([each.class_weights for each in weighted]) * is_real[:, :, None]
     distance_weights = np.stack([each.distance_weights for each in weighted]) * is_real
     return CropBatch(

@@ -1,7 +1,9 @@
 """Crops, the stretches of videos that training sees, and the ways of choosing them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from models.actionformer.settings import ActionFormerSettings
 from models.data import Rows, TrainingSet
-from models.segments import Spans, span_lengths
+from models.segments import Labels, Scores, Spans, span_lengths
 
 _ATTEMPTS = 200  # to find a crop of the paper's that holds a span
 _LEAST_SHARE_OF_VIDEO = 0.9  # that a crop of the paper's takes from a short video
@@ -83,39 +85,85 @@ def random_crop(
     return Crop(video, max(min(start_row, last_start_row), 0), rows, speed)
 
 
-class RandomCrops:
-    """Draws some crops around spans, however rare they are, and the rest from anywhere."""
+@dataclass(frozen=True)
+class Anchors:
+    """The N stretches of all the training videos around which crops are drawn.
 
-    def __init__(self, data: TrainingSet, settings: ActionFormerSettings) -> None:
+    Attributes:
+        videos: (N,), indices into `TrainingSet.videos`.
+        spans: (N, 2), in rows.
+        labels: (N,).
+        weights: (N,), the part of an action that each stands for.
+    """
+
+    videos: NDArray[np.int64]
+    spans: Spans
+    labels: Labels
+    weights: Scores
+
+
+class RandomCrops:
+    """Draws some crops around anchors, however rare they are, and the rest around any usable row.
+
+    Args:
+        anchors: Of all the videos.
+        video_rows: Each video's length.
+        usable_rows: For each video, the indices of the rows that training can learn from.
+        settings: The crops' sizes, and the share of them that have an anchor.
+    """
+
+    def __init__(
+        self,
+        anchors: Anchors,
+        video_rows: Sequence[int],
+        usable_rows: Sequence[range | NDArray[np.int64]],
+        settings: ActionFormerSettings,
+    ) -> None:
+        self._anchors = anchors
+        self._video_rows = video_rows
+        self._usable_rows = usable_rows
+        self._usable_ends = np.cumsum([len(rows) for rows in usable_rows])
         self._settings = settings
-        self._video_rows = data.video_rows
-        self._video_ends = data.video_rows.cumsum()
-        timed_labels = data.timed_labels
-        labels = np.concatenate([timed.labels for timed in timed_labels])
-        self._span_videos = np.repeat(
-            np.arange(len(timed_labels)), [len(timed.labels) for timed in timed_labels]
+        # A class is drawn in proportion to the square root of its number of actions.
+        _, kinds = np.unique(anchors.labels, return_inverse=True)
+        kind_weights = np.bincount(kinds, anchors.weights)
+        self._cumulative_odds = (anchors.weights / np.sqrt(kind_weights[kinds])).cumsum()
+
+    @classmethod
+    def around_spans(cls, data: TrainingSet, settings: ActionFormerSettings) -> Self:
+        """Take the labelled spans as the anchors, and all rows as usable."""
+        counts = [len(timed.labels) for timed in data.timed_labels]
+        anchors = Anchors(
+            videos=np.arange(len(counts)).repeat(counts),
+            spans=np.concatenate([timed.spans for timed in data.timed_labels]),
+            labels=np.concatenate([timed.labels for timed in data.timed_labels]),
+            weights=np.ones(sum(counts)),
         )
-        self._span_centres = np.concatenate([timed.spans.mean(axis=1) for timed in timed_labels])
-        # A class is drawn in proportion to the square root of its number of spans.
-        self._span_odds = (np.bincount(labels)[labels] ** -0.5).cumsum()
+        video_rows = data.video_rows.tolist()
+        return cls(anchors, video_rows, [range(rows) for rows in video_rows], settings)
 
     def draw(self, rng: np.random.Generator, iteration: int) -> list[Crop]:
         """Draw one batch's crops."""
         crops = []
         for _ in range(int(self._settings.batch_crops)):
-            is_around_span = len(self._span_odds) and rng.random() < self._settings.span_share
-            video, row = self._span_centre(rng) if is_around_span else self._any_time(rng)
-            crops.append(random_crop(video, int(self._video_rows[video]), row, self._settings, rng))
+            is_anchored = len(self._cumulative_odds) and rng.random() < self._settings.span_share
+            video, row = self._anchor(rng) if is_anchored else self._usable_time(rng)
+            crops.append(random_crop(video, self._video_rows[video], row, self._settings, rng))
         return crops
 
-    def _span_centre(self, rng: np.random.Generator) -> tuple[int, float]:
-        span = self._span_odds.searchsorted(rng.uniform(0, self._span_odds[-1]))
-        return int(self._span_videos[span]), float(self._span_centres[span])
+    def _anchor(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Draw an anchor, and give its video and its middle."""
+        anchor = self._cumulative_odds.searchsorted(rng.uniform(0, self._cumulative_odds[-1]))
+        return int(self._anchors.videos[anchor]), float(self._anchors.spans[anchor].mean())
 
-    def _any_time(self, rng: np.random.Generator) -> tuple[int, float]:
-        time = rng.uniform(0, self._video_ends[-1])
-        video = int(self._video_ends.searchsorted(time))
-        return video, float(time - self._video_ends[video] + self._video_rows[video])
+    def _usable_time(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Draw a moment in any usable row, and give its video and its time in rows."""
+        share_of_row, whole_rows = math.modf(rng.uniform(0, self._usable_ends[-1]))
+        index = int(whole_rows)
+        video = int(self._usable_ends.searchsorted(index, "right"))
+        rows = self._usable_rows[video]
+        in_earlier_videos = int(self._usable_ends[video]) - len(rows)
+        return video, rows[index - in_earlier_videos] + share_of_row
 
 
 class EpochCrops:

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from models.actionformer.augmentation import augmented
-from models.actionformer.batches import CropBatch, batch_steps, make_batch, span_targets
-from models.actionformer.crops import EpochCrops, RandomCrops
+from models.actionformer.batches import CropBatch, WeightedTargets, make_batch, span_targets
+from models.actionformer.crops import Crop, EpochCrops, RandomCrops
 from models.actionformer.decoding import prediction, scan
 from models.actionformer.losses import positive_steps, summed_losses
-from models.actionformer.network import Network, Output
+from models.actionformer.network import Network
 from models.actionformer.published import converted
 from models.actionformer.settings import PRESETS, ActionFormerSettings
+from models.actionformer.steps import Steps
 from models.contract import Method
 from models.data import Prediction, Rows, TrainingSet
 
@@ -45,30 +46,33 @@ class ActionFormer(Method[ActionFormerSettings, CropBatch]):
         self.network = Network(settings, sum(stream_widths), num_classes)
         self.register_buffer("mean_positives", torch.tensor(_INITIAL_POSITIVES))
 
+    def resize(self, settings: ActionFormerSettings) -> None:
+        """Take settings with other sizes of pooling, crops or batches. The weights still fit."""
+        self.settings = settings
+        self.network.pyramid = settings.pyramid
+
     def prepare(self, data: TrainingSet) -> None:
         """List the spans that crops are drawn around."""
-        sampler_type = RandomCrops if self.settings.epochs == "none" else EpochCrops
-        self._sampler = sampler_type(data, self.settings)
+        make_sampler = RandomCrops.around_spans if self.settings.epochs == "none" else EpochCrops
+        self._sampler = make_sampler(data, self.settings)
 
     def draw_batch(self, data: TrainingSet, rng: np.random.Generator, iteration: int) -> CropBatch:
         """Draw crops, and give their steps their targets."""
+
+        def targets_of(crop: Crop, steps: Steps) -> WeightedTargets:
+            timed = data.timed_labels[crop.video]
+            return span_targets(crop, timed, steps, self.num_classes, self.settings)
+
         crops = self._sampler.draw(rng, iteration)
-        steps = batch_steps(crops, self.settings)
-        targets = [
-            span_targets(
-                crop, data.timed_labels[crop.video], steps, self.num_classes, self.settings
-            )
-            for crop in crops
-        ]
-        return make_batch(data.videos, crops, targets, self.settings)
+        return make_batch(data.videos, crops, targets_of, self.settings)
 
     def losses(self, batch: CropBatch, progress: float) -> dict[str, Tensor]:
-        """Compute the paper's two terms and, if there is a dense head, `dense`."""
-        features = augmented(batch.features, batch.lengths, self.settings)
-        return self.losses_of(self.network(features, batch.lengths), batch)
+        """Compute the paper's two terms and, if there is a dense head, `dense`.
 
-    def losses_of(self, output: Output, batch: CropBatch) -> dict[str, Tensor]:
-        """Update the mean number of positive steps, and give each term divided by it."""
+        Each is divided by the mean number of positive steps, which this batch updates first.
+        """
+        features = augmented(batch.features, batch.lengths, self.settings)
+        output = self.network(features, batch.lengths)
         positives = positive_steps(batch).clamp(min=1).to(self.mean_positives.dtype)
         self.mean_positives = positives.lerp(self.mean_positives, _POSITIVES_MOMENTUM)
         sums = summed_losses(output, batch)

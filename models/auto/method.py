@@ -11,7 +11,7 @@ from torch import Tensor
 from models.actionformer.batches import CropBatch
 from models.actionformer.decoding import prediction, scan
 from models.actionformer.method import ActionFormer
-from models.auto.crops import CropSampler
+from models.auto.crops import CropSampler, list_anchors, sample_actions
 from models.auto.evidence import VideoLabels, rival_classes
 from models.auto.false_alarms import FalseAlarms
 from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
@@ -63,10 +63,8 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
         if iteration < self.settings.teacher_iterations:
             return self.teacher.draw_batch(data, rng, iteration)
         if self._sampler is None:  # The teacher changes no more, so resuming gives the same one.
-            self._sampler = self._crop_sampler(data)
-            self.sizes.copy_(self._sizes_for(*self._sampler.actions, data.video_rows.max()))
-            self._resize_detector()
-        return self._sampler.draw_batch(data.videos, self.detector.settings, rng)
+            self._sampler = self._start_second_stage(data)
+        return self._sampler.draw_batch(data.videos, rng, iteration)
 
     def losses(self, batch: BagBatch | CropBatch, progress: float) -> dict[str, Tensor]:
         """Compute the term `teacher` or the detector's terms. Those of the other stage are 0."""
@@ -106,7 +104,7 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
 
     def predict(self, video: Rows) -> Prediction:
         """Let the detector propose segments, and score them by both networks."""
-        self._resize_detector()
+        self.detector.resize(self._sized_settings())  # The sizes may just have been loaded.
         settings, weight = self.detector.settings, float(self.settings.teacher_weight)
         found = scan(self.detector.network, video, settings)
         if weight:
@@ -116,18 +114,28 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
             found = replace(found, candidates=found.candidates.rescored(scores))
         return prediction(found, self.num_classes, gentler_decoding(settings, weight))
 
-    def _crop_sampler(self, data: TrainingSet) -> CropSampler:
+    def _start_second_stage(self, data: TrainingSet) -> CropSampler:
+        """Size the detector for the labelled and guessed actions, and make its sampler."""
+        rng = np.random.default_rng(data.seed)
+        guesses = self._guess_spans(data, rng)
+        anchors = list_anchors(self._labels, guesses)
+        self.sizes.copy_(self._sizes_for(*sample_actions(anchors, rng), data.video_rows.max()))
+        self.detector.resize(self._sized_settings())
+        return CropSampler(self._labels, guesses, anchors, self.detector.settings)
+
+    def _guess_spans(self, data: TrainingSet, rng: np.random.Generator) -> list[PseudoSpans]:
         """Let the trained teacher guess the spans that the labels lack."""
 
         def curves(video: int) -> Scores:
             return smoothed(self.teacher.curves(data.videos[video]).numpy())
 
+        # The guesses need the false alarms of all videos. The curves are computed again for them,
+        # since keeping every video's would take memory in proportion to the whole collection.
         false_alarms = FalseAlarms(self.num_classes)
         if any(len(labels.coverage.untimed_tags) for labels in self._labels):
             for video, labels in enumerate(self._labels):
                 absent = labels.evidence(np.arange(labels.video_rows)).absent
                 false_alarms.add(curves(video), absent)
-        rng = np.random.default_rng(data.seed)
         usual_log_rows = _usual_log_rows(self._labels, self.num_classes)
         guesses = [PseudoSpans.joined()] * len(self._labels)  # none, without tags or clicks
         for video, labels in enumerate(self._labels):
@@ -135,7 +143,7 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
                 guesses[video] = pseudo_spans(
                     curves(video), labels, usual_log_rows, false_alarms, self.rows_per_second, rng
                 )
-        return CropSampler(self._labels, guesses, rng)
+        return guesses
 
     def _sizes_for(self, action_rows: Scores, labels: Labels, longest_video_rows: int) -> Tensor:
         sizes = self.settings.sizes_for(action_rows, int(longest_video_rows), labels)
@@ -146,11 +154,6 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
         if self.settings.small_network:
             changes |= {"attention": False, "stem_blocks": 0}
         return self.settings.model_copy(update=changes)
-
-    def _resize_detector(self) -> None:
-        """Give the detector the stored sizes. None of its weights' shapes depends on them."""
-        self.detector.settings = self._sized_settings()
-        self.detector.network.pyramid = self.detector.settings.pyramid
 
 
 def _usual_log_rows(labels: Sequence[VideoLabels], num_classes: int) -> Scores:

@@ -163,7 +163,7 @@ def test_a_random_crop_shows_the_rows_that_its_times_name():
 
 def test_crops_come_from_a_rare_span_and_from_idle_time():
     data = TrainingSet([range(50_000)] * 2, torch.ones(2, 1), [timed([]), timed([[900, 905]])])
-    sampler, rng = RandomCrops(data, settings_with()), np.random.default_rng(0)
+    sampler, rng = RandomCrops.around_spans(data, settings_with()), np.random.default_rng(0)
     crops = [crop for iteration in range(100) for crop in sampler.draw(rng, iteration)]
     holds_span = [crop.video == 1 and crop.cut(np.array([[900, 905]]))[1][0] for crop in crops]
     assert np.mean(holds_span) == pytest.approx(0.5, abs=0.1)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from models.actionformer.batches import batch_steps, make_batch, span_targets
+from models.actionformer.batches import make_batch, span_targets
 from models.actionformer.crops import Crop, EpochCrops
 from models.data import DatasetStats, TimedLabels, TrainingSet
 from tests.models.known_answers.formulas import published, table_of
@@ -73,9 +73,11 @@ def test_losses_and_gradients(method):
     settings = method.settings
     videos = [seeded_video(rows, rows, 12) for rows in LABELS_BY_ROWS]
     crops = [Crop(index, 0, rows) for index, rows in enumerate(LABELS_BY_ROWS)]
-    steps = batch_steps(crops, settings)
-    targets = [span_targets(crop, LABELS_BY_ROWS[crop.rows], steps, 3, settings) for crop in crops]
-    batch = make_batch(videos, crops, targets, settings)
+
+    def targets_of(crop, steps):
+        return span_targets(crop, LABELS_BY_ROWS[crop.rows], steps, 3, settings)
+
+    batch = make_batch(videos, crops, targets_of, settings)
     for expected in TRAINING:
         method.train().zero_grad()
         terms = method.losses(batch, 0)
