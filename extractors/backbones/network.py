@@ -37,7 +37,7 @@ def read_network(stream: str, weights: Path, model: StoredModel | None = None) -
     backbone = importlib.import_module(spec.module)
     try:
         module: nn.Sequential = backbone.load(tensors, spec.model or spec.variant or spec.modality)
-    except (RuntimeError, KeyError, AttributeError, TypeError) as error:
+    except (RuntimeError, KeyError, AttributeError, TypeError, ValueError) as error:
         raise WeightsError(
             f"{weights} does not hold {stream}'s tensors; check which file is for which stream"
         ) from error

@@ -158,7 +158,7 @@ def _base_model(family: str, repository: str, commit: str, sha256: str, blob_id:
 
 _XCLIP_REPOSITORY = "microsoft/xclip-base-patch32"
 _SIGLIP_REPOSITORY = "google/siglip-base-patch16-224"
-STREAM_BY_REPOSITORY = {_XCLIP_REPOSITORY: "xclip", _SIGLIP_REPOSITORY: "siglip"}
+_STREAM_BY_REPOSITORY = {_XCLIP_REPOSITORY: "xclip", _SIGLIP_REPOSITORY: "siglip"}
 
 _built_in = functools.partial(Stream, recordable=True, takes_fast_layers=True)
 
@@ -198,6 +198,11 @@ FEATURE_SETS = {
     "resnet50": ("resnet50-rgb", "resnet50-flow"),
     "bninception": ("bninception-rgb", "bninception-flow"),
 } | {name: (name,) for name in STREAMS}
+
+
+def canonical_name(features: str) -> str:
+    """Return a built-in stream's name in place of its repository's, and any other as it is."""
+    return _STREAM_BY_REPOSITORY.get(features.lower(), features)
 
 
 def is_other_model(name: str) -> bool:

@@ -4,8 +4,8 @@ import hashlib
 import logging
 import os
 import shutil
+import tempfile
 import urllib.request
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -128,14 +128,31 @@ class Published:
         return self.path
 
     def store(self, save: Callable[[Path], object]) -> None:
-        """Have a function write the file, which takes its place only once that has succeeded."""
-        scratch = self.path.with_name(f".{uuid.uuid4().hex}.tmp{self.path.suffix}")
-        scratch.parent.mkdir(parents=True, exist_ok=True)
+        """Have a function write the file, which takes its place only once that has succeeded.
+
+        Every other attempt at the file is then removed, be it a killed one or a slower process's.
+
+        Raises:
+            WeightsError: If the folder cannot be written.
+        """
+        folder, prefix = self.path.parent, f".{self.file_name}."
         try:
-            save(scratch)
-            scratch.replace(self.path)
+            folder.mkdir(parents=True, exist_ok=True)
+            attempt = Path(tempfile.mkdtemp(prefix=prefix, dir=folder))
+        except OSError as error:
+            raise WeightsError(
+                f"cannot write to {folder} ({error.strerror}), where {self.file_name} belongs; "
+                "set UNTRIMMED_WEIGHTS to a folder of your own"
+            ) from error
+        try:
+            save(attempt / self.file_name)
+            (attempt / self.file_name).replace(self.path)
+        except Exception:
+            if not self.path.exists():  # Otherwise, a faster process has stored it.
+                raise
         finally:
-            scratch.unlink(missing_ok=True)
+            for scratch in folder.glob(f"{prefix}*") if self.path.exists() else [attempt]:
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def _download(self) -> None:
         def save_checked(path: Path) -> None:

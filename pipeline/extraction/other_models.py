@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from extractors.backbones.streams import (
     FOLDER_PREFIX,
-    STREAM_BY_REPOSITORY,
     STREAMS,
     StoredModel,
+    canonical_name,
     find_stream,
     is_other_model,
     streams_of,
@@ -60,7 +60,7 @@ def feature_set_name(workspace: Workspace, features: str) -> str:
         return features
     if folder := model_folder(features):
         return _folder_features(workspace, FolderModel(folder)).feature_set
-    return STREAM_BY_REPOSITORY.get(features.lower(), features)
+    return canonical_name(features)
 
 
 def named_features(workspace: Workspace, features: str, download: bool) -> NamedFeatures:
@@ -92,12 +92,21 @@ def named_features(workspace: Workspace, features: str, download: bool) -> Named
 
 
 def take_in_run_model(workspace: Workspace, features: str, feature_set: str) -> bool:
-    """Tell whether `--features` means a run's set and, if it is a folder, keep its model for it."""
+    """Tell whether `--features` means a run's set and, if it is a folder, keep its model for it.
+
+    Raises:
+        InputError: If the run's model came from a folder, and this folder holds another.
+    """
     if (folder := model_folder(features)) is None:
         return feature_set_name(workspace, features) == feature_set
     named = _folder_features(workspace, FolderModel(folder), feature_set)
     if named.feature_set == feature_set:
         _take_in(FolderModel(folder), named)
+    elif feature_set.startswith(FOLDER_PREFIX):
+        raise InputError(
+            f"{folder} has changed since the run took {feature_set}, or is another model; "
+            "drop --features to use the copy that was kept, or give the folder as it was"
+        )
     return named.feature_set == feature_set
 
 

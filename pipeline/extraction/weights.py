@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from extractors.backbones.streams import FEATURE_SETS, StoredModel, Stream, find_stream, streams_of
+from extractors.backbones.streams import (
+    FEATURE_SETS,
+    FOLDER_PREFIX,
+    StoredModel,
+    Stream,
+    canonical_name,
+    find_stream,
+    streams_of,
+)
 from extractors.backbones.weights import WeightsError
 from pipeline.core.errors import InputError, look_up
 from pipeline.storage.recipes import StreamRecipe
@@ -119,7 +127,7 @@ def _file_by_stream(weights: WeightsOption) -> dict[str, Path | None]:
     """Check the `--weights` option, and return each stream's file, or None for the published."""
     file_by_stream: dict[str, Path | None] = {}
     for name, file in weights.items():
-        streams = streams_of(name) or look_up(name, FEATURE_SETS, "stream")
+        streams = streams_of(canonical_name(name)) or look_up(name, FEATURE_SETS, "stream")
         path = None
         if file != _PUBLISHED:
             if len(streams) > 1 and len({find_stream(stream).weights for stream in streams}) > 1:
@@ -154,7 +162,8 @@ def published_file(workspace: Workspace, name: str, stream: Stream) -> Path:
     published, digests = stream.weights, workspace.digests
     with reporting_weights_errors():
         if not published.path.exists():
-            logger.info(f"Fetching the weights of {name}")
+            if not name.startswith(FOLDER_PREFIX):  # whose source only asks for the folder
+                logger.info(f"Fetching the weights of {name}")
             published.fetch()
             if stream.tokenizer:  # so that words need no network later; only they depend on it
                 with suppress(WeightsError):

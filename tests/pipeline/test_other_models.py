@@ -24,6 +24,7 @@ from tests.runs import quick_run
 pytestmark = pytest.mark.usefixtures("tiny")
 
 REPOSITORY = "someone/tiny-clip"
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 605157884\n"
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +40,7 @@ def folder(tiny_model):
 @pytest.fixture
 def hub(folder, monkeypatch):
     """Stands in for the Hub, where `folder` is a model. It lists the files that were asked for."""
-    state = mock.Mock(commit="a" * 40, asked=[], error=None, is_mirror=False)
+    state = mock.Mock(commit="a" * 40, asked=[], error=None, is_offline=False)
 
     def download(file):
         state.asked.append(file.name)
@@ -50,8 +51,8 @@ def hub(folder, monkeypatch):
         if not snapshot.exists():
             shutil.copytree(folder, snapshot)
         if not (snapshot / file.name).exists():
-            if state.is_mirror:  # which does not say what is missing
-                raise errors.LocalEntryNotFoundError("") from hub_error(errors.HfHubHTTPError)
+            if state.is_offline:  # The client takes a mirror's 404 for that too.
+                raise errors.LocalEntryNotFoundError("offline")
             raise hub_error(errors.RemoteEntryNotFoundError)
         return snapshot / file.name
 
@@ -108,11 +109,12 @@ class TestTheBuiltInModels:
         extract(features="siglip")
         assert STREAMS["siglip"].tokenizer.path.exists()
 
-    def test_words_take_the_weights_that_the_rows_did(self, tiny_model):
+    @pytest.mark.parametrize("name", ["xclip", "microsoft/xclip-base-patch32"])
+    def test_words_take_the_weights_that_the_rows_did(self, tiny_model, name):
         tensors = load_file(tiny_model("xclip") / "model.safetensors")
         projection = -tensors["text_projection.weight"]
         save_file(tensors | {"text_projection.weight": projection}, "mine.safetensors")
-        extract(features="xclip", weights={"xclip": "mine.safetensors"})
+        extract(features=name, weights={name: "mine.safetensors"})
         published = text_encoder(pipeline.Workspace(), "xclip", None)(["a fall"])
         np.testing.assert_allclose(words(), -published)
 
@@ -179,7 +181,9 @@ class TestAFolder:
         assert extract(features=str(folder.rename("renamed"))).computed == 0
 
     @pytest.mark.slow
-    def test_on_another_machine_cached_rows_serve_and_new_videos_need_the_folder(self, folder):
+    def test_on_another_machine_cached_rows_serve_and_new_videos_need_the_folder(
+        self, folder, capsys
+    ):
         extract(features=str(folder))
         train()
         shutil.rmtree(".weights")
@@ -187,6 +191,7 @@ class TestAFolder:
         clip("new/c.mp4", 20, seed=2)
         with pytest.raises(pipeline.InputError, match="give that folder with --features"):
             pipeline.predict(videos="clips/new")
+        assert "Fetching" not in capsys.readouterr().err
         assert not pipeline.predict(videos="clips/new", features=str(folder)).problems
 
     def test_its_rows_are_exported_by_its_path(self, folder):
@@ -248,7 +253,10 @@ class TestAFolder:
             ("tokenizer.json", None, "has no tokenizer.json; copy"),
             ("tokenizer.json", "{}", "is no tokenizer"),
             ("model.safetensors", None, "has no model.safetensors or pytorch_model.bin"),
-            ("model.safetensors", "version https://git-lfs", "git lfs pull"),
+            ("model.safetensors", "cut short", "model.safetensors is damaged"),
+            ("model.safetensors", LFS_POINTER, "git lfs pull"),
+            ("tokenizer.json", LFS_POINTER, "git lfs pull"),
+            ("config.json", {"vision_config": {"num_attention_heads": 5}}, "divide hidden_size"),
         ],
     )
     def test_a_bad_one_gets_one_line_and_leaves_nothing(self, folder, file, content, message):
@@ -262,6 +270,19 @@ class TestAFolder:
             extract(features=str(folder))
         assert "\n" not in str(refusal.value)
         assert not [*Path(".weights").glob("*"), *Path("workspace").glob("workspace.json")]
+
+    def test_a_snapshot_that_was_copied_without_its_blobs_says_so(self, folder):
+        (folder / "config.json").unlink()
+        (folder / "config.json").symlink_to("../../blobs/54bb")
+        with pytest.raises(pipeline.InputError, match=r"link to nothing; copy .* `cp -rL`"):
+            extract(features=str(folder))
+
+    def test_one_that_has_changed_since_the_run_says_so(self, folder):
+        extract(features=str(folder))
+        train()
+        change_weights(folder)
+        with pytest.raises(pipeline.InputError, match="My Model has changed since"):
+            pipeline.predict(features=str(folder))
 
     @pytest.mark.usefixtures("tiny_words")
     def test_siglips_sentencepiece_model_stands_for_its_tokenizer(self, tiny_model, monkeypatch):
@@ -315,9 +336,17 @@ class TestAModelOnTheHub:
         np.testing.assert_array_equal(rows().values, rows(workspace="other").values)
         np.testing.assert_array_equal(words(), words("other"))
 
-    def test_a_mirror_serves_it_too(self, hub):
-        hub.is_mirror = True
+    def test_what_the_client_has_downloaded_serves_offline(self, hub, folder):
+        torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+        (folder / "model.safetensors").unlink()
+        hub.is_offline = True
         assert extract(features=REPOSITORY).computed == 1
+
+    def test_weights_that_cannot_be_had_are_not_said_to_be_missing(self, hub, folder):
+        (folder / "model.safetensors").unlink()
+        hub.is_offline = True
+        with pytest.raises(pipeline.InputError, match="or Hugging Face is out of reach"):
+            extract(features=REPOSITORY)
 
     def test_its_weights_take_no_room_beside_the_clients_cache(self, hub):
         extract(features=REPOSITORY)

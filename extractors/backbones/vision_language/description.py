@@ -5,9 +5,9 @@ Nothing else of those settings is kept, so they can never name code for `transfo
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 Family = Literal["xclip", "siglip", "clip"]
 Activation = Literal["quick_gelu", "gelu", "gelu_new", "gelu_pytorch_tanh"]
@@ -27,6 +27,12 @@ class Tower(BaseModel):
     num_attention_heads: PositiveInt = 12
     hidden_act: Activation = "quick_gelu"
     layer_norm_eps: PositiveFloat = 1e-5
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError("num_attention_heads has to divide hidden_size")
+        return self
 
 
 class TextTower(Tower):

@@ -4,7 +4,6 @@ import json
 import shutil
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from http import HTTPStatus
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -22,6 +21,7 @@ TOKENIZER_FILE = "tokenizer.json"
 
 _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")  # each may have an index of shards
 _TYPES_THAT_NUMPY_LACKS = {"BF16"}
+_LFS_POINTER_START = b"version https://git-lfs"
 
 
 class ModelFiles(ABC):
@@ -34,7 +34,7 @@ class ModelFiles(ABC):
     def require(self, name: str, remedy: str) -> Path:
         """Return the path of one of the files, and raise `WeightsError` if there is none."""
         if (path := self.find(name)) is None:
-            raise WeightsError(f"{self} has no {name}; {remedy}")
+            raise self._missing(name, remedy)
         return path
 
     def description(self) -> ModelDescription:
@@ -76,9 +76,7 @@ class ModelFiles(ABC):
                     raise WeightsError(f"{index} of {self} lists no shards; save the model again")
                 shards = sorted({Path(str(shard)).name for shard in shard_by_tensor.values()})
                 return [self.require(shard, "copy all of its shards") for shard in shards]
-        raise WeightsError(
-            f"{self} has no {' or '.join(_WEIGHTS_FILES)}; give a model with PyTorch weights"
-        )
+        raise self._missing(" or ".join(_WEIGHTS_FILES), "give a model with PyTorch weights")
 
     def save(self, path: Path) -> None:
         """Write the weights as one safetensors file that NumPy can read.
@@ -95,6 +93,9 @@ class ModelFiles(ABC):
     @abstractmethod
     def _keep(self, original: Path, path: Path) -> None:
         """Put one of the files at a path, where it stays as it is now."""
+
+    def _missing(self, name: str, remedy: str) -> WeightsError:
+        return WeightsError(f"{self} has no {name}; {remedy}")
 
     def _image_processor(self) -> Settings | None:
         """Return the image processor's settings from where transformers 5 saves them."""
@@ -120,9 +121,20 @@ class FolderModel(ModelFiles):
         return f"the folder {self.folder}"
 
     def find(self, name: str) -> Path | None:
-        """Return the path of one of the files, or None if the folder has no such file."""
+        """Return the path of one of the files, or None if the folder has no such file.
+
+        Raises:
+            WeightsError: If only a link or a Git LFS pointer was copied in its place.
+        """
         path = self.folder / name
-        return path if path.is_file() else None
+        if path.is_symlink() and not path.exists():
+            raise WeightsError(f"{path} is a link to nothing; copy the model again, with `cp -rL`")
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER_START)) == _LFS_POINTER_START:
+                raise WeightsError(f"{path} is only a pointer; run `git lfs pull` in that folder")
+        return path
 
     def _keep(self, original: Path, path: Path) -> None:
         shutil.copyfile(original, path)  # A link would change when the model is saved again.
@@ -175,18 +187,20 @@ class HubModel(ModelFiles):
     def find(self, name: str) -> Path | None:
         """Download one of the files, or return None if the model has no such file.
 
+        With no network, the model has the files that are in the client's cache.
+
         Raises:
-            WeightsError: If that cannot be told, or the download fails.
+            WeightsError: If a download breaks off.
         """
-        from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+        from huggingface_hub import _CACHED_NO_EXIST, errors, try_to_load_from_cache
 
         file = HubFile(self.repository, self.revision, name)
         cached = try_to_load_from_cache(self.repository, name, revision=self.revision)
         try:
             return None if cached is _CACHED_NO_EXIST else file.download()
+        except errors.EntryNotFoundError:
+            return None
         except Exception as error:  # the client's errors share no narrower base
-            if _is_not_found(error):
-                return None
             raise WeightsError(
                 f"cannot download {file.url}; check the network and the free disk space, "
                 "or give --features the model's folder"
@@ -195,18 +209,18 @@ class HubModel(ModelFiles):
     def _keep(self, original: Path, path: Path) -> None:
         link_or_copy(original, path)
 
-
-def _is_not_found(error: Exception) -> bool:
-    """Tell whether a server answered 404. The client takes a mirror's for a lost connection."""
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-    return any(getattr(each, "status_code", None) == HTTPStatus.NOT_FOUND for each in responses)
+    def _missing(self, name: str, remedy: str) -> WeightsError:
+        return WeightsError(
+            f"{self} has no {name}, or Hugging Face is out of reach; "
+            "check the network, or give --features the model's folder"
+        )
 
 
 def _fault(error: Exception) -> str:
     """Say in a few words what is wrong with a model's settings."""
     if isinstance(error, ValidationError):
         fault = error.errors()[0]
-        return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+        return f"{'.'.join(map(str, fault['loc'])) or error.title}: {fault['msg']}"
     return f"{error} is missing" if isinstance(error, KeyError) else str(error)
 
 
@@ -232,8 +246,7 @@ def _convert(paths: list[Path], target: Path) -> None:
             content = read_tensors(path)
         except WeightsError as error:
             raise WeightsError(
-                f"{path} is damaged, or holds more than tensors; copy or save it again "
-                "(in a clone, run `git lfs pull`)"
+                f"{path} is damaged, or holds more than tensors; copy or save it again"
             ) from error
         for name, tensor in content.items():
             if isinstance(tensor, torch.Tensor):
