@@ -38,30 +38,44 @@ class Curves(NamedTuple):
     match: Scores
 
 
+class Scan(NamedTuple):
+    """A scan holds the curves along some videos, end to end, in the order of the directions."""
+
+    texts: list[Curves]
+    examples: list[Curves]
+    look_alike_match: Scores | None  # the best of any look-alike
+
+
 @dataclass(frozen=True)
 class Scanner:
     """A scanner holds the directions along which a collection is to be seen."""
 
     texts: Sequence[TextDirections]
     examples: Sequence[ExampleDirection]
+    look_alikes: Sequence[TextDirections]
     sample: Sample
 
-    def scan(self, videos: Sequence[VideoRows]) -> tuple[list[Curves], list[Curves]]:
-        """Give the curves of some videos, end to end, in the order of the directions."""
-        joined = JoinedVideos([len(video) for video in videos])
-        cosines, products, distances = self._project(videos, joined)
-        text_curves = [
+    def scan(self, videos: Sequence[VideoRows]) -> Scan:
+        """Read some videos, and give their curves."""
+        joined, texts = (
+            JoinedVideos([len(video) for video in videos]),
+            [*self.texts, *self.look_alikes],
+        )
+        cosines, products, distances = self._project(videos, joined, texts)
+        of_texts = [
             self._text_curves(joined, directions, *cosines[2 * index : 2 * index + 2])
-            for index, directions in enumerate(self.texts)
+            for index, directions in enumerate(texts)
         ]
-        example_curves = [
+        of_examples = [
             self._example_curves(joined, each, of_class, distances)
             for each, of_class in zip(self.examples, products, strict=True)
         ]
-        return text_curves, example_curves
+        matches = [curves.match for curves in of_texts[len(self.texts) :]]
+        best_match = np.max(matches, axis=0) if matches else None
+        return Scan(of_texts[: len(self.texts)], of_examples, best_match)
 
     def _project(
-        self, videos: Sequence[VideoRows], joined: JoinedVideos
+        self, videos: Sequence[VideoRows], joined: JoinedVideos, texts: Sequence[TextDirections]
     ) -> tuple[Scores, Scores, Scores]:
         """Multiply the rows with the directions, a block at a time.
 
@@ -71,7 +85,7 @@ class Scanner:
         """
         sample, row_count = self.sample, len(joined.video_of_row)
         width, scales = len(sample.mean), sample.column_scales
-        of_texts = np.array(self.texts, np.float32).reshape(-1, width)
+        of_texts = np.array(texts, np.float32).reshape(-1, width)
         of_examples = np.array([each.direction * scales for each in self.examples])
         cosines = np.empty((len(of_texts), row_count), np.float32)
         products = np.empty((len(of_examples), row_count), np.float32)
@@ -82,7 +96,7 @@ class Scanner:
             for start in range(0, len(video), block_rows):
                 rows = video[start : start + block_rows]
                 here = slice(first + start, first + start + len(rows))
-                if self.texts:
+                if texts:
                     norms = np.sqrt(np.vecdot(rows, rows)).clip(min=_TINY)
                     cosines[:, here] = (rows @ of_texts.T).T / norms
                 if self.examples:

@@ -15,7 +15,7 @@ MOST_EVENTS = 5000  # of one query, which are its highest peaks
 _MOST_RANKED = 2 * MOST_EVENTS  # with the other bounds that an event may have
 
 _TEXT_WEIGHT = 0.7  # as so many examples, in a query that has both
-_LOOK_ALIKE_WEIGHT, _LOOK_ALIKE_SHARPNESS = 1.0, 3.0
+_LOOK_ALIKE_STEEPNESS = 5.0  # with which a rank falls as a look-alike comes to match better
 _LEAST_SPREAD = 1e-6  # A flatter curve is only rounding.
 
 Pieces = list[Scores]  # one curve, with a piece for each part of the collection
@@ -27,7 +27,7 @@ class Part(NamedTuple):
     lengths: Sequence[int]  # of the videos, in rows
     text: Curves | None
     examples: Curves | None
-    look_alikes: Sequence[Curves]
+    look_alike_match: Scores | None  # the best of any text to leave out
 
 
 class Ranking(NamedTuple):
@@ -47,27 +47,21 @@ class Ranking(NamedTuple):
 def rank_segments(parts: Sequence[Part], shape: Shape, example_count: int) -> Ranking:
     """Find a query's best segments in the parts of a collection, and give the best first."""
     curve = _joint_curve(parts, example_count)
-    look_alikes = [
-        _standardised([curves.evidence for curves in pieces])
-        for pieces in zip(*(part.look_alikes for part in parts), strict=True)
-    ]
     peaks = np.sort(np.concatenate([peak_heights(piece) for piece in curve]))
     least_peak = float(peaks[-MOST_EVENTS]) if len(peaks) > MOST_EVENTS else 0.0
 
     rankings, first_video = [], 0
-    for part, piece, *rivals in zip(parts, curve, *look_alikes, strict=True):
-        videos, spans, bounds, ranks = find_events(
-            JoinedVideos(part.lengths), piece, least_peak, shape
-        )
-        matches = np.mean(
-            [span_maxima(each.match, spans) for each in (part.text, part.examples) if each], axis=0
-        )
-        lead = np.full(len(spans), -np.inf)  # of the look-alike that fits best
-        for rival in rivals:
-            lead = np.maximum(lead, span_means(rival - piece, spans))
-        soft_lead = np.logaddexp(0, _LOOK_ALIKE_SHARPNESS * lead) / _LOOK_ALIKE_SHARPNESS
-        ranks = ranks * np.exp(-_LOOK_ALIKE_WEIGHT * soft_lead)
-        rankings.append(Ranking(videos + first_video, bounds, ranks, matches, lead >= 0))
+    for part, piece in zip(parts, curve, strict=True):
+        events = find_events(JoinedVideos(part.lengths), piece, least_peak, shape)
+        curves = [each for each in (part.text, part.examples) if each is not None]
+        match = np.mean([each.match for each in curves], axis=0)
+        leads = np.full(len(events.spans), -np.inf)
+        if part.look_alike_match is not None:
+            leads = span_means(part.look_alike_match - match, events.spans)
+        ranks = events.ranks * np.exp(-np.logaddexp(0, _LOOK_ALIKE_STEEPNESS * leads))
+        matches = span_maxima(match, events.spans)
+        videos = events.videos + first_video
+        rankings.append(Ranking(videos, events.bounds, ranks, matches, leads >= 0))
         first_video += len(part.lengths)
     ranking = Ranking._make(map(np.concatenate, zip(*rankings, strict=True)))
     return ranking.take(np.argsort(-ranking.ranks, kind="stable")[:_MOST_RANKED])

@@ -109,17 +109,17 @@ class Collection:
         """Read the collection, and yield each query's curves."""
         classes = [query.examples for query in queries if query.examples]
         of_examples = example_directions(classes, self._sample)
-        scanner = Scanner([*of_texts, *left_out], of_examples, self._sample)
+        scanner = Scanner(of_texts, of_examples, left_out, self._sample)
         scans = list(self.map_parts(scanner.scan, self._parts))
         for query in queries:  # Each takes its curves from the front, which frees them when done.
             yield [
                 Part(
                     [len(video) for video in videos],
-                    text_curves.pop(0) if query.texts else None,
-                    example_curves.pop(0) if query.examples else None,
-                    text_curves[len(text_curves) - len(left_out) :],
+                    scan.texts.pop(0) if query.texts else None,
+                    scan.examples.pop(0) if query.examples else None,
+                    scan.look_alike_match,
                 )
-                for videos, (text_curves, example_curves) in zip(self._parts, scans, strict=True)
+                for videos, scan in zip(self._parts, scans, strict=True)
             ]
 
     def _shape(self, examples: Sequence[Example]) -> Shape:
