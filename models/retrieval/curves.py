@@ -9,14 +9,13 @@ import numpy as np
 from models.retrieval.examples import BLUR_SHARE, ExampleDirection
 from models.retrieval.joined import JoinedVideos, VideoRows
 from models.retrieval.sample import Sample
-from models.retrieval.words import TextDirections
+from models.retrieval.words import TEXT_BLUR_SECONDS, TextDirections
 from models.segments import Scores
 
 _BLOCK_VALUES = 2**19  # are read and multiplied at once, which keeps them in a core's cache
 _LEAST_BLOCK_ROWS = 256
-_TEXT_BLUR_SECONDS = 0.5
 # A row matches words if its cosine to them, and so many times its evidence, add up to so much.
-_ACTION_WEIGHT, _LEAST_TEXT_MATCH = 2.0, 0.25
+_ACTION_WEIGHT, _LEAST_TEXT_MATCH = 2.0, 0.23
 # A row that is far from the usual in every way, such as a flash, is far along any direction. So the
 # examples' curves are divided by this power of the row's distance.
 _DISTANCE_POWER = 0.5
@@ -26,7 +25,7 @@ _TINY = 1e-20
 
 
 class Curves(NamedTuple):
-    """These are the two (N,) curves of a description, or of a class's examples.
+    """A description, or a class's examples, has two (N,) curves along the videos.
 
     Attributes:
         evidence: How much better each row fits than is usual around it, on no fixed scale.
@@ -53,7 +52,7 @@ class Scanner:
     texts: Sequence[TextDirections]
     examples: Sequence[ExampleDirection]
     look_alikes: Sequence[TextDirections]
-    sample: Sample
+    sample: Sample  # that of the examples
 
     def scan(self, videos: Sequence[VideoRows]) -> Scan:
         """Read some videos, and give their curves."""
@@ -67,8 +66,8 @@ class Scanner:
             for index, directions in enumerate(texts)
         ]
         of_examples = [
-            self._example_curves(joined, each, of_class, distances)
-            for each, of_class in zip(self.examples, products, strict=True)
+            self._example_curves(joined, direction, product, distances)
+            for direction, product in zip(self.examples, products, strict=True)
         ]
         matches = [curves.match for curves in of_texts[len(self.texts) :]]
         best_match = np.max(matches, axis=0) if matches else None
@@ -85,7 +84,9 @@ class Scanner:
         """
         sample, row_count = self.sample, len(joined.video_of_row)
         width, scales = len(sample.mean), sample.column_scales
-        of_texts = np.array(texts, np.float32).reshape(-1, width)
+        of_texts = np.array([(each.whole, each.action) for each in texts], np.float32).reshape(
+            -1, width
+        )
         of_examples = np.array([each.direction * scales for each in self.examples])
         cosines = np.empty((len(of_texts), row_count), np.float32)
         products = np.empty((len(of_examples), row_count), np.float32)
@@ -105,25 +106,27 @@ class Scanner:
                     of_usual = of_examples @ (usual - sample.mean)
                     products[:, here] = (unusual @ of_examples.T + of_usual).T
                     distances[here] = np.square(unusual, out=unusual) @ scales**2
+        if self.examples and not np.isfinite(distances).all():
+            raise OverflowError("the rows' squares overflow")
         return cosines, products, distances
 
     def _text_curves(
         self, joined: JoinedVideos, directions: TextDirections, whole: Scores, action: Scores
     ) -> Curves:
-        sigma_rows = _TEXT_BLUR_SECONDS * self.sample.rows_per_second
-        action = action - directions.action @ self.sample.mean_unit_row
+        sigma_rows = TEXT_BLUR_SECONDS * self.sample.rows_per_second
+        action = action - directions.mean_action
         action = joined.blurred(joined.less_usual(action, self.sample.rows_per_second), sigma_rows)
         match = joined.blurred(whole, sigma_rows) + _ACTION_WEIGHT * action
         return Curves(action, match / _LEAST_TEXT_MATCH)
 
     def _example_curves(
-        self, joined: JoinedVideos, of_class: ExampleDirection, products: Scores, distances: Scores
+        self, joined: JoinedVideos, examples: ExampleDirection, products: Scores, distances: Scores
     ) -> Curves:
-        sigma_rows = BLUR_SHARE * of_class.typical_rows
+        sigma_rows = BLUR_SHARE * examples.typical_rows
         levels = joined.blurred(
             joined.less_usual(products, self.sample.rows_per_second), sigma_rows
         )
         distances = joined.blurred(distances, sigma_rows).clip(min=0)
         distances += _LEAST_DISTANCE_SHARE * len(self.sample.mean)
         evidence = levels / distances ** (_DISTANCE_POWER / 2)
-        return Curves(evidence, levels / (_LEAST_LEVEL_SHARE * of_class.expected_level))
+        return Curves(evidence, levels / (_LEAST_LEVEL_SHARE * examples.expected_level))

@@ -26,8 +26,8 @@ _NMS_SIGMA = 0.2
 _TINY = 1e-9
 
 
-class Shape(NamedTuple):
-    """This is what is known of the length of a query's events, in rows.
+class EventLengths(NamedTuple):
+    """Says what is known of the length of a query's events, in rows.
 
     Attributes:
         typical_rows: Shorter runs rank lower.
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
 
 
 class Events(NamedTuple):
-    """These are N ranked segments of joined videos."""
+    """Holds N ranked segments of joined videos."""
 
     videos: NDArray[np.int64]  # (N,)
     spans: Runs  # (N, 2): the runs, in rows of the joined videos
@@ -55,14 +55,16 @@ def peak_heights(curve: Scores) -> Scores:
     return curve[(curve > padded[:-2]) & (curve >= padded[2:])]
 
 
-def find_events(joined: JoinedVideos, curve: Scores, least_peak: float, shape: Shape) -> Events:
+def find_events(
+    joined: JoinedVideos, curve: Scores, least_peak: float, lengths: EventLengths
+) -> Events:
     """Rank the runs of an (N,) curve above many levels, and apply soft-NMS.
 
     Args:
         joined: The videos that the curve runs through.
         curve: 0 where the rows are usual, with a standard deviation of 1 over the collection.
         least_peak: Runs that stay below this are passed over.
-        shape: How long the events are.
+        lengths: How long the events are.
     """
     videos, spans, bounds, levels = _runs_above_levels(joined, curve, least_peak)
     limits = np.stack([joined.edges[videos], joined.edges[videos + 1]], axis=1)
@@ -70,16 +72,16 @@ def find_events(joined: JoinedVideos, curve: Scores, least_peak: float, shape: S
     heights = means + _PEAK_SHARE * (peaks - means)
     contrasts = heights - _FLANK_WEIGHT * _flank_means(curve, spans, limits)
 
-    relative_lengths = span_lengths(bounds).clip(min=_TINY) / shape.typical_rows
+    relative_lengths = span_lengths(bounds).clip(min=_TINY) / lengths.typical_rows
     penalties = _CUT_WEIGHT * (levels / peaks - _BEST_CUT) ** 2
     penalties -= _SHORTNESS_POWER * np.log(relative_lengths).clip(max=0)
-    lengths = span_lengths(bounds) + 2 * shape.margin_rows
-    if shape.is_measured:
+    new_lengths = span_lengths(bounds) + 2 * lengths.margin_rows
+    if lengths.is_measured:
         penalties += _LENGTH_WEIGHT * np.log(relative_lengths) ** 2
-        lengths /= relative_lengths**_PULL_TO_TYPICAL
+        new_lengths /= relative_lengths**_PULL_TO_TYPICAL
     ranks = sparse_soft_nms(videos * 0, bounds, contrasts * np.exp(-penalties), _NMS_SIGMA)
 
-    bounds = bounds.mean(axis=1, keepdims=True) + lengths[:, None] * [-0.5, 0.5]
+    bounds = bounds.mean(axis=1, keepdims=True) + new_lengths[:, None] * [-0.5, 0.5]
     bounds = bounds.clip(limits[:, :1], limits[:, 1:]) - limits[:, :1]
     is_kept = (ranks > 0) & (peaks >= least_peak) & (span_lengths(bounds) > 0)
     return Events(videos[is_kept], spans[is_kept], bounds[is_kept], ranks[is_kept])

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from models.retrieval.joined import USUAL_REACH_SECONDS, VideoRows
-from models.retrieval.sample import Sample, unit_length
+from models.retrieval.sample import Ridge, Sample, unit_length
 from models.segments import Scores
 
 BLUR_SHARE = 0.2  # Rows are blurred with a deviation of this share of the examples' length.
+_RIDGE = Ridge(1.0, 15.0)
 _LONGEST_SAMPLED_ROWS = 32  # A sample's stretches are too short to show longer events.
 # Two events of a class are taken to have this cosine, until there are examples to measure it on.
 _PRIOR_COSINE, _PRIOR_PAIRS = 0.3, 1.0
@@ -21,7 +22,7 @@ _TINY = 1e-6
 
 
 @dataclass(frozen=True)
-class Example:
+class ExampleSpan:
     """An example is a span of a video's rows that shows an event.
 
     Attributes:
@@ -38,10 +39,10 @@ class Example:
 
 
 class ExampleDirection(NamedTuple):
-    """This is what a class's examples say of its events.
+    """Holds what a class's examples say of its events.
 
     Attributes:
-        direction: (D,), for rows of equal column scales. It tells the examples from usual rows.
+        direction: (D,), for rows of scaled columns. It tells the examples from usual rows.
         expected_level: How far along it another event of the class is likely to lie.
         typical_rows: The examples' usual length.
     """
@@ -51,14 +52,14 @@ class ExampleDirection(NamedTuple):
     typical_rows: float
 
 
-def typical_rows_of(examples: Sequence[Example]) -> float:
+def typical_rows_of(examples: Sequence[ExampleSpan]) -> float:
     """Give the geometric mean of examples' lengths, of which none counts as less than a row."""
     lengths = [max(example.end_row - example.start_row, 1) for example in examples]
     return float(np.exp(np.log(lengths).mean()))
 
 
 def example_directions(
-    classes: Sequence[Sequence[Example]], sample: Sample
+    classes: Sequence[Sequence[ExampleSpan]], sample: Sample
 ) -> list[ExampleDirection]:
     """Give the direction of each class, from its examples."""
     typical_rows = [typical_rows_of(examples) for examples in classes]
@@ -69,10 +70,10 @@ def example_directions(
     directions = {}
     for length, labels in labels_by_length.items():
         means = np.stack([_describe(each, sample) for label in labels for each in classes[label]])
-        discriminants = sample.discriminants(means, BLUR_SHARE * length)
+        discriminants = sample.discriminants(means, BLUR_SHARE * length, _RIDGE)
         edges = np.cumsum([0, *(len(classes[label]) for label in labels)])
-        for label, of_class in zip(labels, map(slice, edges, edges[1:]), strict=False):
-            direction, level = _pooled(means[of_class], discriminants[of_class])
+        for label, members in zip(labels, map(slice, edges, edges[1:]), strict=False):
+            direction, level = _pooled(means[members], discriminants[members])
             directions[label] = ExampleDirection(direction, level, typical_rows[label])
     return [directions[label] for label in range(len(classes))]
 
@@ -93,7 +94,7 @@ def _pooled(means: Scores, discriminants: Scores) -> tuple[Scores, float]:
     return direction, max(float(share * (means @ direction).mean()), _TINY)
 
 
-def _describe(example: Example, sample: Sample) -> Scores:
+def _describe(example: ExampleSpan, sample: Sample) -> Scores:
     """Give the (D,) mean of what is unusual in an example.
 
     Its rows are weighted by a Hann window, as the ends show who is there more than what they do.

@@ -18,7 +18,7 @@ _TELLING_SECONDS = 3.0
 
 
 class VideoRows(Protocol):
-    """These are a video's (T, D) features, which may stay on disk until a slice is asked for."""
+    """A video's (T, D) features may stay on disk until a slice of them is asked for."""
 
     def __len__(self) -> int: ...
 
@@ -31,7 +31,7 @@ def usual_share(seconds: Scores | float) -> Scores:
 
 
 class JoinedVideos:
-    """These are V videos that lie end to end, as N rows. No filter reaches from one to the next.
+    """Filters V videos that lie end to end, as N rows, and never reaches from one to the next.
 
     Args:
         lengths: The number of rows in each video.

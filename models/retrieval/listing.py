@@ -10,23 +10,21 @@ from numpy.typing import NDArray
 
 from models.data import Detection
 from models.decoding import disjoint
-from models.retrieval.examples import Example
+from models.retrieval.examples import ExampleSpan
 from models.retrieval.ranking import Ranking
 from models.segments import span_lengths
 
 _OF_EXAMPLE_SHARE = 0.25  # A segment with more of its length in an example is that example.
 _SPARE_SHARE = 0.25  # of its length, which a listed segment may give up to a better one
 
-_SLACK = 1.001  # keeps a score clear of the threshold, when it is rounded
-_LEAST_MATCH = 0.25  # Where nothing matches, the best match sets the best score, down to this.
-_LEAST_RANK = 1.0  # of a listed segment: about one standard deviation above the usual
+_END_RATIO = 2.0  # to the ranks that are supposed above the first event and below the last
 
 LISTED_SCORE = 0.5
 
 
 @dataclass
-class Found:
-    """This is what a search finds in one video, with scores from 0 to 1.
+class VideoDetections:
+    """A search gives each video these detections, with scores from 0 to 1.
 
     Attributes:
         ranked: All the segments, of which some overlap.
@@ -37,22 +35,24 @@ class Found:
     listed: list[Detection] = field(default_factory=list)
 
 
-def list_segments(ranking: Ranking, label: int, examples: Sequence[Example]) -> dict[int, Found]:
+def list_segments(
+    ranking: Ranking, count_beyond_chance: int, label: int, examples: Sequence[ExampleSpan]
+) -> dict[int, VideoDetections]:
     """Score a query's segments, and give them by the index of their video.
 
     Args:
         ranking: The segments, best first.
+        count_beyond_chance: The most events to list, beside the examples.
         label: The query's index, which the detections carry.
         examples: The query's. Those in the collection are listed as they were given.
     """
     ranking = ranking.take(~_is_example(ranking, examples))
     events = ranking.take(_without_overlaps(ranking))
-    least_rank = max(_least_matching_rank(events), _LEAST_RANK) if len(events.ranks) else math.inf
-    odds = (ranking.ranks / least_rank) ** 2
+    odds = (ranking.ranks / _listed_rank(events, count_beyond_chance)) ** 2
     odds = np.where(ranking.is_look_alike, odds / (1 + odds), odds)  # which stays below even odds
     scores = odds / (1 + odds)
 
-    found: defaultdict[int, Found] = defaultdict(Found)
+    found: defaultdict[int, VideoDetections] = defaultdict(VideoDetections)
     for each in examples:
         if each.video is not None:
             found[each.video].ranked.append(Detection(label, each.start_row, each.end_row, 1.0))
@@ -66,7 +66,7 @@ def list_segments(ranking: Ranking, label: int, examples: Sequence[Example]) -> 
     return found
 
 
-def _is_example(ranking: Ranking, examples: Sequence[Example]) -> NDArray[np.bool_]:
+def _is_example(ranking: Ranking, examples: Sequence[ExampleSpan]) -> NDArray[np.bool_]:
     """Mark the segments that have only found an example again."""
     is_example = np.zeros(len(ranking.ranks), bool)
     for each in examples:
@@ -88,12 +88,14 @@ def _without_overlaps(ranking: Ranking) -> NDArray[np.int64]:
     return np.array([-each.score for each in disjoint(detections, _SPARE_SHARE)], np.int64)
 
 
-def _least_matching_rank(events: Ranking) -> float:
+def _listed_rank(events: Ranking, count_beyond_chance: int) -> float:
     """Give the rank that lists as many of the best events as there are events that match.
 
     Ranks put the events in a better order than matches do, but cannot tell how many there are.
     """
-    count = int((events.matches >= 1).sum())
-    if count:
-        return float(events.ranks[count - 1]) / _SLACK
-    return float(events.ranks[0]) * _SLACK / max(float(events.matches.max()), _LEAST_MATCH)
+    if not len(events.ranks):
+        return math.inf
+    count = min(int((events.matches >= 1).sum()), count_beyond_chance)
+    # The threshold lies midway between the last listed event and the next, on a log scale.
+    ranks = [events.ranks[0] * _END_RATIO, *events.ranks, events.ranks[-1] / _END_RATIO]
+    return math.sqrt(ranks[count] * ranks[count + 1])

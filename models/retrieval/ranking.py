@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.retrieval.curves import Curves
-from models.retrieval.events import Shape, find_events, peak_heights
+from models.retrieval.events import EventLengths, find_events, peak_heights
 from models.retrieval.joined import JoinedVideos
 from models.segments import Scores, span_maxima, span_means
 
@@ -16,22 +16,23 @@ _MOST_RANKED = 2 * MOST_EVENTS  # with the other bounds that an event may have
 
 _TEXT_WEIGHT = 0.7  # as so many examples, in a query that has both
 _LOOK_ALIKE_STEEPNESS = 5.0  # with which a rank falls as a look-alike comes to match better
+_MOST_CHANCE_SHARE = 0.5  # of the listed events
 _LEAST_SPREAD = 1e-6  # A flatter curve is only rounding.
 
-Pieces = list[Scores]  # one curve, with a piece for each part of the collection
+Pieces = list[Scores]  # one curve, with a piece for each batch of videos
 
 
-class Part(NamedTuple):
-    """A part is some consecutive videos of the collection, with one query's curves along them."""
+class CurveBatch(NamedTuple):
+    """A batch is some consecutive videos of the collection, with one query's curves along them."""
 
-    lengths: Sequence[int]  # of the videos, in rows
+    video_rows: Sequence[int]  # the videos' lengths
     text: Curves | None
     examples: Curves | None
     look_alike_match: Scores | None  # the best of any text to leave out
 
 
 class Ranking(NamedTuple):
-    """These are N segments of a collection."""
+    """A ranking holds N segments of a collection."""
 
     videos: NDArray[np.int64]  # (N,)
     bounds: Scores  # (N, 2), in rows
@@ -44,33 +45,58 @@ class Ranking(NamedTuple):
         return Ranking._make(values[chosen] for values in self)
 
 
-def rank_segments(parts: Sequence[Part], shape: Shape, example_count: int) -> Ranking:
-    """Find a query's best segments in the parts of a collection, and give the best first."""
-    curve = _joint_curve(parts, example_count)
-    peaks = np.sort(np.concatenate([peak_heights(piece) for piece in curve]))
-    least_peak = float(peaks[-MOST_EVENTS]) if len(peaks) > MOST_EVENTS else 0.0
+def rank_segments(
+    batches: Sequence[CurveBatch], lengths: EventLengths, example_count: int
+) -> tuple[Ranking, int]:
+    """Find a query's best segments in a collection.
+
+    Returns:
+        The segments, best first, and the number of events that stand out from chance.
+    """
+    curve = _joint_curve(batches, example_count)
+    peaks = _highest_peaks(curve)
+    least_peak = float(peaks[-1]) if len(peaks) == MOST_EVENTS else 0.0
 
     rankings, first_video = [], 0
-    for part, piece in zip(parts, curve, strict=True):
-        events = find_events(JoinedVideos(part.lengths), piece, least_peak, shape)
-        curves = [each for each in (part.text, part.examples) if each is not None]
-        match = np.mean([each.match for each in curves], axis=0)
+    for batch, piece in zip(batches, curve, strict=True):
+        events = find_events(JoinedVideos(batch.video_rows), piece, least_peak, lengths)
+        given = [curves for curves in (batch.text, batch.examples) if curves is not None]
+        match = np.mean([curves.match for curves in given], axis=0)
         leads = np.full(len(events.spans), -np.inf)
-        if part.look_alike_match is not None:
-            leads = span_means(part.look_alike_match - match, events.spans)
+        if batch.look_alike_match is not None:
+            leads = span_means(batch.look_alike_match - match, events.spans)
         ranks = events.ranks * np.exp(-np.logaddexp(0, _LOOK_ALIKE_STEEPNESS * leads))
         matches = span_maxima(match, events.spans)
         videos = events.videos + first_video
         rankings.append(Ranking(videos, events.bounds, ranks, matches, leads >= 0))
-        first_video += len(part.lengths)
+        first_video += len(batch.video_rows)
     ranking = Ranking._make(map(np.concatenate, zip(*rankings, strict=True)))
-    return ranking.take(np.argsort(-ranking.ranks, kind="stable")[:_MOST_RANKED])
+    best_first = np.argsort(-ranking.ranks, kind="stable")[:_MOST_RANKED]
+    return ranking.take(best_first), _count_beyond_chance(curve, peaks)
 
 
-def _joint_curve(parts: Sequence[Part], example_count: int) -> Pieces:
+def _highest_peaks(curve: Pieces) -> Scores:
+    """Give the heights of a curve's highest local maxima, in falling order."""
+    return np.sort(np.concatenate([peak_heights(piece) for piece in curve]))[::-1][:MOST_EVENTS]
+
+
+def _count_beyond_chance(curve: Pieces, peaks: Scores) -> int:
+    """Count the highest peaks, as far down as few of the curve's troughs are equally deep.
+
+    Chance makes as many troughs as peaks, and events make only peaks. So the troughs estimate
+    how many of the peaks are false.
+    """
+    median = np.median(np.concatenate(curve))
+    depths = _highest_peaks([-piece for piece in curve]) + median
+    deeper_counts = np.searchsorted(-depths, median - peaks, "right")
+    counts = np.arange(1, len(peaks) + 1)
+    return int(counts[deeper_counts <= _MOST_CHANCE_SHARE * counts].max(initial=0))
+
+
+def _joint_curve(batches: Sequence[CurveBatch], example_count: int) -> Pieces:
     """Add up what a query's words and examples say."""
-    of_texts = _standardised([part.text.evidence for part in parts if part.text])
-    of_examples = _standardised([part.examples.evidence for part in parts if part.examples])
+    of_texts = _standardised([batch.text.evidence for batch in batches if batch.text])
+    of_examples = _standardised([batch.examples.evidence for batch in batches if batch.examples])
     if not (of_texts and of_examples):
         return of_texts or of_examples
     pairs = zip(of_texts, of_examples, strict=True)

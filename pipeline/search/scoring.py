@@ -9,10 +9,10 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from models.data import Detection
-from models.retrieval import examples as example_rows
-from models.retrieval import search as retrieval
+from models.retrieval.examples import ExampleSpan
 from models.retrieval.joined import VideoRows
-from models.retrieval.listing import Found
+from models.retrieval.listing import VideoDetections
+from models.retrieval.search import Collection, RowQuery
 from pipeline.core.grid import Seconds, span_rows, span_seconds
 from pipeline.core.progress import Progress
 from pipeline.core.segments import Segment
@@ -44,15 +44,15 @@ def search(
     features = {name: collection.open(name) for name in collection.sha256_by_name}
     index_by_name = {name: index for index, name in enumerate(features)}
 
-    def in_rows(example: Example) -> example_rows.Example:
+    def in_rows(example: Example) -> ExampleSpan:
         seconds = np.array([example.start_seconds, example.end_seconds])
         start_row, end_row = span_rows(seconds, example.features.times).tolist()
         video = index_by_name.get(example.video)
-        return example_rows.Example(example.features, start_row, end_row, video)
+        return ExampleSpan(example.features, start_row, end_row, video)
 
     rows_per_second = float(collection.grid.rows_per_second)
-    found = retrieval.Collection(list(features.values()), rows_per_second, _in_threads).search(
-        [retrieval.Query(query.texts, [*map(in_rows, query.examples)]) for query in queries],
+    found = Collection(list(features.values()), rows_per_second, _in_threads).search(
+        [RowQuery(query.texts, [*map(in_rows, query.examples)]) for query in queries],
         look_alikes,
         encoder,
     )
@@ -64,25 +64,27 @@ def search(
 
 
 def _in_threads(
-    scan: Callable[[Sequence[VideoRows]], Any], parts: Sequence[Sequence[VideoRows]]
+    scan: Callable[[Sequence[VideoRows]], Any], batches: Sequence[Sequence[VideoRows]]
 ) -> Iterator[Any]:
-    """Scan the parts of a collection on every core, and report the progress."""
-    count, done = sum(map(len, parts)), 0
+    """Scan the batches of a collection on every core, and report the progress."""
+    count, done = sum(map(len, batches)), 0
     pool = ThreadPoolExecutor(min(int(cpu_count()), _MOST_THREADS), thread_name_prefix="search")
     try:
         with (
             threadpool_limits(1, "blas"),  # whose own threads would spin against these
             Progress("Searching", count, lambda _: f"{done}/{count} videos") as progress,
         ):
-            for part, curves in zip(parts, pool.map(scan, parts), strict=True):
-                done += len(part)
-                progress.advance(len(part))
+            for batch, curves in zip(batches, pool.map(scan, batches), strict=True):
+                done += len(batch)
+                progress.advance(len(batch))
                 yield curves
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _in_seconds(video: str, found: Found, labels: Sequence[str], row_times: Seconds) -> VideoResult:
+def _in_seconds(
+    video: str, found: VideoDetections, labels: Sequence[str], row_times: Seconds
+) -> VideoResult:
     def segments(detections: Sequence[Detection]) -> list[Segment]:
         if not detections:
             return []
