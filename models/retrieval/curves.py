@@ -8,7 +8,7 @@ import numpy as np
 
 from models.retrieval.examples import BLUR_SHARE, ExampleDirection
 from models.retrieval.joined import JoinedVideos, VideoRows
-from models.retrieval.sample import Sample
+from models.retrieval.sample import Sample, check_finite
 from models.retrieval.words import TEXT_BLUR_SECONDS, TextDirections
 from models.segments import Scores
 
@@ -73,6 +73,7 @@ class Scanner:
         best_match = np.max(matches, axis=0) if matches else None
         return Scan(of_texts[: len(self.texts)], of_examples, best_match)
 
+    @np.errstate(over="ignore", invalid="ignore")  # The distances are checked instead.
     def _project(
         self, videos: Sequence[VideoRows], joined: JoinedVideos, texts: Sequence[TextDirections]
     ) -> tuple[Scores, Scores, Scores]:
@@ -106,8 +107,8 @@ class Scanner:
                     of_usual = of_examples @ (usual - sample.mean)
                     products[:, here] = (unusual @ of_examples.T + of_usual).T
                     distances[here] = np.square(unusual, out=unusual) @ scales**2
-        if self.examples and not np.isfinite(distances).all():
-            raise OverflowError("the rows' squares overflow")
+        if self.examples:
+            check_finite(distances)
         return cosines, products, distances
 
     def _text_curves(

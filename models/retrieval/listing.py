@@ -17,6 +17,7 @@ from models.segments import span_lengths
 _OF_EXAMPLE_SHARE = 0.25  # A segment with more of its length in an example is that example.
 _SPARE_SHARE = 0.25  # of its length, which a listed segment may give up to a better one
 
+_LEAST_RANK = 1.0  # Below this, it is the scene that matches, and no event in it.
 _END_RATIO = 2.0  # to the ranks that are supposed above the first event and below the last
 
 LISTED_SCORE = 0.5
@@ -56,10 +57,10 @@ def list_segments(
     for each in examples:
         if each.video is not None:
             found[each.video].ranked.append(Detection(label, each.start_row, each.end_row, 1.0))
-    for video, bounds, score in zip(
+    for video, (start, end), score in zip(
         ranking.videos.tolist(), ranking.bounds.tolist(), scores.tolist(), strict=True
     ):
-        found[video].ranked.append(Detection(label, *bounds, score))
+        found[video].ranked.append(Detection(label, start, end, score))
     for of_video in found.values():
         passing = [each for each in of_video.ranked if each.score >= LISTED_SCORE]
         of_video.listed = disjoint(passing, _SPARE_SHARE)
@@ -79,8 +80,8 @@ def _is_example(ranking: Ranking, examples: Sequence[ExampleSpan]) -> NDArray[np
 def _without_overlaps(ranking: Ranking) -> NDArray[np.int64]:
     """Give the indices of the segments that could be listed together, best first."""
     detections = [  # Each video stands for a class, and each index for a score.
-        Detection(video, *bounds, -index)
-        for index, (video, bounds) in enumerate(
+        Detection(video, start, end, -index)
+        for index, (video, (start, end)) in enumerate(
             zip(ranking.videos.tolist(), ranking.bounds.tolist(), strict=True)
         )
         if not ranking.is_look_alike[index]
@@ -95,7 +96,8 @@ def _listed_rank(events: Ranking, count_beyond_chance: int) -> float:
     """
     if not len(events.ranks):
         return math.inf
-    count = min(int((events.matches >= 1).sum()), count_beyond_chance)
+    matching = (events.matches >= 1) & (events.ranks >= _LEAST_RANK)
+    count = min(int(matching.sum()), count_beyond_chance)
     # The threshold lies midway between the last listed event and the next, on a log scale.
     ranks = [events.ranks[0] * _END_RATIO, *events.ranks, events.ranks[-1] / _END_RATIO]
     return math.sqrt(ranks[count] * ranks[count + 1])

@@ -68,8 +68,11 @@ class Sample:
         self.mean = (np.sum(sums, axis=0) / self._row_count).astype(np.float32)
         self.column_scales = np.ones_like(self.mean)
         if scales_columns:
-            squares = [np.square(rows - self.mean).sum(axis=0) for rows in stretches]
-            if (variances := np.sum(squares, axis=0) / self._row_count).any():
+            with np.errstate(over="ignore"):
+                squares = [np.square(rows - self.mean).sum(axis=0) for rows in stretches]
+                variances = np.sum(squares, axis=0) / self._row_count
+            check_finite(variances)
+            if variances.any():
                 least = _LEAST_VARIANCE_SHARE * np.median(variances[variances > 0])
                 self.column_scales = (variances + least) ** -0.5
 
@@ -115,6 +118,12 @@ class Sample:
             return solve(rows.T @ rows, targets.T).T
         # Woodbury's identity gives the same from the smaller matrix.
         return np.asarray(targets - solve(rows @ rows.T, rows @ targets.T).T @ rows)
+
+
+def check_finite(squares: Scores) -> None:
+    """Raise `OverflowError` if squares of the rows have become too large for float32."""
+    if not np.isfinite(squares).all():
+        raise OverflowError("the squares of the rows overflow")
 
 
 def unit_length(vectors: Scores) -> Scores:

@@ -1,5 +1,6 @@
 """Turns words into vectors in the space of a feature set's rows. It never imports PyTorch."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extractors.backbones.streams import STREAMS, TIMM_PREFIX, find_stream, is_other_model
-from extractors.backbones.vision_language.description import Family, ModelDescription
+from extractors.backbones.vision_language.description import ModelDescription
 from extractors.backbones.vision_language.text import TextModel
 from extractors.backbones.vision_language.tokens import TextError
 from pipeline.core.errors import InputError
 from pipeline.extraction.other_models import model_folder, named_features
 from pipeline.extraction.weights import published_file, reporting_weights_errors, weights_file
+from pipeline.storage.digests import Digests
 from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.workspace import Workspace
 
@@ -25,12 +27,15 @@ class TextEncoder:
 
     Attributes:
         width: The width of the vectors, which is that of the rows.
-        family: "xclip", "siglip" or "clip".
+        fingerprint: Hexadecimal digits that differ whenever the vectors would.
     """
 
-    def __init__(self, model: ModelDescription, weights: Path, tokenizer: Path) -> None:
+    def __init__(
+        self, model: ModelDescription, weights: Path, tokenizer: Path, digests: Digests
+    ) -> None:
         self.width: int = model.width
-        self.family: Family = model.family
+        identity = model.model_dump_json() + digests.sha256(weights) + digests.sha256(tokenizer)
+        self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._weights = weights
         self._model = TextModel(model, weights, tokenizer)
 
@@ -88,7 +93,7 @@ def text_encoder(
         weights = (
             weights_file(workspace, recipe) if recipe else published_file(workspace, name, stream)
         )
-        encoder = TextEncoder(stream.model, weights, stream.tokenizer.fetch())
+        encoder = TextEncoder(stream.model, weights, stream.tokenizer.fetch(), workspace.digests)
     with suppress(OSError):  # The weights are hashed only once, unless the workspace is read-only.
         workspace.digests.save()
     return encoder

@@ -13,6 +13,7 @@ from models.retrieval.examples import ExampleSpan
 from models.retrieval.joined import VideoRows
 from models.retrieval.listing import VideoDetections
 from models.retrieval.search import Collection, RowQuery
+from pipeline.core.errors import InputError
 from pipeline.core.grid import Seconds, span_rows, span_seconds
 from pipeline.core.progress import Progress
 from pipeline.core.segments import Segment
@@ -20,6 +21,7 @@ from pipeline.evaluation.results import VideoResult, best_scores
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.extraction.words import TextEncoder
 from pipeline.search.query import Example, Query
+from pipeline.search.reference_texts import keeping_reference_texts
 
 _MOST_THREADS = 8  # More would only wait for the memory, or for Python's lock.
 
@@ -39,7 +41,7 @@ def search(
         encoder: That of the collection's features. Examples alone need none.
 
     Raises:
-        InputError: If the encoder refuses a text, or a cache file is damaged.
+        InputError: If the encoder refuses a text, a cache file is damaged, or its values are huge.
     """
     features = {name: collection.open(name) for name in collection.sha256_by_name}
     index_by_name = {name: index for index, name in enumerate(features)}
@@ -50,12 +52,16 @@ def search(
         video = index_by_name.get(example.video)
         return ExampleSpan(example.features, start_row, end_row, video)
 
-    rows_per_second = float(collection.grid.rows_per_second)
-    found = Collection(list(features.values()), rows_per_second, _in_threads).search(
-        [RowQuery(query.texts, [*map(in_rows, query.examples)]) for query in queries],
-        look_alikes,
-        encoder,
-    )
+    rows = Collection([*features.values()], float(collection.grid.rows_per_second), _in_threads)
+    row_queries = [RowQuery(query.texts, [*map(in_rows, query.examples)]) for query in queries]
+    encode = keeping_reference_texts(encoder, collection.workspace) if encoder else None
+    try:
+        found = rows.search(row_queries, look_alikes, encode)
+    except OverflowError as error:
+        raise InputError(
+            f"the {collection.feature_set} features hold values too large to search; "
+            "if those stand for missing ones, replace them and import again"
+        ) from error
     labels = [query.label for query in queries]
     return {
         name: _in_seconds(name, of_video, labels, features[name].times)
