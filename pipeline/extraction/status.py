@@ -1,6 +1,5 @@
 """Tells which of a workspace's videos are done, failed or pending, and what else it holds."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,8 +65,7 @@ def status_of(workspace: Workspace) -> Status:
         status = _imported_status(workspace, imported)
     else:
         status = _extracted_status(workspace, Plan.remembered(workspace))
-    with suppress(OSError):  # the workspace may be read-only
-        workspace.digests.save()
+    workspace.digests.save()
     status.pending.sort()
     for folder in (workspace.features_folder, workspace.flow_folder, workspace.runs_folder):
         status.disk_bytes[folder.name] = size_bytes(folder)

@@ -131,12 +131,14 @@ class Digests:
     def _save_now_and_then(self) -> None:
         self._has_unsaved = True
         if time.monotonic() - self._saved_at > _SAVE_INTERVAL_SECONDS:
-            with suppress(OSError):  # the workspace may be read-only
-                self.save()
+            self.save()
 
     def save(self) -> None:
-        """Save what this process has learnt and, if there are many files, merge them into one."""
-        with self._lock:
+        """Save what this process has learnt and, if there are many files, merge them into one.
+
+        Where that fails, as in a read-only workspace, the next command only has to learn it again.
+        """
+        with self._lock, suppress(OSError):
             if self._has_unsaved and len(self._memo_paths) > _MOST_FILES:
                 self._new = self._known
                 self._new.save(self._path)

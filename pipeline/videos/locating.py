@@ -120,8 +120,7 @@ def locate(
         }
         paths |= _first_matches(videos, candidates, workspace)
     if workspace.path.exists():
-        with suppress(OSError):  # the workspace may be read-only
-            workspace.digests.save()
+        workspace.digests.save()
 
     changed: dict[str, Path] = {}
     for name, video in videos.items():
