@@ -82,9 +82,9 @@ def labels(
         source = choose_source(store, videos)
         return write_new_csv(Path(out or source.labels), template_csv(template, source.names))
     paths = [Path(labels)] if isinstance(labels, Path | str) else [*map(Path, labels or ())]
-    for path in paths:
-        warn_of_candidates(path)
     check = check_labels(paths, videos, store, options, clicks, seed)
+    for path in paths or [check.labels.path]:
+        warn_of_candidates(path, store)
     if out is not None and not check.faults:
         write_new_csv(Path(out), annotations_csv(check.labels))
     return check
@@ -157,7 +157,6 @@ def run(
         InputError: An option is not allowed, or the labels or features do not suit the method.
     """
     from pipeline.annotations.options import ReadOptions
-    from pipeline.evaluation.provenance import warn_of_candidates
     from pipeline.extraction.features import FeatureOptions
     from pipeline.outputs.report.of_run import save_report
     from pipeline.training.request import RunRequest
@@ -185,8 +184,6 @@ def run(
         ),
         classes_from=classes_from,
     )
-    if labels:
-        warn_of_candidates(Path(labels))
     return request.run(save_report)
 
 

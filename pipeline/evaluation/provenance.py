@@ -204,24 +204,25 @@ def find_provenance(
     return beside
 
 
-def warn_of_candidates(labels: Path) -> None:
+def warn_of_candidates(labels: Path, workspace: Workspace | None = None) -> None:
     """Warn if a file that is taken for labels is a search's output that nobody has changed."""
-    if not (labels.is_file() and (record_path := _record_path(labels)).is_file()):
+    if not labels.is_file():
         return
-    with suppress(InputError):  # Labels do not need the record, so a damaged one is passed over.
-        record = Provenance.parse(record_path.read_bytes(), record_path)
-        if record.are_candidates and record.predictions_sha256 == _text_sha256(labels.read_bytes()):
-            logger.warning(
-                f"{labels} holds unreviewed candidates from `pipeline find`, which are taken for "
-                "true and complete; `pipeline report` makes a page on which to review them"
-            )
+    text_sha256 = _text_sha256(labels.read_bytes())
+    for path in (_record_path(labels), *(_copies(text_sha256, workspace) if workspace else ())):
+        with suppress(OSError, InputError):  # Labels need no record, and so no sound one.
+            record = Provenance.parse(path.read_bytes(), path)
+            if record.are_candidates and record.predictions_sha256 == text_sha256:
+                logger.warning(
+                    f"{labels} holds unreviewed candidates from `pipeline find`, which are taken "
+                    "for true and complete; `pipeline report` makes a page on which to review them"
+                )
+                return
 
 
 def _find_copy(path: Path, text_sha256: str, workspace: Workspace) -> StoredProvenance | None:
     """Find the workspace's copy of a record, or what several with the same rows share."""
-    folder = _copies_folder(workspace)
-    copies = sorted(folder.glob(f"{text_sha256[:32]}-*.json"))
-    written = path.stat().st_mtime
+    copies, written = _copies(text_sha256, workspace), path.stat().st_mtime
     of_its_time = [copy for copy in copies if abs(copy.stat().st_mtime - written) < _SAVING_SECONDS]
     # Any two files without rows are alike, so for those the text alone is no evidence.
     has_rows = not is_shortlist(path) or len(path.read_bytes().splitlines()) > 1
@@ -242,9 +243,14 @@ def _find_copy(path: Path, text_sha256: str, workspace: Workspace) -> StoredProv
     classes = record.classes
     for other in others:
         classes = [label for label in classes if label in other.classes]
-    return StoredProvenance(
-        record.model_copy(update={"videos": shared, "classes": classes}), folder
-    )
+    are_candidates = any(other.are_candidates for other in (record, *others))
+    update = {"videos": shared, "classes": classes, "are_candidates": are_candidates}
+    return StoredProvenance(record.model_copy(update=update), _copies_folder(workspace))
+
+
+def _copies(text_sha256: str, workspace: Workspace) -> list[Path]:
+    """List the workspace's records of the predictions that had this text."""
+    return sorted(_copies_folder(workspace).glob(f"{text_sha256[:32]}-*.json"))
 
 
 def _is_same(video: PredictedVideo, other: PredictedVideo | None) -> bool:

@@ -15,7 +15,7 @@ from pipeline.core.errors import InputError, look_up
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.matching import unwatched_videos, without_unwatched
 from pipeline.evaluation.protocols import Rules
-from pipeline.evaluation.provenance import find_provenance
+from pipeline.evaluation.provenance import find_provenance, warn_of_candidates
 from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.evaluation.scores import Scores
 from pipeline.evaluation.tasks import TASKS, Task
@@ -53,6 +53,7 @@ class Evaluation:
         self._truth_path, self._results_path = truth_path, results_path
         results = _read_with_all_videos(results_path, options.encoding)
         self._all_labels = read_annotations(truth_path, options)
+        warn_of_candidates(truth_path)
         truth = self._all_labels.in_named_split(split or _default_split(self._all_labels))
         if ambiguous_path:
             truth = truth.with_ambiguous(read_ambiguous(ambiguous_path))

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from pipeline.core.errors import InputError
@@ -33,6 +34,8 @@ from pipeline.videos.files import sample_videos, stat_video
 from pipeline.videos.folder import VideoFolder
 
 logger = logging.getLogger(__name__)
+
+_EXAMPLE_SCORE = 1.0  # with which an example itself is listed. No candidate reaches it.
 
 
 @dataclass(frozen=True)
@@ -88,18 +91,26 @@ def find_events(
 
 def log_candidates(predictions: Predictions, out: Path | str | None) -> None:
     """Say how many candidates each query has, that they are no counts, and how to go on."""
-    segments = [segment for listed in predictions.shortlist.values() for segment in listed]
-    counts = Counter(segment.label for segment in segments)
-    video_counts = Counter(label for label, _ in {(each.label, each.video) for each in segments})
+    videos_by_label, example_counts = defaultdict(list), Counter[str]()
+    for segment in chain.from_iterable(predictions.shortlist.values()):
+        if segment.score == _EXAMPLE_SCORE:
+            example_counts[segment.label] += 1
+        else:
+            videos_by_label[segment.label].append(segment.video)
     all_videos = counted(len(predictions.found), "video")
     has_ranked_file = out is not None and not is_shortlist(Path(out))
-    ranked = f"{out} has" if has_ranked_file else "--out FILE.json has"
+    ranked_file = out if has_ranked_file else "--out FILE.json"
     for label in predictions.provenance.classes:
-        if counts[label]:
-            listed = counted(counts[label], "candidate")
-            logger.info(f"{label}: {listed} in {video_counts[label]:,} of {all_videos}")
+        examples = example_counts[label]
+        besides = f", besides {counted(examples, 'example')}" if examples else ""
+        if videos := videos_by_label[label]:
+            candidates = counted(len(videos), "candidate")
+            logger.info(f"{label}: {candidates} in {len(set(videos)):,} of {all_videos}{besides}")
         else:
-            logger.info(f"{label}: no candidates in {all_videos}; {ranked} the ranked segments")
+            logger.info(
+                f"{label}: no candidates in {all_videos}{besides}; "
+                f"{ranked_file} has the ranked segments"
+            )
     how = "save them with --out found.json, and run `pipeline report found.json`"
     if out is not None:
         how = f"run `pipeline report {shlex.quote(str(out))}`"

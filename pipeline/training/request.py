@@ -16,6 +16,7 @@ from pipeline.annotations.reading import read_for_run
 from pipeline.core.devices import resolve_device
 from pipeline.core.errors import InputError
 from pipeline.evaluation.protocols import Rules
+from pipeline.evaluation.provenance import warn_of_candidates
 from pipeline.extraction.features import FeatureOptions, features_for_method
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.runs import RunFolder
@@ -130,6 +131,10 @@ class RunRequest:
         read_options = with_videos(self.read_options, source)
         labels = self._read_labels(source.labels, source.names, read_options)
         given_truth = self._read_truth(source.names, read_options)
+        if self.labels or model.reads_labels:
+            warn_of_candidates(labels.path, workspace)
+        if self.truth:
+            warn_of_candidates(Path(self.truth), workspace)
         for remark in remark_on_videos([labels, given_truth], source, workspace):
             logger.warning(remark)
         truth = labels if given_truth is None and model.task.can_score(labels) else given_truth

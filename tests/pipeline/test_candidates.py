@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import pipeline
 from pipeline import InputError
 from pipeline.core.segments import Segment
+from pipeline.evaluation.provenance import Provenance, _text_sha256, find_provenance
 from pipeline.evaluation.results import VideoResult
 from pipeline.outputs.export import FORMATS
 from pipeline.search import finding
@@ -109,6 +112,43 @@ def test_it_is_scored_and_read_as_labels(file, capsys):
     assert "unreviewed candidates" in capsys.readouterr().err
     scores = pipeline.evaluate("truth.csv", file)
     np.testing.assert_allclose(scores.detection.average_map, 100)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        pipeline.labels,
+        lambda: pipeline.labels("rows/labels.csv"),
+        lambda: pipeline.run("wtalc"),
+        lambda: pipeline.run("wtalc", labels="spans.csv", truth="rows/labels.csv"),
+        lambda: pipeline.export("actionformer"),
+    ],
+)
+def test_printed_candidates_are_noticed_as_labels(use, capsys, monkeypatch):
+    import_collection()
+    Path("rows/labels.csv").write_text(f"{pipeline.find(like={LABEL: 'v0@0-1'})}\n")
+    monkeypatch.setattr(
+        "pipeline.training.request.features_for_method", lambda *_, **__: sys.exit()
+    )
+    with suppress(SystemExit):
+        use()
+    assert capsys.readouterr().err.count("labels.csv holds unreviewed candidates") == 1
+
+
+def test_candidates_are_noticed_as_the_truth(capsys):
+    find_in_imported("found.csv")
+    pipeline.evaluate("found.csv", "found.csv")
+    assert "taken for true and complete" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("marks", [(False, True), (True, False)])
+def test_rows_that_a_search_and_a_run_both_printed_count_as_candidates(marks):
+    text, workspace = "video,label,start,end,score\n", pipeline.Workspace()
+    Path("found.csv").write_text(text)
+    for index, mark in enumerate(marks):
+        record = Provenance(classes=[], videos={}, are_candidates=mark)
+        record.save(Path(f"workspace/predictions/{_text_sha256(text.encode())[:32]}-{index}.json"))
+    assert find_provenance(Path("found.csv"), {}, workspace).record.are_candidates
 
 
 @pytest.mark.parametrize("words", ["report", "export summary"])

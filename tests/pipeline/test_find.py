@@ -1,5 +1,6 @@
 """`find` asks the scoring for just what was meant, refuses early, and displaces nothing."""
 
+import errno
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pipeline.evaluation.results import VideoResult
 from pipeline.extraction.batch import Batch
 from pipeline.search import finding
 from pipeline.search.arguments import parse_request
+from pipeline.storage import files
 from tests.clips import clip, extract
 from tests.videos import cut_in_half, panning, write_video
 
@@ -172,8 +174,28 @@ def test_the_command_says_what_it_lists_and_prints_only_the_table(command, searc
     assert "candidates, not counts" in messages
 
 
+def test_an_example_is_not_counted_as_a_candidate(capsys):
+    rows = np.zeros((100, 4))
+    rows[10:14] = 1
+    Path("rows").mkdir()
+    np.save("rows/a.npy", rows)
+    pipeline.import_("rows", "mine", 1)
+    pipeline.find(like="fall=a@10-14")
+    assert "fall: no candidates in 1 video, besides 1 example;" in capsys.readouterr().err
+
+
 @pytest.mark.usefixtures("tiny")
 class TestExtracted:
+    def test_a_read_only_copy_of_a_workspace_can_be_searched(self, monkeypatch):
+        def refuse(path):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+
+        clip("a.mp4", 16)
+        extract(features="tiny-rgb")
+        shutil.copytree("workspace", "copy")  # Its files are new, and so are checked again.
+        monkeypatch.setattr(files, "scratch_path", refuse)
+        assert pipeline.find(like="a@0-0.5", workspace="copy").shortlist["a.mp4"]
+
     def test_a_new_workspace_adopts_the_videos_and_features(self, searches):
         clip("a.mp4")
         pipeline.find(like="a@0-1", videos="clips", features="tiny-rgb")

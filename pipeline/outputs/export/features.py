@@ -75,7 +75,7 @@ def _read_spans(job: ExportJob, videos: Sequence[str]) -> Mapping[str, VideoAnno
         path = default_labels(workspace.choices.videos_folder or workspace.path)
     if not (job.source or path.exists()):
         return {}
-    warn_of_candidates(path)
+    warn_of_candidates(path, workspace)
     annotations = job.read_labels(path)
     if annotations.has_spans:
         return annotations.matched(videos, needed=())
