@@ -41,6 +41,8 @@ class Curves:
 
     def coarser(self, points: int) -> "Curves":
         """Reduce the curves to at most this many points. Each is a maximum, so peaks survive."""
+        if points >= len(self.levels):
+            return self
         firsts = np.unique(np.arange(points) * len(self.levels) // points)
         return Curves(np.maximum.reduceat(self.levels, firsts), self.names)
 
