@@ -1,4 +1,5 @@
 import functools
+import gc
 import hashlib
 import os
 import signal
@@ -25,6 +26,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the tests' processes share the cores
     torch.set_num_threads(1)
 # Some tests send Ctrl-C, which a shell's background job would otherwise ignore.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries' objects are never garbage, and a full collection visits them all.
 
 
 def pytest_runtest_setup(item):
