@@ -138,7 +138,6 @@ def vision_language_stream(
         short_side_px=model.short_side_px,
         crop_px=model.pictures.image_size,
         bicubic=model.bicubic,
-        squashed=model.squashed,
         foldable=False,
         model=model,
         tokenizer=tokenizer,

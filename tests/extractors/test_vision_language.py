@@ -122,9 +122,9 @@ def test_in_bfloat16_only_the_linear_layers_are_rounded(tiny_model, family):
 def test_the_base_models_keep_their_geometry():
     xclip, siglip = STREAMS["xclip"], STREAMS["siglip"]
     assert (list(xclip.offsets(xclip.window_frames)), xclip.width) == ([*range(2, 32, 4)], 512)
-    assert (xclip.short_side_px, xclip.bicubic, xclip.squashed) == (224, False, False)
+    assert (xclip.short_side_px, xclip.bicubic) == (224, False)
     assert (list(siglip.offsets(16)), siglip.window_frames, siglip.width) == ([8], None, 768)
-    assert (siglip.short_side_px, siglip.bicubic, siglip.squashed) == (224, True, True)
+    assert (siglip.short_side_px, siglip.bicubic) == (224, True)
     assert not siglip.tunable
 
 
@@ -138,8 +138,8 @@ def test_an_xclip_of_sixteen_frames_sees_the_same_stretch():
     ("preprocessor", "expected"),
     [
         ({"size": 256, "resample": 2}, {"short_side_px": 256, "bicubic": False}),
-        ({"size": {"shortest_edge": 240}}, {"short_side_px": 240, "squashed": False}),
-        ({"size": {"height": 224, "width": 224, "shortest_edge": None}}, {"squashed": True}),
+        ({"size": {"shortest_edge": 240}}, {"short_side_px": 240}),
+        ({"size": {"height": 240, "width": 240, "shortest_edge": None}}, {"short_side_px": 240}),
         ({"size": 112}, {"short_side_px": 224}),
         ({"image_mean": 0.25}, {"mean": (0.25, 0.25, 0.25)}),
         ({"do_normalize": False, "image_mean": [0.5] * 3}, {"mean": (0, 0, 0), "std": (1, 1, 1)}),

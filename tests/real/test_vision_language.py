@@ -18,13 +18,13 @@ pytestmark = pytest.mark.real_data
 TEXTS = ["a person plays basketball", "Someone LIES on the floor, and doesn't move!", "café"]
 
 
-@pytest.mark.parametrize("name", ["xclip", "siglip"])
-def test_rows_and_words_are_those_of_transformers(data, name):
+@pytest.mark.parametrize(("name", "crop"), [("xclip", "centre"), ("siglip", "whole")])
+def test_rows_and_words_are_those_of_transformers(data, name, crop):
     import transformers
 
     Path("clips").mkdir()
     path = shutil.copyfile(data / "odd-videos/v_Basketball_g01_c01.avi", "clips/a.avi")
-    pipeline.extract("clips", features=name, fps="30000/1001", stride=1000, crop="centre")
+    pipeline.extract("clips", features=name, fps="30000/1001", stride=1000, crop=crop)
     workspace, stream = pipeline.Workspace(), STREAMS[name]
     (recipe,) = workspace.recipes()
     source = stream.weights.source

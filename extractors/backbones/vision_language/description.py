@@ -73,7 +73,6 @@ class ModelDescription(BaseModel):
         std: Their standard deviations, likewise.
         short_side_px: The short side that frames are scaled to, before the central crop.
         bicubic: Whether frames are scaled bicubically, and not bilinearly.
-        squashed: Whether frames are scaled to a square before the crop.
         pad_token: What fills every text to the full length, or None if texts are not padded.
         revision: The commit of its repository on the Hub, or None if it came from a folder.
     """
@@ -89,7 +88,6 @@ class ModelDescription(BaseModel):
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     short_side_px: PositiveInt = 224
     bicubic: bool = True
-    squashed: bool = False
     pad_token: str | None = None
     revision: str | None = Field(None, pattern="^[0-9a-f]{40}$")
 
@@ -128,7 +126,6 @@ BASE_MODELS: Mapping[str, ModelDescription] = {
         pictures=PictureTower(patch_size=16, **_SIGLIP_LAYERS),
         mean=(0.5, 0.5, 0.5),
         std=(0.5, 0.5, 0.5),
-        squashed=True,
         pad_token="</s>",
     ),
     "clip": ModelDescription(
@@ -189,11 +186,9 @@ def _colours(preprocessor: Settings) -> dict[str, object]:
 def _scaling(preprocessor: Settings, crop_px: int) -> dict[str, object]:
     """Return the fields of a description that say how frames are scaled, where stated."""
     size = preprocessor.get("size") or crop_px  # a short side, or a table of sides
-    fields: dict[str, object] = {}
     if isinstance(size, dict):
-        fields["squashed"] = not size.get("shortest_edge")
         size = size.get("shortest_edge") or min(size["height"], size["width"])
-    fields["short_side_px"] = max(size, crop_px)
+    fields: dict[str, object] = {"short_side_px": max(size, crop_px)}
     if "resample" in preprocessor:
         fields["bicubic"] = preprocessor["resample"] != _BILINEAR
     return fields
