@@ -12,8 +12,13 @@ class ChannelMeans(nn.Module):
         self.register_buffer("gain", gain)
 
     def forward(self, clips):
-        means = clips.double().mean(dim=(3, 4)).to(clips.dtype)[..., [0, 1, -1]]
-        return self.gain * torch.cat([means[:, 0], means[:, -1]], dim=1)
+        return self.gain * torch.cat([_means(clips[:, 0]), _means(clips[:, -1])], dim=1)
+
+
+def _means(pictures):
+    """A line's sum is exact in float32, which saves a copy of the pictures in float64."""
+    line_sums = pictures.sum(dim=3, dtype=torch.float32).double()
+    return (line_sums.mean(dim=2) / pictures.shape[3]).to(pictures.dtype)[:, [0, 1, -1]]
 
 
 def load(tensors, modality):

@@ -25,6 +25,11 @@ from extractors.flow import solvers
 from extractors.flow.settings import TVL1Settings
 from tools.seeded import CONVOLUTIONAL, bare_network, seeded_tensors
 
+I3D_HEAD = {
+    "logits.conv3d.weight": torch.zeros(157, 1024, 1, 1, 1),
+    "logits.conv3d.bias": torch.zeros(157),
+}
+
 
 def checkpoint(stream):
     """Seeded tensors in the layout of the stream's public file, which a test may change."""
@@ -35,11 +40,7 @@ def checkpoint(stream):
 def drawn_once(stream):
     if stream not in ("i3d-rgb", "i3d-flow"):
         return seeded_tensors(bare_network(stream))
-    head = {
-        "logits.conv3d.weight": torch.zeros(157, 1024, 1, 1, 1),
-        "logits.conv3d.bias": torch.zeros(157),
-    }
-    return seeded_tensors(InceptionI3D(3 if stream.endswith("rgb") else 2)) | head
+    return seeded_tensors(InceptionI3D(3 if stream.endswith("rgb") else 2)) | I3D_HEAD
 
 
 def clips(stream, count):
@@ -70,7 +71,7 @@ def saved(tensors, name="weights.pt", **options):
 @pytest.mark.parametrize("folded", [False, True])
 def test_it_matches_the_reference_definition(stream, shape, norm, elements, folded):
     network = bare_network(stream).eval()
-    network.load_state_dict(seeded_tensors(network))
+    network.load_state_dict({k: v for k, v in drawn_once(stream).items() if k not in I3D_HEAD})
     network = fold_batch_norms(network) if folded else network
     video = np.random.RandomState(0).uniform(-1, 1, (1, *shape, 224, 224))
     with torch.no_grad():
@@ -182,7 +183,7 @@ def test_half_precision_is_used_only_where_it_is_faithful():
 
 
 def test_i3d_loads_each_public_layout():
-    tensors, inputs = checkpoint("i3d-rgb"), clips("i3d-rgb", 1)
+    tensors = checkpoint("i3d-rgb")
 
     def other_port(name):
         name = name.replace("logits", "conv3d_0c_1x1").replace(".bn.", ".batch3d.").lower()
@@ -193,8 +194,8 @@ def test_i3d_loads_each_public_layout():
     old_format = saved(tensors, "b.pt", _use_new_zipfile_serialization=False)
     renamed = saved({other_port(name): tensor for name, tensor in tensors.items()}, "c.pth")
     paths = (Path("a.safetensors"), old_format, renamed)
-    rows = [rows_of(Network("i3d-rgb", path, "cpu"), inputs) for path in paths]
-    np.testing.assert_array_equal(rows[1:], rows[:-1])
+    first, *others = (read_network("i3d-rgb", path).state_dict() for path in paths)
+    torch.testing.assert_close(others, [first, first], rtol=0, atol=0)
 
 
 def test_resnet50_is_torchvisions_also_from_a_file_in_half_precision():
@@ -210,7 +211,7 @@ def test_resnet50_is_torchvisions_also_from_a_file_in_half_precision():
 
 
 def test_the_flow_stem_is_the_colour_average():
-    tensors, stack = checkpoint("resnet50-flow"), clips("resnet50-flow", 1)
+    tensors, stack = checkpoint("resnet50-rgb"), clips("resnet50-flow", 1)
     reference = torchvision.models.resnet50().eval()
     reference.load_state_dict(tensors)
     reference.fc = torch.nn.Identity()

@@ -39,6 +39,7 @@ def test_caches_describe_themselves_to_plain_h5py():
         assert np.median(h5["values"][0], axis=(1, 2)) == pytest.approx([105.2, 127.5], abs=1.5)
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_a_second_backbone_pays_only_for_new_pairs(solved):
     clip("a.mp4")
     extract()
@@ -51,7 +52,7 @@ def test_a_second_backbone_pays_only_for_new_pairs(solved):
     np.testing.assert_array_equal(rows().values, rows(workspace="clean").values)
 
 
-@pytest.mark.usefixtures("short_chunks")
+@pytest.mark.usefixtures("short_chunks", "rough_flow")
 def test_past_its_budget_flow_is_streamed():
     clip("a.mp4", 64)
     extract(workspace="all")
@@ -65,6 +66,7 @@ def test_past_its_budget_flow_is_streamed():
     assert 0 < size_bytes(Path("some/flow")) <= budget_bytes
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_damaged_flow_is_computed_again():
     clip("a.mp4")
     extract()
@@ -75,6 +77,7 @@ def test_damaged_flow_is_computed_again():
     np.testing.assert_array_equal(rows().values, before)
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_moving_renaming_and_copying_cost_nothing():
     clip("a.mp4")
     assert extract().computed == 1
@@ -127,6 +130,7 @@ def test_settings_and_weights_are_never_reused_stale_and_are_remembered():
     np.testing.assert_array_equal(rows().values, published)
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_streams_on_different_grids_are_not_joined():
     clip("a.mp4")
     extract()
@@ -166,6 +170,7 @@ def test_a_moved_folder_leaves_its_videos_pending():
     assert pipeline.status().pending == ["a.mp4"]
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_the_estimate_leaves_out_cached_flow():
     clip("a.mp4", 160)
     fresh = extract(features="tiny3d", dry_run=True).estimate

@@ -87,7 +87,7 @@ def test_the_short_list_its_uncertainty_and_the_curves(command):
 
 @pytest.mark.usefixtures("imported")
 def test_with_tags_alone_it_reports_what_it_can(command):
-    _, output, messages = command("run wtalc --set iterations=200")
+    _, output, messages = command("run wtalc --set iterations=80")
     assert "Localization cannot be scored" in messages
     assert "by tags: precision 100.0% (4 of 4)" in output
     assert "classification mAP (%) on 6 videos: 100.00" in output

@@ -13,7 +13,6 @@ import pytest
 import pipeline
 from extractors.flow import solvers
 from extractors.flow.quantise import quantise
-from extractors.flow.settings import TVL1Settings
 from extractors.video.pixels import centre_crop, to_grey
 from pipeline.extraction.scheduling import worker
 from pipeline.videos.reader import VideoReader
@@ -35,7 +34,9 @@ pytestmark = pytest.mark.usefixtures("tiny")
         ("tiny3d", 30, 2, (0, 15), (0, 15)),
     ],
 )
-def test_each_row_sees_its_own_frames(features, stride, count, rgb_offsets, flow_offsets):
+def test_each_row_sees_its_own_frames(features, stride, count, rgb_offsets, flow_offsets, request):
+    is_usual = (features, stride) == ("tiny", 16)  # One case shows that the flow is the default.
+    settings = None if is_usual else request.getfixturevalue("rough_flow")
     pictures = watch(clip("a.mp4", 37), short_side_px=256)[0]
     extract(features=features, stride=stride, crop="centre")
 
@@ -43,7 +44,8 @@ def test_each_row_sees_its_own_frames(features, stride, count, rgb_offsets, flow
         return pictures[min(max(k, 0), 36)]
 
     def field(k):
-        return quantise(pipeline.tvl1(np.stack([to_grey(frame(k)), to_grey(frame(k + 1))]))[0], 20)
+        pair = np.stack([to_grey(frame(k)), to_grey(frame(k + 1))])
+        return quantise(pipeline.tvl1(pair, settings=settings)[0], 20)
 
     def means(pixels):
         return centre_crop(pixels, 224, 224).mean(axis=(0, 1))[[0, 1, -1]]
@@ -58,6 +60,7 @@ def test_each_row_sees_its_own_frames(features, stride, count, rgb_offsets, flow
 
 @pytest.mark.parametrize("frames", [1, 10])
 @pytest.mark.parametrize("features", ["tiny", "tiny3d"])
+@pytest.mark.usefixtures("rough_flow")
 def test_a_short_clip_has_one_row(features, frames):
     clip("a.mp4", frames)
     extract(features=features)
@@ -104,12 +107,14 @@ def test_visible_videos_are_found_at_any_depth_and_by_any_name():
     assert [round(rows(name).values[0, 0] / 30) for name in names] == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_a_name_that_is_not_text():
     clip("a.mp4").rename(os.fsdecode(b"clips/caf\xe9.mp4"))
     extract()
     assert pipeline.Workspace().videos() == [r"caf\xe9.mp4"]
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_bad_files_get_a_line_each_and_the_rest_finish(command):
     clip("good.mp4")
     cut_in_half(clip("half.mp4", 100, container_options={"movflags": "faststart"}))
@@ -156,7 +161,7 @@ def test_an_odd_colour_format_and_a_closed_folder_stop_nothing(monkeypatch):
     assert pipeline.Workspace().videos() == ["good.mp4"]
 
 
-@pytest.mark.usefixtures("short_chunks")
+@pytest.mark.usefixtures("short_chunks", "rough_flow")
 def test_videos_read_at_once_give_what_they_do_in_turn(monkeypatch, solved):
     for seed in range(5):
         clip(f"{seed}.mp4", 17 + 4 * seed, seed)
@@ -171,6 +176,7 @@ def test_videos_read_at_once_give_what_they_do_in_turn(monkeypatch, solved):
         np.testing.assert_array_equal(rows(name).values, rows(name, workspace="in turn").values)
 
 
+@pytest.mark.usefixtures("rough_flow")
 def test_one_decoding_serves_both_streams_and_draws_only_their_frames(monkeypatch):
     clip("a.mp4", 64)
     greys, crops, real = [], [], VideoReader.batches
@@ -188,11 +194,11 @@ def test_one_decoding_serves_both_streams_and_draws_only_their_frames(monkeypatc
 
 
 @pytest.mark.usefixtures("short_chunks")
-def test_a_device_solver_feeds_the_networks_and_is_named(monkeypatch, command):
+def test_a_device_solver_feeds_the_networks_and_is_named(monkeypatch, command, rough_flow):
     clip("a.mp4", 20)
     extract(workspace="cpu", device="cpu")
     monkeypatch.setattr(
-        worker, "choose_solver", lambda device, **_: solvers.with_pytorch(TVL1Settings(), device)
+        worker, "choose_solver", lambda device, **_: solvers.with_pytorch(rough_flow, device)
     )
     assert "Flow: PyTorch operations on" in command("extract --videos clips --features tiny")[2]
     np.testing.assert_allclose(rows().values, rows(workspace="cpu").values, rtol=2e-3)

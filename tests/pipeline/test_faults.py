@@ -24,7 +24,7 @@ from pipeline.videos.decoder_process import DecoderProcess
 from pipeline.videos.folder import Selection
 from tests.videos import cut_in_half, panning, write_video
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "rough_flow")
 
 
 def clips(*lengths):

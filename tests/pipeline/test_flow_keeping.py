@@ -8,7 +8,7 @@ import pipeline
 from pipeline.extraction.batch import ExecutionOptions
 from tests.clips import clip, extract
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "rough_flow")
 
 
 def test_predict_uses_the_cached_flow_and_stores_none(solved, capsys):

@@ -16,7 +16,7 @@ from pipeline.extraction import engine
 from pipeline.storage.features import FeatureEntry
 from tests.clips import clip, extract, rows
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "rough_flow")
 
 
 @pytest.mark.usefixtures("short_chunks")

@@ -13,7 +13,7 @@ from tests.releases.projects import unpack_release
 from tests.runs import read_rows
 from tests.videos import panning, write_raw_stream_without_rate, write_with_pause_before_the_end
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "rough_flow")
 
 
 def extract_rgb(**options):

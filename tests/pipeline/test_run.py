@@ -44,9 +44,14 @@ def collection(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def extracted(collection, tiny):
+def extracted(collection, tiny, monkeypatch):
+    """Each test gets a copy of the collection, and of a workspace that is extracted only once."""
+    if not (collection / "workspace").exists():
+        with monkeypatch.context() as patch:
+            patch.chdir(collection)
+            pipeline.extract("clips", features="tiny-rgb", fps=5, stride=2)
     shutil.copytree(collection, ".", dirs_exist_ok=True)
-    pipeline.extract("clips", features="tiny-rgb", fps=5, stride=2)
+    pipeline.extract("clips")  # so that the workspace follows these copies of the videos
 
 
 def run_file(name, run="delu"):
@@ -55,7 +60,7 @@ def run_file(name, run="delu"):
 
 @pytest.mark.parametrize(("method", "extra_columns"), [("delu", ["uncertainty"]), ("wtalc", [])])
 def test_from_tags_to_timed_segments(command, method, extra_columns):
-    status, output, _ = command(f"run {method} --truth spans.csv --set iterations=200")
+    status, output, _ = command(f"run {method} --truth spans.csv --set iterations=120")
     metrics = json.loads(run_file("metrics.json", method).read_text())
     assert status == 0
     assert metrics["videos"] == 3

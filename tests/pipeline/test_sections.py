@@ -19,7 +19,7 @@ from pipeline.storage.claims import Claims
 from pipeline.storage.sections import SectionFolders
 from tests.videos import FAST_START, cut_in_half, panning, remux, with_sound, write_video
 
-pytestmark = pytest.mark.usefixtures("tiny", "short_chunks")
+pytestmark = pytest.mark.usefixtures("tiny", "rough_flow", "short_chunks")
 
 FRAMES = 200  # which make 13 chunks
 GOP = {"g": "12", "bf": "2", "preset": "veryfast"}
