@@ -1,6 +1,7 @@
 """Reads the texts and examples that `pipeline find` is given, as far as that needs no video."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ logger = logging.getLogger(__name__)
 _MOST_ENTRIES = 1000  # of each of texts, examples and look-alikes
 _MOST_CHARACTERS = 1000  # of a text or a name
 _SPAN_FORM = "VIDEO@START-END, as in day1/a.mp4@62-65 or fall=day1/a.mp4@1:02-1:05"
+_TIMES_AT_END = re.compile(r"\S@[\d:.,hms ]+[-\u2013][\d:.,hms ]+$")
+_LEAST_EXAMPLE_SECONDS = 0.002  # A shorter one has no length in a file, which has milliseconds.
 
 
 class LabelledText(NamedTuple):
@@ -160,12 +163,19 @@ def _parse_text(name: str | None, written: str) -> LabelledText:
     elif "=" in written:
         name, _, text = written.partition("=")
     description = _description(text, written)
+    # An option that was forgotten would otherwise become a query, and might cost hours.
+    if _TIMES_AT_END.search(description):
+        raise InputError(f"{written!r} is an example, not words; put --like before each example")
+    if os.sep in written and os.path.isdir(written):  # noqa: PTH112 (Path raises for a long name)
+        raise InputError(f"{written!r} is a folder, not words; put --videos before it")
     return LabelledText(description if name is None else parse_label(name, written), description)
 
 
 def _parse_look_alike(name: str | None, written: str) -> str:
     if name is not None:
         raise InputError("not_ takes a string or a list of strings, as look-alikes have no names")
+    if "=" in written:  # A query's name would be taken for one of the words to leave out.
+        raise InputError(f"--not {written}: a look-alike holds for every query; drop its NAME=")
     return _description(written, f"--not {written}")
 
 
@@ -178,7 +188,7 @@ def _parse_example(name: str | None, written: str) -> WrittenExample:
     start_seconds, end_seconds = (_parse_time(time, option) for time in times)
     if end_seconds < start_seconds:
         raise InputError(f"{option}: it ends before it starts; write the start first")
-    if end_seconds == start_seconds:
+    if end_seconds - start_seconds < _LEAST_EXAMPLE_SECONDS:
         raise InputError(f"{option}: it has no length; give the event's start and its end")
     label = None if name is None else parse_label(name, f"{name}={written}")
     return WrittenExample(option, label, video, start_seconds, end_seconds)
