@@ -9,6 +9,7 @@ is the first on those caches, which the system still has in memory if it has the
 """
 
 import hashlib
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -99,6 +100,7 @@ def main(
                 listed.write_text(
                     "\n".join(write_caches(folder, shape, features, imported=imported))
                 )
+            os.sync()  # as an extraction has done, so that no writing goes on beside the searches
             searches = {
                 "one text": list(_TEXTS[:1]),
                 "three texts, as JSON": [*_TEXTS, "--out", "found.json"],

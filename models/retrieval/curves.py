@@ -56,10 +56,8 @@ class Scanner:
 
     def scan(self, videos: Sequence[VideoRows]) -> Scan:
         """Read some videos, and give their curves."""
-        joined, texts = (
-            JoinedVideos([len(video) for video in videos]),
-            [*self.texts, *self.look_alikes],
-        )
+        joined = JoinedVideos([len(video) for video in videos])
+        texts = [*self.texts, *self.look_alikes]
         cosines, products, distances = self._project(videos, joined, texts)
         of_texts = [
             self._text_curves(joined, directions, *cosines[2 * index : 2 * index + 2])
@@ -85,9 +83,7 @@ class Scanner:
         """
         sample, row_count = self.sample, len(joined.video_of_row)
         width, scales = len(sample.mean), sample.column_scales
-        of_texts = np.array([(each.whole, each.action) for each in texts], np.float32).reshape(
-            -1, width
-        )
+        of_texts = np.array([vector for text in texts for vector in (text.whole, text.action)])
         of_examples = np.array([each.direction * scales for each in self.examples])
         cosines = np.empty((len(of_texts), row_count), np.float32)
         products = np.empty((len(of_examples), row_count), np.float32)
@@ -124,9 +120,8 @@ class Scanner:
         self, joined: JoinedVideos, examples: ExampleDirection, products: Scores, distances: Scores
     ) -> Curves:
         sigma_rows = BLUR_SHARE * examples.typical_rows
-        levels = joined.blurred(
-            joined.less_usual(products, self.sample.rows_per_second), sigma_rows
-        )
+        unusual = joined.less_usual(products, self.sample.rows_per_second)
+        levels = joined.blurred(unusual, sigma_rows)
         distances = joined.blurred(distances, sigma_rows).clip(min=0)
         distances += _LEAST_DISTANCE_SHARE * len(self.sample.mean)
         evidence = levels / distances ** (_DISTANCE_POWER / 2)

@@ -101,11 +101,12 @@ class Sample:
             (N, D) directions, for rows of scaled columns.
         """
         step, width = max(self._row_count // _COVARIANCE_ROWS, 1), len(self.mean)
+        blur_by_length = {  # as matrices, which is much faster for wide rows
+            length: JoinedVideos([length]).blurred(np.eye(length), blur_rows)[::step]
+            for length in set(map(len, self._stretches))
+        }
         rows = np.concatenate(
-            [
-                JoinedVideos([len(stretch)]).blurred(self.unusual_part(stretch), blur_rows)[::step]
-                for stretch in self._stretches
-            ]
+            [blur_by_length[len(each)] @ self.unusual_part(each) for each in self._stretches]
         )
         width_over_rows = min(width, _WIDEST_TRUE_WIDTH) / self._row_count
         ridge_share = ridge.least + ridge.per_width_over_rows * width_over_rows

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from extractors.backbones.weights import cache_folder
 from models.retrieval.words import REFERENCE_TEXTS, Encoder
 from models.segments import Scores
 from pipeline.core.errors import InputError
 from pipeline.extraction.words import TextEncoder
 from pipeline.storage.files import Record
-from pipeline.storage.workspace import Workspace
 
 
 class _TextVectors(Record):
@@ -20,9 +20,9 @@ class _TextVectors(Record):
     vectors_sha256: str = ""  # of their float32 bytes
 
 
-def keeping_reference_texts(encoder: TextEncoder, workspace: Workspace) -> Encoder:
-    """Return an encoder that takes the reference texts from the workspace, once they are there."""
-    path = workspace.path / "text-vectors" / f"{encoder.fingerprint}.json"
+def keeping_reference_texts(encoder: TextEncoder) -> Encoder:
+    """Return an encoder that takes the reference texts from beside the downloaded weights."""
+    path = cache_folder() / "text-vectors" / f"{encoder.fingerprint}.json"
 
     def encode(texts: Sequence[str]) -> Scores:
         if tuple(texts) != REFERENCE_TEXTS:
@@ -33,7 +33,7 @@ def keeping_reference_texts(encoder: TextEncoder, workspace: Workspace) -> Encod
             if (kept.texts, kept.vectors_sha256) == (REFERENCE_TEXTS, _sha256(vectors)):
                 return vectors
         vectors = encoder(texts)
-        with suppress(OSError):  # The workspace may be read-only.
+        with suppress(OSError):  # The folder may be read-only.
             _TextVectors(
                 texts=REFERENCE_TEXTS, vectors=vectors.tolist(), vectors_sha256=_sha256(vectors)
             ).save(path)

@@ -54,7 +54,7 @@ def search(
 
     rows = Collection([*features.values()], float(collection.grid.rows_per_second), _in_threads)
     row_queries = [RowQuery(query.texts, [*map(in_rows, query.examples)]) for query in queries]
-    encode = keeping_reference_texts(encoder, collection.workspace) if encoder else None
+    encode = keeping_reference_texts(encoder) if encoder else None
     try:
         found = rows.search(row_queries, look_alikes, encode)
     except OverflowError as error:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from extractors.backbones.weights import cache_folder
 from models.retrieval.words import REFERENCE_TEXTS
 from pipeline.extraction.words import TextEncoder
 
@@ -48,7 +49,7 @@ def test_the_reference_texts_are_encoded_once_and_again_after_damage(tiny_words,
     assert pipeline.find("a fall").ranked == first
     assert calls.count(REFERENCE_TEXTS) == 1
 
-    (path,) = Path("workspace/text-vectors").iterdir()
+    (path,) = (cache_folder() / "text-vectors").iterdir()
     path.write_text(path.read_text().replace(" 0.1", " 0.2"))
     assert pipeline.find("a fall").ranked == first
     assert calls.count(REFERENCE_TEXTS) == 2
