@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +93,5 @@ def text_encoder(
             weights_file(workspace, recipe) if recipe else published_file(workspace, name, stream)
         )
         encoder = TextEncoder(stream.model, weights, stream.tokenizer.fetch(), workspace.digests)
-    with suppress(OSError):  # The weights are hashed only once, unless the workspace is read-only.
-        workspace.digests.save()
+    workspace.digests.save()  # so that the weights are hashed only once
     return encoder

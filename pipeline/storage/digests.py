@@ -139,6 +139,7 @@ class Digests:
         Where that fails, as in a read-only workspace, the next command only has to learn it again.
         """
         with self._lock, suppress(OSError):
+            self._saved_at = time.monotonic()  # A failure is not tried again at once either.
             if self._has_unsaved and len(self._memo_paths) > _MOST_FILES:
                 self._new = self._known
                 self._new.save(self._path)
@@ -146,4 +147,4 @@ class Digests:
                     self._memo_paths.pop().unlink(missing_ok=True)
             elif self._has_unsaved:
                 self._new.save(self._path)
-            self._saved_at, self._has_unsaved = time.monotonic(), False
+            self._has_unsaved = False

@@ -59,15 +59,18 @@ def test_an_interrupted_run_goes_on_where_it_stopped(name, codec, stop_at, monke
 def test_a_full_disk_leaves_nothing_half_done(full_at, monkeypatch, command):
     clip("a.mp4", 8)
     extract(workspace="straight")
-    syncs = iter(range(1, 99))
+    syncs, failed_digests = iter(range(1, 99)), []
 
     def fsync(descriptor):
         if next(syncs) == full_at:
+            failed_digests.extend(Path("workspace/digests").glob(".*.tmp"))
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
     status, _, messages = command("extract --videos clips --features tiny")
-    if status == 0:  # only the merged flow did not fit, and extraction can do without that
+    if status == 0 and failed_digests:  # They are only a memo, which a later attempt saves.
+        assert pipeline.Workspace().digests.known_sha256s
+    elif status == 0:  # only the merged flow did not fit, and extraction can do without that
         assert not list(Path("workspace/flow").glob("*.h5"))
     else:
         assert status == 2
