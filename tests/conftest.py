@@ -6,6 +6,8 @@ import signal
 import sys
 from pathlib import Path
 
+# It reads the environment once, which must be before any test has changed that.
+import huggingface_hub.constants
 import pytest
 import torch
 
@@ -48,6 +50,7 @@ def empty_folder(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real_data"):
         monkeypatch.setenv("UNTRIMMED_WEIGHTS", str(tmp_path / ".weights"))
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
         monkeypatch.setattr(
             HubFile, "download", lambda _: pytest.fail("a test reached for the hub")
         )
