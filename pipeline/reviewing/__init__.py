@@ -1,0 +1,1 @@
+"""The local server of `pipeline review`: its candidates, queues, videos and retraining."""
