@@ -16,11 +16,15 @@ from pipeline.annotations.classes import needs_verbatim
 from pipeline.evaluation.events.figures import EventScores
 from pipeline.evaluation.events.tables import event_tables
 from pipeline.evaluation.tasks import TASKS
-from pipeline.outputs.report.content import ReportContent
+from pipeline.outputs.report.content import ReportContent, Timeline
 from pipeline.storage.outputs import Outputs
 
 _SCRIPTS = ("review.js", "timeline.js", "events.js", "app.js")
 _MARK = b"<!-- An untrimmed report -->"
+_DETAILS = {"curves", "similarity", "proposals", "plateaus"}
+# Each kind of page's content policy lets it load these, and nothing else.
+_OFFLINE_SOURCES = "img-src data:; media-src file: 'self'"
+_SERVED_SOURCES = "img-src data: blob: 'self'; media-src blob: 'self'; connect-src 'self'"
 
 
 @dataclass(frozen=True)
@@ -54,38 +58,57 @@ def write_page(content: ReportContent, path: Path, media: Mapping[str, Media]) -
 
 def page_html(content: ReportContent, path: Path, media: Mapping[str, Media]) -> str:
     """Return the page, with links that work from `path`. `media` is by video, and may be empty."""
-    data = json.dumps(_page_data(content, path, media), separators=(",", ":"))
+    report = report_data(content) | {"identity": content.identity}
+    for entry, video in zip(report["videos"], content.videos, strict=True):
+        pictures = media.get(video.name)
+        playable = pictures.playable if pictures else video.path
+        entry |= video_details(video)
+        entry["source"] = _address(playable, path) if playable else None
+        entry["thumbnails"] = base64.b64encode(pictures.thumbnails).decode() if pictures else None
+    return _html(report, _OFFLINE_SOURCES)
+
+
+def served_page() -> str:
+    """Return the page of `pipeline review`. It holds no data, and asks its server for them."""
+    return _html(None, _SERVED_SOURCES)
+
+
+def report_data(content: ReportContent) -> dict[str, Any]:
+    """Return what the script knows as `report`, without pictures and without `video_details`.
+
+    It names no folder of this machine.
+    """
+    of_videos = {"path", "sha256", "size_bytes", *_DETAILS}
+    left_out: dict[str, Any] = {"videos": {"__all__": of_videos}, "saved_in": True, "events": True}
+    labels = set(content.thresholds)
+    for video in content.videos:
+        labels.update(label for label, _, _, _, _ in video.segments)
+        labels.update(label for label, _, _ in video.truth)
+    task = TASKS[content.task]
+    return content.model_dump(mode="json", exclude=left_out) | {
+        # Results that have no classes are boundaries, which are instants.
+        "task": {"noun": task.noun, "instants": not task.has_classes},
+        "verbatim": sorted(filter(needs_verbatim, labels)),
+        "events": content.events and _events_data(content.events),
+    }
+
+
+def video_details(timeline: Timeline) -> dict[str, Any]:
+    """Return a video's bulky fields, which the served page asks for when it shows that video."""
+    return timeline.model_dump(mode="json", include=_DETAILS)
+
+
+def _html(report: dict[str, Any] | None, sources: str) -> str:
+    """Return the page with these data inside. `sources` says where else it may load from."""
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     return Template(_asset("page.html")).substitute(
         style=_asset("page.css"),
         script=script,
+        sources=sources,
         # Only this script may run. With no "<" in the data, no label can end its element.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=data.replace("<", "\\u003c"),
+        data=json.dumps(report, separators=(",", ":")).replace("<", "\\u003c"),
     )
-
-
-def _page_data(content: ReportContent, path: Path, media: Mapping[str, Media]) -> dict[str, Any]:
-    """Return what the script knows as `report`. It names no folder of this machine."""
-    file_fields = {"__all__": {"path", "sha256", "size_bytes"}}
-    left_out: dict[str, Any] = {"videos": file_fields, "saved_in": True, "events": True}
-    data = content.model_dump(mode="json", exclude=left_out)
-    labels = set(content.thresholds)
-    for entry, video in zip(data["videos"], content.videos, strict=True):
-        pictures = media.get(video.name)
-        playable = pictures.playable if pictures else video.path
-        entry["source"] = _address(playable, path) if playable else None
-        entry["thumbnails"] = base64.b64encode(pictures.thumbnails).decode() if pictures else None
-        labels.update(label for label, _, _, _, _ in video.segments)
-        labels.update(label for label, _, _ in video.truth)
-    task = TASKS[content.task]
-    return data | {
-        # Results that have no classes are boundaries, which are instants.
-        "task": {"noun": task.noun, "instants": not task.has_classes},
-        "verbatim": sorted(filter(needs_verbatim, labels)),
-        "identity": content.identity,
-        "events": content.events and _events_data(content.events),
-    }
 
 
 def _events_data(events: EventScores) -> dict[str, Any]:
