@@ -1,14 +1,16 @@
 """A run's folder, and the card that says what its checkpoint is."""
 
 import itertools
+import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 from safetensors import SafetensorError, safe_open
 
 from pipeline.core.errors import InputError, nearest
@@ -42,6 +44,45 @@ class RunCard(Record):
         return self.model_dump(exclude={"validation_settings": True, "settings": {*ignoring}})
 
 
+class RunInputs(Record):
+    """The label files that a run was given, and how they were read. A review takes the same ones.
+
+    A file's path starts from the run's folder, so that a project can move.
+    """
+
+    labels: str | None = None
+    truth: str | None = None
+    fps: float | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    encoding: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        run: "RunFolder",
+        *,
+        labels: Path | str | None,
+        truth: Path | str | None,
+        fps: float | None,
+        columns: Mapping[str, str],
+        encoding: str | None,
+    ) -> Self:
+        """Describe the options of a run. Each is None if it was not given."""
+        labels, truth = (
+            None if path is None else os.path.relpath(Path(path).resolve(), run.path.resolve())
+            for path in (labels, truth)
+        )
+        return cls(labels=labels, truth=truth, fps=fps, columns=dict(columns), encoding=encoding)
+
+    def files(self, run: "RunFolder") -> tuple[Path | None, Path | None]:
+        """Return the paths of the labels and of the truth, for the record in this run's folder."""
+        labels, truth = (
+            None if path is None else Path(os.path.normpath(run.path.resolve() / path))
+            for path in (self.labels, self.truth)
+        )
+        return labels, truth
+
+
 class _LatestRun(Record):
     """Names the run that was scored last. Files' times would not survive a copy of the project."""
 
@@ -71,6 +112,7 @@ class RunFolder:
         self.predictions = path / "predictions.csv"  # the short list of segments
         self.videos = path / "videos.csv"  # a row for each predicted video
         self.metrics = path / "metrics.json"  # the scores, and how the checkpoint was chosen
+        self.inputs = path / "inputs.json"  # the label files that it was given
         self.seeds = path / "seeds.json"  # the scores over several seeds
         self.extents = path / "extents.csv"  # the extent that training has given each click
         self.plateaus = path / "plateaus.svg"  # how the clicks' plateaus developed
