@@ -1,9 +1,9 @@
-"""Writes H.264 and AAC in MP4, as any player or browser takes them."""
+"""Writes MP4 as any player or browser takes it: H.264 and AAC, unless other is asked for."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import av
 import numpy as np
@@ -11,20 +11,26 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
 from extractors.video.pixels import Pixels
+from extractors.video.rendering import encodable
+from extractors.video.sound import SOUND_HZ
 
-SOUND_HZ = 48_000
 _TICK_SECONDS = Fraction(1, 90_000)
 
 
 class Encoder:
     """An encoder writes frames, each with its time on screen. `encoding` makes one."""
 
-    def __init__(self, container: OutputContainer, shape: tuple[int, ...], crf: int) -> None:
+    def __init__(
+        self,
+        container: OutputContainer,
+        shape: tuple[int, ...],
+        codec_name: str,
+        options: dict[str, str],
+    ) -> None:
         self._container = container
         height_px, width_px = shape[:2]
         self._padding = [(0, height_px % 2), (0, width_px % 2), (0, 0)]  # 4:2:0 needs even sides
-        options = {"crf": str(crf), "preset": "veryfast", "g": "50"}
-        self._stream = container.add_stream("libx264", options=options)
+        self._stream = cast("av.VideoStream", container.add_stream(codec_name, options=options))
         self._stream.height = height_px + height_px % 2
         self._stream.width = width_px + width_px % 2
         codec = self._stream.codec_context
@@ -37,12 +43,14 @@ class Encoder:
 
     def show(self, rgb: Pixels, start_seconds: float, end_seconds: float) -> None:
         """Add the next frame, uint8 (H, W, 3), unless its time on screen is too short to store."""
+        self.show_frame(encodable(np.pad(rgb, self._padding, "edge")), start_seconds, end_seconds)
+
+    def show_frame(self, frame: av.VideoFrame, start_seconds: float, end_seconds: float) -> None:
+        """Do what `show` does, with a frame that is 4:2:0 in BT.709 already."""
         start_ticks = round(start_seconds / _TICK_SECONDS)
         end_ticks = round(end_seconds / _TICK_SECONDS)
         if end_ticks <= start_ticks:
             return
-        frame = av.VideoFrame.from_ndarray(np.pad(rgb, self._padding, "edge"), format="rgb24")
-        frame = frame.reformat(format="yuv420p", dst_colorspace=Colorspace.ITU709)
         frame.pts = start_ticks
         frame.time_base = _TICK_SECONDS
         self._length_ticks_by_pts[start_ticks] = end_ticks - start_ticks
@@ -74,7 +82,8 @@ def encoding(file: BinaryIO, shape: tuple[int, ...], crf: int = 18) -> Iterator[
         shape: The shape (H, W, ...) of every frame. An odd side is padded by one pixel.
         crf: x264's constant rate factor. A lower one gives a better picture and a larger file.
     """
+    options = {"crf": str(crf), "preset": "veryfast", "g": "50"}
     with av.open(file, "w", format="mp4") as container:
-        encoder = Encoder(container, shape, crf)
+        encoder = Encoder(container, shape, "libx264", options)
         yield encoder
         encoder.flush()

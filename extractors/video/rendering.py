@@ -1,5 +1,6 @@
 """Turns decoded frames into the RGB pictures that a player shows, at the size that is asked for."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from av import FFmpegError, VideoFrame
 from av.video.reformatter import (
     ColorPrimaries,
+    ColorRange,
     Colorspace,
     ColorTrc,
     Interpolation,
@@ -94,6 +96,12 @@ def colour_options(frame: VideoFrame) -> dict[str, Any]:
     return {}
 
 
+def encodable(rgb: Pixels) -> VideoFrame:
+    """Convert RGB, uint8 (H, W, 3), to what encoders take: 4:2:0 in BT.709."""
+    frame = VideoFrame.from_ndarray(rgb, format="rgb24")
+    return frame.reformat(format="yuv420p", dst_colorspace=Colorspace.ITU709)
+
+
 class FrameRenderer:
     """A renderer crops, scales, converts and turns one video's frames, all to the first's shape.
 
@@ -147,6 +155,23 @@ class FrameRenderer:
         overlap_px = np.minimum(self._output_shape, geometry.output_shape)
         centre_crop(canvas, *overlap_px)[:] = centre_crop(pixels, *overlap_px)
         return canvas
+
+    def render_for_encoding(self, frame: VideoFrame, geometry: _Geometry) -> VideoFrame:
+        """Return `encodable(render(...))`, but without the way through RGB if none is needed."""
+        is_upright = not geometry.transposed and geometry.step_y == geometry.step_x == 1
+        if is_upright and geometry.output_shape == self._output_shape and not self._region:
+            target = {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG}
+            with suppress(FFmpegError):  # which `render` will explain
+                scaled = self._scaler.reformat(
+                    frame,
+                    geometry.width_px,
+                    geometry.height_px,
+                    "yuv420p",
+                    **(target | colour_options(frame)),
+                )
+                # If nothing had to change this is the decoder's frame, whose time is still needed.
+                return VideoFrame.from_ndarray(scaled.to_ndarray(), format="yuv420p")
+        return encodable(self.render(frame, geometry, may_shrink=False))
 
     def _new_geometry(self, frame: VideoFrame, pixel_aspect: Fraction) -> _Geometry:
         geometry = _Geometry.of(frame, pixel_aspect, self._size)
@@ -218,6 +243,11 @@ class DecodedFrame:
             self.source, self._geometry, may_shrink=False
         ).shape
         return height_px, width_px
+
+    def for_encoding(self) -> VideoFrame:
+        """Return a new frame with these pixels, as 4:2:0 in BT.709. The sides must be even."""
+        assert self._geometry is not None
+        return self._renderer.render_for_encoding(self.source, self._geometry)
 
     @cached_property
     def rgb(self) -> Pixels:

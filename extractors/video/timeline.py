@@ -19,7 +19,7 @@ T = TypeVar("T")
 # Matroska, FLV and ASF round times to milliseconds: at 30 a second, frame 2 is "due" at 67 ms.
 _ROUNDING_PER_SECOND = 1000
 MAX_STILL_HOURS = 6
-_RESET_SECONDS = 1  # a longer step back is a new clock; a shorter one is jitter
+RESET_SECONDS = 1  # a longer step back is a new clock; a shorter one is jitter
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def on_player_clock(
     for following in remaining:
         held_until = following.start_seconds - origin_seconds
         if held_until < held_from:
-            if held_until < held_from - _RESET_SECONDS:
+            if held_until < held_from - RESET_SECONDS:
                 origin_seconds = following.start_seconds - held_from - held.length_seconds
             held_until = max(following.start_seconds - origin_seconds, held_from)
         yield _held(held.frame, held_from, held_until - held_from)

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Generator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -22,6 +23,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal
 
 from extractors.video.interface import FrameBatch, ResumePoint, StopCheck, VideoError
+from extractors.video.playback import ClockSurvey
 from pipeline.core.namespaces import ROOT
 from pipeline.videos.shared_pixels import SharedBatch, SharedPixels, new_memory_file
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 DecoderName = Literal["pyav", "decord"]
 
+PLAYER_OPERATIONS = ("playback", "piece", "stored_times")  # which leave their video open
 HANG_SECONDS = 60.0
 _POLL_SECONDS = 0.1
 _CANCEL_SECONDS = 0.5  # about what it costs to start another process
@@ -58,6 +61,7 @@ class Request:
         source_fps: The frame rate of a raw stream that states none.
         decoder: The library that decodes the pictures.
         try_nvdec: Whether NVDEC may decode them instead, if it gives the same pictures sooner.
+        survey: What earlier seeks have learnt of the file's clock.
     """
 
     path: Path
@@ -66,6 +70,7 @@ class Request:
     source_fps: Fraction | None
     decoder: DecoderName
     try_nvdec: bool
+    survey: ClockSurvey | None = None
 
 
 @dataclass(frozen=True)
@@ -133,13 +138,19 @@ class Done:
     used_nvdec: bool = False
 
 
-Reply = FrameReply | FrameBatch | SharedBatch | ResumePoint | WriteReply | Heartbeat | Done
+_FrameReplies = FrameReply | FrameBatch | SharedBatch
+Reply = _FrameReplies | ResumePoint | WriteReply | ClockSurvey | Heartbeat | Done
 
 
 class DecoderProcess:
-    """This is one decoding process, with a thread that takes in its replies ahead of their use."""
+    """This is one decoding process, with a thread that takes in its replies ahead of their use.
+
+    Attributes:
+        played_path: The video that it last opened for a player, and so may still have open.
+    """
 
     def __init__(self) -> None:
+        self.played_path: Path | None = None
         # Every system lets a child inherit its three standard streams. So the shared memory goes in
         # place of standard error, which the child has no other use for.
         with new_memory_file() as memory:
@@ -165,6 +176,8 @@ class DecoderProcess:
 
     def send(self, request: Request) -> None:
         """Send a request. If the process has died, `receive` will say so."""
+        if request.operation in PLAYER_OPERATIONS:
+            self.played_path = request.path
         self._write(request)
 
     def receive(self, check: StopCheck) -> Reply | VideoError:
@@ -252,6 +265,7 @@ def _size_bytes(reply: Reply | VideoError) -> int:
 
 
 _idle_processes: list[DecoderProcess] = []
+_taking = threading.Lock()
 
 
 def start_spare_process() -> None:
@@ -263,13 +277,13 @@ def start_spare_process() -> None:
 def replies_to(request: Request, check: StopCheck) -> Generator[Reply, None, None]:
     """Send a request to an idle or a new process, and yield its replies up to `Done`.
 
-    If the generator is closed before that, the request is cancelled. A batch's pictures last until
-    the next reply is asked for.
+    If the generator is closed before that, or `check` raises CancelledError, the request is
+    cancelled. A batch's pictures last until the next reply is asked for.
 
     Raises:
         VideoError: If the video cannot be read, or the process crashes or hangs.
     """
-    process = _take_process()
+    process = _take_process(request)
     is_finished = False
     try:
         process.send(request)
@@ -279,7 +293,7 @@ def replies_to(request: Request, check: StopCheck) -> Generator[Reply, None, Non
             if isinstance(reply, VideoError):
                 raise reply
             yield reply
-    except GeneratorExit:
+    except (GeneratorExit, CancelledError):
         is_finished = is_finished or process.cancel()
         raise
     finally:
@@ -289,15 +303,24 @@ def replies_to(request: Request, check: StopCheck) -> Generator[Reply, None, Non
             process.kill()
 
 
-def _take_process() -> DecoderProcess:
+def _take_process(request: Request) -> DecoderProcess:
+    """Take the process that has the video open for a player, or else the latest without any."""
+
+    def fitness(process: DecoderProcess) -> int:
+        if request.operation in PLAYER_OPERATIONS and process.played_path == request.path:
+            return 2
+        return process.played_path is None
+
     while True:
-        try:
-            process = _idle_processes.pop()
-        except IndexError:
-            return DecoderProcess()
+        with _taking:
+            if not _idle_processes:
+                break
+            process = max(_idle_processes[::-1], key=fitness)
+            _idle_processes.remove(process)
         if process.is_alive:
             return process
         process.kill()  # which closes its pipes
+    return DecoderProcess()
 
 
 @atexit.register

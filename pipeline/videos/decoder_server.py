@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from queue import SimpleQueue
@@ -22,8 +23,11 @@ from extractors.video.decord_video import DecordVideo
 from extractors.video.excerpts import SeekableVideo
 from extractors.video.interface import FrameBatch, FrameSize, NeededFrames, PixelForms, VideoError
 from extractors.video.nvdec import NvdecVideo
+from extractors.video.pieces import PlayableVideo
+from extractors.video.playback import ClockSurvey, PieceCodec
 from extractors.video.rendering import DecodedFrame
 from extractors.video.skipping import SkippingVideo
+from pipeline.storage.digests import signature
 from pipeline.videos.decoder_process import (
     Cancel,
     Done,
@@ -39,8 +43,12 @@ from pipeline.videos.shared_pixels import SLOT_COUNT, SharedPixels
 
 _HEARTBEAT_INTERVAL_SECONDS = 1.0
 _UNSEEN_SIDE_PX = 16  # the size of frames that nobody looks at
+_MOST_PLAYED_VIDEOS = 2  # one on screen, and the one that comes next
 
 Send = Callable[[Reply | VideoError], None]
+
+# The videos that stay open between a player's requests, by path, signature and rate; latest last.
+_played_videos: dict[tuple[object, ...], PlayableVideo] = {}
 
 
 def serve() -> None:
@@ -101,6 +109,7 @@ class Operations:
         self._request = request
         self._cancelled = cancelled
         self._send = send
+        self._survey = request.survey or ClockSurvey()
         self._heartbeat_due = time.monotonic()
 
     def stated_seconds(self) -> Done:
@@ -189,6 +198,21 @@ class Operations:
             video.write_clip(cast("BinaryIO", _RemoteFile(self._send)), start_seconds, end_seconds)
         return Done()
 
+    def playback(self) -> Done:
+        """Describe the video to a player."""
+        with self._open_playable() as video:
+            return Done(video.playback())
+
+    def piece(self, index: int, codec: PieceCodec, with_sound: bool) -> Done:
+        """Convert one piece for a browser."""
+        with self._open_playable() as video:
+            return Done(video.piece(index, codec, with_sound))
+
+    def stored_times(self, index: int) -> Done:
+        """Read the times of one piece's frames."""
+        with self._open_playable() as video:
+            return Done(video.stored_times(index))
+
     def _open(self) -> Video:
         request = self._request
         if request.decoder == "decord":
@@ -196,9 +220,32 @@ class Operations:
         video_class = NvdecVideo if request.try_nvdec else SkippingVideo
         return video_class(request.path, check=self._check_in, source_fps=request.source_fps)
 
-    def _open_seekable(self) -> SeekableVideo:
+    @contextmanager
+    def _open_seekable(self) -> Iterator[SeekableVideo]:
         request = self._request
-        return SeekableVideo(request.path, check=self._check_in, source_fps=request.source_fps)
+        with SeekableVideo(request.path, self._check_in, request.source_fps, self._survey) as video:
+            yield video
+        self._send(self._survey)
+
+    @contextmanager
+    def _open_playable(self) -> Iterator[PlayableVideo]:
+        """Give a video that stays open, unless the work fails or is cancelled."""
+        request = self._request
+        try:
+            key = (request.path, signature(request.path), request.source_fps)
+        except OSError as error:
+            raise VideoError(f"it cannot be read ({error.strerror})") from error
+        video = _played_videos.pop(key, None) or PlayableVideo(
+            request.path, self._check_in, request.source_fps
+        )
+        video.take_up(self._survey, self._check_in)
+        with ExitStack() as closing:
+            yield closing.enter_context(video)
+            closing.pop_all()
+        self._send(self._survey)
+        _played_videos[key] = video
+        if len(_played_videos) > _MOST_PLAYED_VIDEOS:
+            _played_videos.pop(next(iter(_played_videos))).__exit__()
 
     def _decoded_to_the_end(self, video: Video) -> Done:
         used_nvdec = isinstance(video, NvdecVideo) and video.frames_from_nvdec > 0
@@ -210,7 +257,8 @@ class Operations:
             raise CancelledError
         if time.monotonic() > self._heartbeat_due:
             self._heartbeat_due = time.monotonic() + _HEARTBEAT_INTERVAL_SECONDS
-            self._send(Heartbeat())
+            # A long survey is passed on as it grows, so that none of it is lost to a cancellation.
+            self._send(self._survey if self._survey.read_to_bytes else Heartbeat())
 
 
 class _RemoteFile:

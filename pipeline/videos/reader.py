@@ -4,11 +4,13 @@ The work is done in a decoding process, so a crash or a hang in FFmpeg fails one
 command. Importing this module loads neither FFmpeg nor OpenCV.
 """
 
+import functools
 import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeVar, cast
@@ -23,6 +25,8 @@ from extractors.video.interface import (
     StopCheck,
     never_stop,
 )
+from extractors.video.playback import ClockSurvey, FrameTimes, Piece, PieceCodec, Playback
+from pipeline.storage.digests import signature
 from pipeline.videos.decoder_process import (
     DecoderDiedError,
     DecoderName,
@@ -50,6 +54,18 @@ __all__ = [
 T = TypeVar("T", FrameReply, FrameBatch)
 
 _KEPT_RESUME_POINTS = 16  # since they arrive a batch ahead of the frames that are looked at
+
+
+class _KnownClock:
+    """This holds the furthest survey of one file's clock, whichever process made it."""
+
+    def __init__(self) -> None:
+        self.survey = ClockSurvey()
+
+
+@functools.lru_cache(maxsize=1024)
+def _known_clock(_path: Path, _signature: str) -> _KnownClock:
+    return _KnownClock()
 
 
 class Decoders:
@@ -88,6 +104,8 @@ class VideoReader:
         check: Called several times a second. It may raise, to stop the work.
         source_fps: The frame rate of a raw stream that states none. Other files ignore it.
         decoders: What decodes for those three methods. The default is PyAV, in software.
+        longest_seconds: A length that extraction has shown the video not to exceed. It can spare
+            seeks in an MPEG transport or program stream the reading of all that lies before.
 
     Attributes:
         duration_seconds: The video's length, known once its frames have run out.
@@ -101,6 +119,8 @@ class VideoReader:
         check: StopCheck = never_stop,
         source_fps: Fraction | None = None,
         decoders: Decoders | None = None,
+        *,
+        longest_seconds: float | None = None,
     ) -> None:
         self.path = path.absolute()
         self.duration_seconds = 0.0
@@ -109,6 +129,7 @@ class VideoReader:
         self._check = check
         self._source_fps = source_fps
         self._decoders = decoders or Decoders()
+        self._longest_seconds = longest_seconds
         self._has_nvdec_session = False
         self._cleanup = ExitStack()
 
@@ -181,6 +202,19 @@ class VideoReader:
         """Write a stretch to an empty file as an MP4: exact to the frame, full size, with sound."""
         self._call("write_clip", file, start_seconds=start_seconds, end_seconds=end_seconds)
 
+    def playback(self) -> Playback:
+        """Tell a player what it needs to know before it starts."""
+        return cast("Playback", self._call("playback").result)
+
+    def piece(self, index: int, codec: PieceCodec, with_sound: bool) -> Piece:
+        """Convert the piece that starts at `index * PIECE_SECONDS` for a browser."""
+        done = self._call("piece", index=index, codec=codec, with_sound=with_sound)
+        return cast("Piece", done.result)
+
+    def stored_times(self, index: int) -> FrameTimes:
+        """Return the times of a piece's frames without decoding, if `playback` is direct."""
+        return cast("FrameTimes", self._call("stored_times", index=index).result)
+
     def _free_nvdec_session(self) -> None:
         if self._has_nvdec_session:
             self._has_nvdec_session = False
@@ -198,9 +232,16 @@ class VideoReader:
 
     def _call(self, operation: str, file: BinaryIO | None = None, **arguments: Any) -> Done:
         """Run an operation to its end, and write whatever it encodes to `file`."""
-        with closing(replies_to(self._request(operation, arguments), self._check)) as replies:
+        known = _KnownClock()
+        with suppress(OSError):  # which the decoder will explain
+            known = _known_clock(self.path, signature(self.path))
+        survey = replace(known.survey, longest_seconds=self._longest_seconds)
+        request = replace(self._request(operation, arguments), survey=survey)
+        with closing(replies_to(request, self._check)) as replies:
             while not isinstance(reply := next(replies), Done):
-                if isinstance(reply, WriteReply):
+                if isinstance(reply, ClockSurvey):
+                    known.survey = max(reply, known.survey, key=lambda it: it.read_to_bytes)
+                elif isinstance(reply, WriteReply):
                     assert file is not None
                     file.seek(reply.offset_bytes)
                     file.write(reply.content)

@@ -31,10 +31,17 @@ class PlayerDeck extends EventTarget {
     return this.#soughtSeconds ?? Math.max(this.element.currentTime - PLAYER_SLACK_SECONDS, 0);
   }
 
-  // The length by extraction or by the last piece if either is known, since a header may be wrong.
+  // The length as well as it is known. A header may state it wrongly, or not at all.
   get duration() {
-    const byElement = !this.#feed && Number.isFinite(this.element.duration) ? this.element.duration : 0;
-    return this.#feed?.endSeconds ?? (this.video?.duration || this.#facts?.duration || byElement);
+    const statedSeconds = this.video?.duration || this.#facts?.duration;
+    if (this.#feed) return this.#feed.endSeconds ?? Math.max(statedSeconds, this.#feed.reachedSeconds);
+    return statedSeconds || (Number.isFinite(this.element.duration) ? this.element.duration : 0);
+  }
+
+  // The time past which it cannot go, as far as that is sure.
+  get endSeconds() {
+    const isBeingConverted = this.#addressOf && this.#ways[0] !== "file" && !this.problem;
+    return (isBeingConverted ? this.#feed?.endSeconds : this.duration) || Infinity;
   }
 
   // Whether the picture on screen is the one at `time`.
@@ -65,6 +72,7 @@ class PlayerDeck extends EventTarget {
   unload() {
     this.#stop();
     this.video = this.#facts = null;
+    this.#ways = [];
     this.problem = "";
   }
 
@@ -162,11 +170,10 @@ class PlayerDeck extends EventTarget {
       this.#tryNextWay();
       return;
     }
-    if (this.#feed?.endSeconds < this.#soughtSeconds && this.#feed.endSeconds) this.#soughtSeconds = this.#feed.endSeconds;
+    if (this.#soughtSeconds > this.endSeconds) this.#soughtSeconds = this.endSeconds;
     this.feed();
     if (this.#isSeekDue && hasHeader) {
-      const end = this.#feed ? this.#feed.endSeconds ?? Infinity : this.duration || Infinity;
-      const seconds = Math.min(this.#soughtSeconds + PLAYER_SLACK_SECONDS, end - PLAYER_SLACK_SECONDS);
+      const seconds = Math.min(this.#soughtSeconds + PLAYER_SLACK_SECONDS, this.endSeconds - PLAYER_SLACK_SECONDS);
       // Asked for a time that it lacks, a browser may settle for a picture nearby.
       if (!this.#feed || this.#feed.has(seconds)) {
         this.#isSeekDue = false;

@@ -37,6 +37,7 @@ class PlayerFeed {
   #isClosed = false;
   #options;
   endSeconds = null; // the video's exact end, once a piece has reached it
+  reachedSeconds = 0; // the end of the latest piece that has come
 
   // List the codecs that this browser takes, the quickest to encode first.
   static codecs() {
@@ -147,10 +148,8 @@ class PlayerFeed {
       this.#request = null;
     }
     if (answer.headers.has("X-End-Seconds")) this.endSeconds = Number(answer.headers.get("X-End-Seconds"));
-    if (!answer.body.byteLength) {
-      if (index <= this.#lastIndex) throw new PlayerRefusal("This video has no picture here.");
-      return;
-    }
+    if (index > this.#lastIndex) return;
+    this.reachedSeconds = Math.max(this.reachedSeconds, (index + 1) * this.#options.pieceSeconds);
     await this.#makeRoom();
     await this.#change(() => this.#buffer.appendBuffer(answer.body));
     this.#bytesByIndex.set(index, answer.body.byteLength);

@@ -52,7 +52,7 @@ class Player extends EventTarget {
 
   get time() {
     const stop = this.#isPlaying ? this.#stretch?.end : null;
-    return Math.min(this.#dueSeconds ?? this.#deck.time, stop ?? Infinity, this.duration || Infinity);
+    return Math.min(this.#dueSeconds ?? this.#deck.time, stop ?? Infinity, this.#endSeconds);
   }
 
   get duration() {
@@ -101,7 +101,7 @@ class Player extends EventTarget {
   play() {
     if (this.problem || this.time >= this.#stopSeconds - 2 * PLAYER_SLACK_SECONDS) {
       // After a stretch that was played once, the video goes on. After its end, it starts again.
-      const goesOn = this.problem || (!this.#stretch?.loop && this.time < this.duration - 2 * PLAYER_SLACK_SECONDS);
+      const goesOn = this.problem || (!this.#stretch?.loop && this.time < this.#endSeconds - 2 * PLAYER_SLACK_SECONDS);
       if (goesOn && !this.problem) this.#stretch = null;
       this.#moveTo(goesOn ? this.time : this.#stretch?.start ?? 0);
     }
@@ -167,11 +167,15 @@ class Player extends EventTarget {
   }
 
   get #stopSeconds() {
-    return Math.min(this.#stretch?.end ?? Infinity, this.duration || Infinity);
+    return Math.min(this.#stretch?.end ?? Infinity, this.#endSeconds);
+  }
+
+  get #endSeconds() {
+    return this.#shows(this.#deck, this.#video) ? this.#deck.endSeconds : Infinity;
   }
 
   #moveTo(seconds) {
-    this.#dueSeconds = Math.min(Math.max(seconds, 0) || 0, this.duration || Infinity);
+    this.#dueSeconds = Math.min(Math.max(seconds, 0) || 0, this.#endSeconds);
     this.#applySoon();
   }
 
