@@ -134,7 +134,7 @@ class PlayerDeck extends EventTarget {
     }
     const { signal } = this.#loading;
     const framesOf = async (index) => (await playerFetch(this.#address("frames", { index, ...this.#feed?.format }), signal)).json();
-    this.steps = this.#addressOf ? new PlayerSteps(framesOf, this.#facts.piece_seconds) : new PlayerOfflineSteps(this.element);
+    this.steps = this.#addressOf ? new PlayerSteps(framesOf, this.#facts.piece_seconds) : new PlayerOfflineSteps(this.element, this.video.fps);
     this.#update();
   }
 

@@ -34,60 +34,21 @@ class PlayerSteps {
   }
 }
 
-// With no server, the browser is asked when two frames start, and the rate is taken to be steady.
+// With no server, only the video's rate is known, and it is taken to be steady.
 class PlayerOfflineSteps {
-  static #USUAL_PERIOD_SECONDS = 1 / 25;
-  static #PATIENCE_MS = 300;
+  static #USUAL_FPS = 25;
 
   #element;
-  #grid = null; // {start, period}, in seconds
+  #fps;
 
-  constructor(element) {
+  constructor(element, fps) {
     this.#element = element;
+    this.#fps = fps || PlayerOfflineSteps.#USUAL_FPS;
   }
 
   async timeAfter(seconds, frames) {
-    const { start, period } = (this.#grid ??= await this.#measure());
-    const number = Math.floor((seconds + PLAYER_SLACK_SECONDS - start) / period) + frames;
-    const last = Math.ceil((this.#element.duration - PLAYER_SLACK_SECONDS - start) / period) - 1;
-    return Math.max(start + Math.min(number, last) * period, 0);
-  }
-
-  // Times may be rounded to milliseconds, so the period is refined over ever more frames.
-  async #measure() {
-    const { duration } = this.#element;
-    const start = await this.#frameStartAt(Math.min(1.5, duration / 2));
-    const before = start && await this.#frameStartAt(start - PLAYER_SLACK_SECONDS);
-    if (before === null || !(before < start)) return { start: 0, period: PlayerOfflineSteps.#USUAL_PERIOD_SECONDS };
-    let period = start - before;
-    for (let count = 1, most; count < (most = Math.floor((duration - start) / period) - 2);) {
-      count = Math.min(count * (count < 100 ? 6 : 12), most);
-      const later = await this.#frameStartAt(start + (count + 0.5) * period);
-      if (!(later > start)) break;
-      period = (later - start) / count;
-    }
-    return { start, period };
-  }
-
-  // Return when the frame that is on screen at a time starts, or null if the browser does not say.
-  async #frameStartAt(seconds) {
-    const element = this.#element;
-    if (!element.requestVideoFrameCallback) return null;
-    let start = null;
-    for (const attempt of [seconds, 0, seconds]) { // a frame that is on screen already may not be reported
-      let request;
-      const shown = new Promise((resolve) => {
-        request = element.requestVideoFrameCallback((_, frame) => resolve(frame.mediaTime));
-      });
-      const givenUp = new Promise((resolve) => {
-        const wait = () => setTimeout(() => (element.seeking ? wait() : resolve(null)), PlayerOfflineSteps.#PATIENCE_MS);
-        wait();
-      });
-      element.currentTime = attempt;
-      start = await Promise.race([shown, givenUp]);
-      element.cancelVideoFrameCallback(request);
-      if (start !== null && attempt === seconds) break;
-    }
-    return start;
+    const last = Math.ceil((this.#element.duration - PLAYER_SLACK_SECONDS) * this.#fps) - 1;
+    const number = Math.min(Math.floor((seconds + PLAYER_SLACK_SECONDS) * this.#fps), last) + frames;
+    return Math.max(Math.min(number, last), 0) / this.#fps;
   }
 }

@@ -85,7 +85,7 @@ class Player extends EventTarget {
     this.#applySoon();
   }
 
-  // Show a video, paused at its start. It is {name, duration}, with has_file, or offline with source.
+  // Show a video, paused at its start. It is {name, duration}, with has_file, or offline source and fps.
   open(video) {
     this.#video = video;
     this.#isPlaying = false;
