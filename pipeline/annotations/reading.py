@@ -16,7 +16,7 @@ from pipeline.core.wording import counted
 
 logger = logging.getLogger(__name__)
 
-_CELL_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+CELL_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 
 
 def read_annotations(
@@ -86,7 +86,7 @@ def check_spellings(labels_and_places: Iterable[tuple[str, str]]) -> None:
         place_by_label.setdefault(label, place)
     spellings: dict[str, str] = {}
     for label, place in place_by_label.items():
-        if re.fullmatch(_CELL_ERROR, label):
+        if re.fullmatch(CELL_ERROR, label):
             raise InputError(
                 f"{place}: the label is a formula's {label}; type it, or save it in Excel"
             )
