@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pipeline.commands.results import evaluate as evaluate
     from pipeline.commands.results import export as export
     from pipeline.commands.results import report as report
+    from pipeline.commands.reviewing import review as review
     from pipeline.commands.searching import find as find
     from pipeline.core.errors import InputError as InputError
     from pipeline.core.progress import ProgressUpdate as ProgressUpdate
@@ -47,6 +48,7 @@ _MODULES = {
     "on_progress": "pipeline.core.progress",
     "predict": "pipeline.commands.learning",
     "report": "pipeline.commands.results",
+    "review": "pipeline.commands.reviewing",
     "run": "pipeline.commands.learning",
     "status": "pipeline.commands.caches",
     "tvl1": "extractors.flow.tvl1",

@@ -18,6 +18,7 @@ from pipeline.core.wording import printable
 
 if TYPE_CHECKING:
     from pipeline.evaluation.scores import Scores
+    from pipeline.reviewing.server import Review
 
 # Prints a function's result. Its further parameters are options: the function's, or its own.
 Printer = Callable[..., None]
@@ -68,6 +69,12 @@ def _print_scores(
     _print_text(json.dumps(scores.as_json()) if as_json else scores.table(per_class))
 
 
+def _print_address_and_serve(review: "Review") -> None:
+    with review:
+        print(review.address, flush=True)
+        review.wait()
+
+
 def _print_flow_paths(flow_files: Any) -> None:
     for path in flow_files.written.values():
         _print_path(path)
@@ -78,6 +85,7 @@ _PRINTERS: dict[str, Printer] = {
     "extract": _print_estimate,
     "import_": _print_nothing,
     "find": _print_predictions,
+    "review": _print_address_and_serve,
     "labels": _print_label_check,
     "run": _print_text,
     "predict": _print_predictions,

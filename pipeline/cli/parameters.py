@@ -25,7 +25,7 @@ def as_typer_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
         declaration = typer.Argument(**shared)
     else:
         flags = option.flags
-        if python_type is bool:  # named, so that it gets no --no-... twin
+        if python_type is bool and not flags:  # named, so that it gets no --no-... twin
             flags = ("--" + parameter.name.replace("_", "-"),)
         declaration = typer.Option(*flags, **shared)
     return parameter.replace(

@@ -81,7 +81,7 @@ def find(
     from pipeline.evaluation.predictions import check_destination
     from pipeline.extraction.features import FeatureOptions
     from pipeline.search.arguments import parse_request
-    from pipeline.search.finding import find_events, log_candidates
+    from pipeline.search.finding import find_events, keep_for_review, log_candidates
     from pipeline.storage.workspace import Workspace
 
     request, opened = parse_request(texts, like, not_), Workspace(workspace)
@@ -91,5 +91,6 @@ def find(
     )
     predictions = find_events(opened, request, videos, options)
     predictions.save(out, opened)
+    keep_for_review(predictions, opened)
     log_candidates(predictions, out)
     return predictions

@@ -18,3 +18,12 @@ def use_our_own_packages() -> None:
         spec = ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(ROOT / name)]
         sys.modules.setdefault(name, module_from_spec(spec))
+
+
+def python_command(module: str, function: str) -> list[str]:
+    """Return the command line of a process that calls a function of this installation."""
+    code = (
+        f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as namespaces;"
+        f"namespaces.use_our_own_packages(); import {module} as module; module.{function}()"
+    )
+    return [sys.executable, "-P", "-c", code, str(ROOT)]

@@ -69,7 +69,8 @@ def plan_cleaning(workspace: Workspace, kinds: Collection[str] | None = None) ->
     Raises:
         InputError: The folder is no workspace, or there is no such kind.
     """
-    if workspace.choices.feature_set is None:
+    was_reviewed = workspace.review_folder.is_dir() or workspace.previews_folder.is_dir()
+    if workspace.choices.feature_set is None and not was_reviewed:
         raise InputError(f"{workspace.path} is no workspace; check --workspace")
     kinds = kinds or _DEFAULT_KINDS
     for kind in kinds:

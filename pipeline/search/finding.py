@@ -1,7 +1,6 @@
 """Does the work of `pipeline find`: gets the features, builds the queries and has them scored."""
 
 import logging
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, joined_with_and, named
 from pipeline.evaluation.predictions import Predictions
-from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance import Provenance, save_predictions
 from pipeline.evaluation.results import is_shortlist
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.extraction.features import (
@@ -89,6 +88,12 @@ def find_events(
     return Predictions(results, collection.problems, provenance, collection.sources)
 
 
+def keep_for_review(predictions: Predictions, workspace: Workspace) -> None:
+    """Keep a search's results for a bare `pipeline review`, unless the workspace is read-only."""
+    with suppress(OSError):
+        save_predictions(workspace.latest_search, predictions.found, predictions.provenance)
+
+
 def log_candidates(predictions: Predictions, out: Path | str | None) -> None:
     """Say how many candidates each query has, that they are no counts, and how to go on."""
     videos_by_label, example_counts = defaultdict(list), Counter[str]()
@@ -111,12 +116,9 @@ def log_candidates(predictions: Predictions, out: Path | str | None) -> None:
                 f"{label}: no candidates in {all_videos}{besides}; "
                 f"{ranked_file} has the ranked segments"
             )
-    how = "save them with --out found.json, and run `pipeline report found.json`"
-    if out is not None:
-        how = f"run `pipeline report {shlex.quote(str(out))}`"
     logger.warning(
         "These are candidates, not counts: some are wrong, and some events are missed. "
-        f"To check them, {how}"
+        "To check them, run `pipeline review`"
     )
 
 

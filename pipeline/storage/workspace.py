@@ -57,6 +57,8 @@ class Workspace:
         self.previews_folder = self.path / "previews"
         self.signatures_file = self.path / "video-signatures.json"
         self.runs_folder = self.path / "runs"
+        self.review_folder = self.path / "review"
+        self.latest_search = self.path / "latest-search.json"  # what `find` found last
         self._choices_path = self.path / CHOICES_FILE
         self._videos_path = self.path / "videos.json"
         self._other_videos_path = self.path / "other-videos.json"

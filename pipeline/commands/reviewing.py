@@ -1,0 +1,95 @@
+"""The command that opens a page on which to decide, label and retrain."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pipeline.commands import learning
+from pipeline.commands.options import (
+    DEFAULT_WORKSPACE,
+    ColumnsOption,
+    DeviceOption,
+    EncodingOption,
+    FeaturesOption,
+    LabelFpsOption,
+    Option,
+    PathLike,
+    WorkspaceOption,
+)
+
+if TYPE_CHECKING:
+    from pipeline.reviewing.server import Review
+
+
+def review(
+    source: Annotated[
+        PathLike | None,
+        Option(
+            "A run, or a file from find or predict; by default the latest run or search.",
+            "[RUN|FILE]",
+            is_positional=True,
+            names_run=True,
+        ),
+    ] = None,
+    *,
+    videos: Annotated[
+        PathLike | None,
+        Option("The videos to show, or where a file's are.", "DIR", "the workspace's"),
+    ] = None,
+    labels: Annotated[
+        PathLike | None,
+        Option("What is known already.", "FILE", "the run's, or labels.csv by the videos"),
+    ] = None,
+    truth: Annotated[
+        PathLike | None, Option("Times to score the rounds against.", "FILE", "the run's")
+    ] = None,
+    features: FeaturesOption = None,
+    settings: Annotated[
+        Mapping[str, object] | None,
+        Option("Change one setting of Retrain.", "KEY=VALUE", flags=("--set",), is_repeatable=True),
+    ] = None,
+    port: Annotated[
+        int | None, Option("Where to listen; 0 is any port.", "N", "8741, or a free one")
+    ] = None,
+    browser: Annotated[bool, Option("Open the page.", flags=("--browser/--no-browser",))] = True,
+    fps: LabelFpsOption = None,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = None,
+    device: DeviceOption = "auto",
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> "Review":
+    """Decide on candidates, mark events and retrain, in a browser.
+
+    It starts a server that only this machine can reach. Each decision is saved in the workspace,
+    where `run`, `labels` and `export` find it. The label file is never changed.
+
+    Returns:
+        The running server, which has an `address`. Stop it with `close`, or use it in a `with`
+        block. Its `wait` serves until Ctrl-C, as the command does.
+
+    Raises:
+        InputError: There is nothing to show, the labels cannot be read, the port is taken, or the
+            workspace is being reviewed already.
+    """
+    from pipeline.annotations.options import ReadOptions
+    from pipeline.reviewing.request import ReviewRequest, choose_shown
+    from pipeline.reviewing.server import Review
+    from pipeline.storage.workspace import Workspace
+
+    opened = Workspace(workspace)
+    request = ReviewRequest(
+        source=choose_shown(source, opened),
+        workspace=opened.path,
+        videos=Path(videos) if videos else None,
+        features=features,
+        labels=Path(labels) if labels else None,
+        truth=Path(truth) if truth else None,
+        read_options=ReadOptions.of(fps, columns, encoding),
+        device=device,
+        train=partial(learning.run, settings=settings and dict(settings)),
+    )
+    running = Review(request.with_inputs_of_run(), port)
+    if browser:
+        running.open_browser()
+    return running

@@ -1,0 +1,135 @@
+"""Gathers what a run, a search or a file has predicted, as the timelines that the page shows.
+
+A run has not predicted all the videos that it learnt from, nor those that came later. The review
+needs their candidates too, so it predicts them once, and keeps them in the workspace.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from pipeline.core.errors import InputError
+from pipeline.evaluation.provenance import find_provenance
+from pipeline.outputs.report.content import ReportContent, Timeline
+from pipeline.outputs.report.of_file import content_of_file
+from pipeline.storage.files import Record, write_text
+from pipeline.storage.runs import RunFolder
+from pipeline.storage.workspace import Workspace
+from pipeline.videos.locating import locate_for_display
+
+
+class FurtherPredictions(Record):
+    """What one run finds in the videos that are not among its own results. It is only a cache.
+
+    Attributes:
+        model_sha256: The digest of the run's checkpoint.
+        problems: Why each failed or partial video is so.
+    """
+
+    model_sha256: str = ""
+    videos: list[Timeline] = Field(default_factory=list)
+    problems: dict[str, str] = Field(default_factory=dict)
+
+    @classmethod
+    def of_run(cls, run: RunFolder, workspace: Workspace) -> Self:
+        """Read those that are kept for this run, which may be none."""
+        model_sha256 = workspace.digests.sha256(run.checkpoint)
+        with suppress(InputError):
+            kept = cls.load(_cache_path(workspace))
+            if kept.model_sha256 == model_sha256:
+                return kept
+        return cls(model_sha256=model_sha256)
+
+    def keep(self, workspace: Workspace) -> None:
+        """Store them, in place of those of any other run."""
+        write_text(_cache_path(workspace), self.model_dump_json())
+
+
+def _cache_path(workspace: Workspace) -> Path:
+    return workspace.review_folder / "predictions.json"
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """This is all that a run or a file says of videos.
+
+    Attributes:
+        content: Its page. Each timeline has its video's digest, if that is on record.
+        further: The timelines that a review has predicted with the same run.
+        sha256: The digest of the run's checkpoint, or of the file.
+        results: The file with the ranked segments.
+        run: The run, if it is one.
+    """
+
+    content: ReportContent
+    further: FurtherPredictions
+    sha256: str
+    results: Path
+    run: RunFolder | None = None
+
+    @classmethod
+    def of(cls, source: RunFolder | Path, workspace: Workspace, videos: Path | None) -> Self:
+        """Read a run or a file. A file's videos are first looked for in `videos`.
+
+        Raises:
+            InputError: The run is unfinished, or the file holds no predictions.
+        """
+        if isinstance(source, Path):
+            content = content_of_file(source, workspace, videos, None)
+            if source == workspace.latest_search:
+                content.run = content.method = "find"
+            _add_digests(content, source, workspace)
+            return cls(content, FurtherPredictions(), workspace.digests.sha256(source), source)
+        if not source.report_content.exists():
+            raise InputError(f"{source.path} is not scored yet; repeat its `pipeline run`")
+        content = ReportContent.of_run(source)
+        content.run = source.name
+        _add_digests(content, source.predictions, workspace)
+        further = FurtherPredictions.of_run(source, workspace)
+        return cls(content, further, further.model_sha256, source.results, source)
+
+    def files(self, workspace: Workspace) -> dict[str, Path]:
+        """Find the files of the videos in `content`, by name, as far as they are at hand."""
+        if self.run:
+            return locate_for_display(self.content.known_videos(self.run), workspace)
+        return {video.name: video.path for video in self.content.videos if video.path}
+
+    def timelines(self, sha256_by_name: Mapping[str, str | None]) -> dict[str, Timeline]:
+        """Return the predictions for these videos, which are told by their content if it is known.
+
+        A video that has only the extents of its clicks was trained on, and so has no predictions.
+        """
+        predicted = [each for each in self.content.videos if not each.plateaus]
+        all_timelines = [*self.further.videos, *predicted]
+        by_both = {(each.name, each.sha256): each for each in all_timelines}
+        by_sha256 = {each.sha256: each for each in all_timelines if each.sha256}
+        found = {
+            name: by_both.get((name, sha256))
+            or by_sha256.get(sha256 or "")
+            or by_both.get((name, None))
+            for name, sha256 in sha256_by_name.items()
+        }
+        return {name: timeline for name, timeline in found.items() if timeline}
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """Why each failed or partial video is so."""
+        return self.content.problems | self.further.problems
+
+    def unpredicted(self, sha256_by_name: Mapping[str, str | None]) -> list[str]:
+        """List those of these videos that the run has yet to predict. A file has no more to say."""
+        done = self.timelines(sha256_by_name).keys() | self.problems.keys()
+        return [name for name in sha256_by_name if name not in done] if self.run else []
+
+
+def _add_digests(content: ReportContent, predictions: Path, workspace: Workspace) -> None:
+    """Give the timelines without a file, as of imported features, their recorded digests."""
+    lacking = [timeline for timeline in content.videos if timeline.sha256 is None]
+    if lacking and predictions.exists() and (stored := find_provenance(predictions, {}, workspace)):
+        for timeline in lacking:
+            if recorded := stored.record.videos.get(timeline.name):
+                timeline.sha256 = recorded.sha256

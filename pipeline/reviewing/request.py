@@ -1,0 +1,90 @@
+"""Holds the options of `pipeline review`, and chooses what they leave open."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pipeline.annotations.options import ReadOptions
+from pipeline.core.devices import Device
+from pipeline.core.errors import InputError
+from pipeline.outputs.sources import find_source
+from pipeline.storage.runs import RunFolder, RunInputs, find_run
+from pipeline.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pipeline.training.outcome import Run
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewRequest:
+    """What `pipeline review` is asked for. A field with an option's name holds that option.
+
+    Attributes:
+        source: The run or the file whose segments are shown; None for the videos alone.
+        train: `pipeline.run`, with those of its options that only it needs.
+    """
+
+    source: RunFolder | Path | None
+    workspace: Path
+    videos: Path | None
+    features: str | None
+    labels: Path | None
+    truth: Path | None
+    read_options: ReadOptions
+    device: Device
+    train: Callable[..., "Run"]
+
+    def with_inputs_of_run(self) -> Self:
+        """Take the features and the label files of the run that is shown, unless others are given.
+
+        Otherwise, retraining would silently forget the labels that the run has learnt from.
+        """
+        if not isinstance(self.source, RunFolder):
+            return self
+        inputs, card = RunInputs.load(self.source.inputs), self.source.card()
+        labels, truth = inputs.files(self.source)
+        read_options = self.read_options
+        if read_options == ReadOptions() and not self.labels:
+            read_options = ReadOptions.of(inputs.fps, inputs.columns, inputs.encoding)
+        return replace(
+            self,
+            features=self.features or (card.feature_set if card else None),
+            labels=self.labels or _if_still_there(labels, "--labels"),
+            truth=self.truth or _if_still_there(truth, "--truth"),
+            read_options=read_options,
+        )
+
+
+def choose_shown(source: Path | str | None, workspace: Workspace) -> RunFolder | Path | None:
+    """Return the run or file that is named, or else the latest run or search, if there is one.
+
+    Raises:
+        InputError: There is no such run.
+    """
+    if source is not None:
+        return find_source(source, workspace, "review", takes_folders=False)
+    run = None
+    with suppress(InputError):
+        run = find_run(None, workspace.runs_folder)
+    search = workspace.latest_search
+    if search.exists() and (run is None or _written(search) > _written(run.metrics)):
+        logger.info("Showing what `pipeline find` found last")
+        return search
+    if run:
+        logger.info(f"Showing the latest run, {run.name}")
+    return run
+
+
+def _written(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0
+
+
+def _if_still_there(path: Path | None, option: str) -> Path | None:
+    if path and not path.exists():
+        raise InputError(f"the run was given {option} {path}, which is gone; give {option} anew")
+    return path
