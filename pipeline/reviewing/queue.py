@@ -25,7 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.segments import temporal_iou
-from pipeline.annotations.annotation import VideoAnnotation
+from pipeline.annotations.annotation import Point, Span, VideoAnnotation
 from pipeline.core.segments import Segment
 
 Values = NDArray[np.float64]  # (N,), one for each segment
@@ -86,8 +86,9 @@ def _timed_labels(
     for video, annotation in labels.items():
         for label, start, end, _ in annotation.spans:
             yield video, label, start, end, 1.0
-        for label, *_ in (*annotation.points, *annotation.rejections):
-            yield video, label, -1.0, -1.0, 1.0
+        others: list[Point | Span] = [*annotation.points, *annotation.rejections]
+        for other in others:
+            yield video, other.label, -1.0, -1.0, 1.0
 
 
 def _numbered(keys: Sequence[str]) -> Groups:
