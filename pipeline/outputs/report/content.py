@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -22,6 +24,7 @@ from pipeline.videos.locating import KnownVideo, absolute_text, relative_text
 
 # A video's page holds this many segments below the threshold, and one more for each listed one.
 _UNLISTED_SEGMENTS = 100
+_UNLISTED_ON_PAGE = 50_000  # but all videos together no more than this
 _PROPOSALS = 100  # and two more for each listed segment
 _CURVE_BYTES, _SIMILARITY_BYTES = 6 * 2**20, 12 * 2**20  # of a whole page
 _LEAST_CURVE_POINTS, _LOSS_POINTS = 100, 200
@@ -179,8 +182,9 @@ def make_timelines(
     file_by_name = {file.name: file for file in files}
     has_true_times = bool(truth and task.can_score(truth))
     timelines, similarity_bytes_left = [], _SIMILARITY_BYTES
+    unlisted_by_video = _unlisted_to_show(results)
     for name, result in results.items():
-        timeline = _timeline_of(name, result)
+        timeline = _timeline_of(name, result, unlisted_by_video[name])
         if file := file_by_name.get(name):
             timeline.path, timeline.sha256 = file.path, file.sha256
             timeline.size_bytes = size_of(file.path)
@@ -210,10 +214,35 @@ def _rounded(segment: Segment) -> ScoredSegment:
     return segment.label, start, end, segment.score, uncertainty
 
 
-def _timeline_of(name: str, result: VideoResult) -> Timeline:
+def _unlisted_to_show(results: Mapping[str, VideoResult]) -> dict[str, list[Segment]]:
+    """Choose each video's best segments below the threshold.
+
+    If they are too many for one page, the classes take turns to keep their best. So a rare class
+    keeps all of its own, however low they score.
+    """
+    by_video = {}
+    for name, result in results.items():
+        listed = set(result.shortlist)
+        unlisted = [segment for segment in result.candidates if segment not in listed]
+        by_video[name] = _best(unlisted, _UNLISTED_SEGMENTS + len(listed))
+    if sum(map(len, by_video.values())) <= _UNLISTED_ON_PAGE:
+        return by_video
+
+    by_class = defaultdict[str, list[tuple[str, Segment]]](list)
+    for name, segments in by_video.items():
+        for segment in segments:
+            by_class[segment.label].append((name, segment))
+    rankings = [sorted(pairs, key=lambda pair: -pair[1].score) for pairs in by_class.values()]
+    in_turns = filter(None, chain.from_iterable(zip_longest(*rankings)))
+    kept: dict[str, list[Segment]] = {name: [] for name in results}
+    for name, segment in islice(in_turns, _UNLISTED_ON_PAGE):
+        kept[name].append(segment)
+    return kept
+
+
+def _timeline_of(name: str, result: VideoResult, unlisted: Sequence[Segment]) -> Timeline:
     listed = set(result.shortlist)
-    unlisted = [segment for segment in result.candidates if segment not in listed]
-    segments = [*listed, *_best(unlisted, _UNLISTED_SEGMENTS + len(listed))]
+    segments = [*listed, *unlisted]
     segments.sort(key=lambda segment: (segment.start_seconds, segment.label))
     proposals = [
         (round(proposal.start_seconds, 2), round(proposal.end_seconds, 2), round(proposal.score, 3))

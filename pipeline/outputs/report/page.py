@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -19,7 +18,9 @@ from pipeline.evaluation.tasks import TASKS
 from pipeline.outputs.report.content import ReportContent, Timeline
 from pipeline.storage.outputs import Outputs
 
-_SCRIPTS = ("review.js", "timeline.js", "events.js", "app.js")
+# The page's files, as patterns. The scripts share one scope, and only the last one does anything.
+_SCRIPTS = ("basics.js", "player*.js", "*/*.js", "keys.js", "app.js")
+_STYLES = ("styles/*.css",)
 _MARK = b"<!-- An untrimmed report -->"
 _DETAILS = {"curves", "similarity", "proposals", "plateaus"}
 # Each kind of page's content policy lets it load these, and nothing else.
@@ -34,10 +35,12 @@ class Media:
     Attributes:
         playable: The video's file if a browser can play it, and otherwise its preview.
         thumbnails: A JPEG of stills side by side, one from each equal part of the video.
+        fps: The frame rate of `playable`, by which the page steps, if it is known.
     """
 
     playable: Path
     thumbnails: bytes
+    fps: float | None = None
 
 
 def is_report(path: Path) -> bool:
@@ -64,6 +67,7 @@ def page_html(content: ReportContent, path: Path, media: Mapping[str, Media]) ->
         playable = pictures.playable if pictures else video.path
         entry |= video_details(video)
         entry["source"] = _address(playable, path) if playable else None
+        entry["fps"] = pictures.fps if pictures else None
         entry["thumbnails"] = base64.b64encode(pictures.thumbnails).decode() if pictures else None
     return _html(report, _OFFLINE_SOURCES)
 
@@ -100,9 +104,9 @@ def video_details(timeline: Timeline) -> dict[str, Any]:
 
 def _html(report: dict[str, Any] | None, sources: str) -> str:
     """Return the page with these data inside. `sources` says where else it may load from."""
-    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    return Template(_asset("page.html")).substitute(
-        style=_asset("page.css"),
+    script = f'"use strict";\n{_assets(*_SCRIPTS)}'
+    return Template(_assets("page.html")).substitute(
+        style=_assets(*_STYLES),
         script=script,
         sources=sources,
         # Only this script may run. With no "<" in the data, no label can end its element.
@@ -123,8 +127,11 @@ def _events_data(events: EventScores) -> dict[str, Any]:
     }
 
 
-def _asset(name: str) -> str:
-    return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+def _assets(*patterns: str) -> str:
+    """Return the text of the page's files that fit each pattern, in order of their names."""
+    folder = Path(__file__).with_name("assets")
+    paths = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
 
 
 def _address(video: Path, page: Path) -> str:
