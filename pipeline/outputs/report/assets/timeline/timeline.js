@@ -17,7 +17,7 @@ class Timeline {
   // `listener` has seek(time), pick(segment), timesAfter(segment, by, edge), move(segment, times) and redraw().
   constructor(box, listener) {
     Object.assign(this, { box, listener, canvas: box.querySelector("canvas"), overlay: box.querySelector(".overlay") });
-    this.canvas.onpointerdown = (event) => event.button === 0 && this.#press(event);
+    this.canvas.addEventListener("pointerdown", (event) => event.button === 0 && this.#press(event));
     this.canvas.onpointermove = (event) => this.#hover(event);
     this.canvas.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
   }

@@ -35,7 +35,7 @@ function editClasses({ review, editor }) {
     name.value = "";
     name.scrollIntoView({ block: "nearest" });
   };
-  name.onkeydown = (event) => event.key === "Enter" && !event.isComposing && add();
+  name.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && add());
   rows.append(...review.classes.map(rowOf));
   openDialog(
     "class-editor",

@@ -14,7 +14,7 @@ function openDialog(id, title, ...children) {
   const body = element("div", { class: "dialog-body", tabindex: 0, autofocus: true }, ...children);
   const dialog = element("dialog", { id, "aria-label": title }, element("header", {}, element("h2", {}, title), close), body);
   dialog.onclose = () => dialog.remove();
-  dialog.onmousedown = (event) => event.target === dialog && dialog.close();
+  dialog.addEventListener("mousedown", (event) => event.target === dialog && dialog.close());
   document.body.append(dialog);
   dialog.showModal();
   dialog.querySelector("[data-first]")?.focus();
