@@ -96,6 +96,7 @@ def cases_for(project: str, iterations: str) -> dict[str, Case]:
     # A run on a single video has learnt from it, and so has no results of its own to show.
     shown = "--videos videos" if project == "long" else ""
     cases["report"] = Case(f"report wtalc {shown}", "workspace/previews", "run wtalc")
+    cases["review"] = Case("review wtalc/found.json --port 0 --no-browser", None, "predict wtalc")
     for name in FORMATS:
         source = "few.csv" if name == "clips" else "videos/labels.csv"
         line = f"export {name} {source} --fps 25 --out exports/{name}/{FORMATS[name].default_out}"

@@ -18,11 +18,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 import psutil
 
 import pipeline
 from pipeline.cli.main import main as command_line
+from pipeline.commands.reviewing import review as start_review
 
 _POLL_SECONDS = 0.1
 _REPOSITORY = Path(__file__).resolve().parents[1]
@@ -124,10 +126,21 @@ def _timed(function: Callable[..., object], out: Path) -> Callable[..., object]:
     return timed
 
 
+def _until_opened(**options: Any) -> object:
+    """Start a review, fetch what its page opens with, and stop it again."""
+    with start_review(**options) as review:
+        for route in ("report", "changes", "queue"):
+            with urlopen(review.address.replace("/?", f"/api/{route}?")) as response:
+                response.read()
+    return review
+
+
 def main() -> None:
     """Run the command that follows FILE."""
     out = Path(sys.argv.pop(1))
     name = "import_" if sys.argv[1] == "import" else sys.argv[1]
+    if name == "review":
+        pipeline.review = functools.wraps(start_review)(_until_opened)  # type: ignore[assignment]
     if name in dir(pipeline):
         setattr(pipeline, name, _timed(getattr(pipeline, name), out))
     command_line()
