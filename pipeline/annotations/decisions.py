@@ -22,6 +22,7 @@ from pipeline.annotations.reviewed_videos import VideoFinder, reviewed_files, re
 from pipeline.annotations.verdicts import verdict_on, verdicts_on
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
+from pipeline.storage.edits import MOST_SECONDS
 from pipeline.storage.journal import Edit, Journal, Mark, ReviewedVideo, Touched, VideoKey
 
 __all__ = ["Decisions", "reviewed_files", "reviewed_videos", "verdict_on", "verdicts_on"]
@@ -216,9 +217,9 @@ class Decisions:
         marked = MarkedVideo(self._labels_of(video, self.labels.get(video)), self._renamed(video))
         return marked.verdicts(segments, {*map(self.present_name, self._file_classes.mentioned)})
 
-    def marked(self, video: str) -> MarkedVideo:
-        """Return a video's marks over just those labels that its watched stretches held."""
-        marks = self._renamed(video)
+    def marked(self, video: str, boundaries: bool) -> MarkedVideo:
+        """Return a video's marks of one kind, over just the labels in its watched stretches."""
+        marks = [mark for mark in self._renamed(video) if is_of_boundaries(mark) == boundaries]
         events = sorted({event for mark in marks for event in mark.labels})
         return MarkedVideo(annotation_of_events(video, events), marks)
 
@@ -269,6 +270,7 @@ class Decisions:
             (label, start, end)
             for label, start, end in events_of(self.labels[video])
             if mark.start <= end and (mark.end is None or start <= mark.end)
+            if 0 <= start <= end <= MOST_SECONDS and (label == BOUNDARY) == is_of_boundaries(mark)
         )
         return mark.model_copy(update={"labels": held})
 

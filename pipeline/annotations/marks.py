@@ -266,13 +266,17 @@ class MarkedVideo:
         return watched
 
     @cached_property
-    def _watched_throughout(self) -> set[str]:
-        """The classes for which the marks leave no time unwatched."""
+    def watched_by_class(self) -> dict[str, Stretches]:
+        """The time that the marks say was watched for each class."""
         stretches_by_class = defaultdict[str, list[tuple[float, float]]](list)
         for mark, stretches in self._watched:
             for label in mark.classes:
                 stretches_by_class[label] += stretches
-        return {label for label, times in stretches_by_class.items() if union(times) == WHOLE_VIDEO}
+        return {label: union(stretches) for label, stretches in stretches_by_class.items()}
+
+    @property
+    def _watched_throughout(self) -> set[str]:
+        return {label for label, time in self.watched_by_class.items() if time == WHOLE_VIDEO}
 
 
 def without_labels(annotation: VideoAnnotation) -> VideoAnnotation:

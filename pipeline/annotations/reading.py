@@ -61,13 +61,15 @@ def read_annotations(
     )
 
 
-def read_for_run(path: Path, options: ReadOptions | None = None) -> Annotations:
+def read_for_run(
+    path: Path, options: ReadOptions | None = None, *, may_be_unlabelled: bool = False
+) -> Annotations:
     """Read labels for training, with a benchmark's subsets named for the parts that they play.
 
     THUMOS14 trains on its validation videos. ActivityNet reports on its validation videos, as its
     test labels are not public, so those must not choose a checkpoint.
     """
-    annotations = read_annotations(path, options)
+    annotations = read_annotations(path, options, may_be_unlabelled=may_be_unlabelled)
     if not annotations.is_benchmark:
         return annotations
     with_actions = {annotation.split for annotation in annotations.values() if annotation.tags}

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.storage.journal import ReviewedVideo, VideoKey
+from pipeline.storage.journal import Journal, ReviewedVideo, VideoKey
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, size_of, stat_video
@@ -42,6 +42,15 @@ def reviewed_videos(source: VideoFolder | ImportedSet) -> dict[str, ReviewedVide
 def reviewed_files(files: Iterable[VideoFile]) -> dict[str, ReviewedVideo]:
     """Describe video files by name, whether or not they have been hashed."""
     return {file.name: ReviewedVideo(file.name, file.sha256, file.path) for file in files}
+
+
+def as_decided(journal: Journal) -> dict[str, ReviewedVideo]:
+    """Describe the journal's own videos, for want of others. The first with a name keeps it."""
+    videos: dict[str, ReviewedVideo] = {}
+    for name, sha256, _, path in journal.marks_by_video:
+        place = None if path is None else Path(os.path.normpath(journal.workspace.path / path))
+        videos.setdefault(name, ReviewedVideo(name, sha256, place))
+    return videos
 
 
 class VideoFinder:
@@ -118,7 +127,8 @@ class VideoFinder:
         for name in self._names_by_stem.get(without_extension(key.name), []):
             video = self._videos[name]
             is_file = video.sha256 in self._file_sha256s or bool(video.path and size_of(video.path))
-            if is_file and is_key_file:
+            # A bare name, as in predictions without a record, may be any recording's.
+            if is_key_file and (is_file or not (video.path or video.sha256)):
                 continue
             if key.path and video.path and key_sha256 and video.sha256:
                 continue
@@ -138,12 +148,20 @@ class VideoFinder:
         if name is None:
             place = key.name
             if key.path:
-                folder = self._workspace.choices.videos_folder or self._workspace.path / ".."
-                place = Path(os.path.relpath(self._workspace.path / key.path, folder)).as_posix()
+                path = self._workspace.path / key.path
+                place = Path(os.path.relpath(path, self._folder)).as_posix()
             name = f"{place}#{_tag(key)}"
         self._absent_by_content |= dict.fromkeys(contents, name)
         self.absent[name] = key
         return name
+
+    @cached_property
+    def _folder(self) -> Path:
+        """The folder from which the videos' names start, or else the project."""
+        for name, video in self._videos.items():
+            if video.path and name.count("/") < len(video.path.parents):
+                return video.path.parents[name.count("/")]
+        return self._workspace.path / ".."
 
     @cached_property
     def _file_sha256s(self) -> set[str]:

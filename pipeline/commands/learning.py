@@ -16,6 +16,7 @@ from pipeline.commands.options import (
     FeaturesOption,
     IouOption,
     LabelFpsOption,
+    NoDecisionsOption,
     Option,
     PathLike,
     PredictionsOutOption,
@@ -56,12 +57,15 @@ def labels(
         Literal["ts", "ts-in-gt"] | None, Option("Turn spans into simulated timestamps.")
     ] = None,
     seed: Annotated[int, Option("Seeds the simulated timestamps.", "N")] = 0,
+    no_decisions: NoDecisionsOption = False,
     fps: LabelFpsOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> "LabelCheck | Path":
     """Check labels against the videos and count them; convert or merge them; start a file.
+
+    The decisions of reviews count too, and `out` holds them.
 
     Returns:
         The labels with their counts and faults or, with `template`, the path of the new file.
@@ -82,7 +86,7 @@ def labels(
         source = choose_source(store, videos)
         return write_new_csv(Path(out or source.labels), template_csv(template, source.names))
     paths = [Path(labels)] if isinstance(labels, Path | str) else [*map(Path, labels or ())]
-    check = check_labels(paths, videos, store, options, clicks, seed)
+    check = check_labels(paths, videos, store, options, clicks, seed, no_decisions=no_decisions)
     for path in paths or [check.labels.path]:
         warn_of_candidates(path, store)
     if out is not None and not check.faults:
@@ -108,6 +112,7 @@ def run(
     truth: Annotated[
         PathLike | None, Option("Times to score against; never trained on.", "FILE")
     ] = None,
+    no_decisions: NoDecisionsOption = False,
     features: FeaturesOption = None,
     crop: CropOption = None,
     source_fps: SourceFpsOption = None,
@@ -145,10 +150,10 @@ def run(
 ) -> "Run":
     """Learn from labels, then find and score segments in the videos not trained on.
 
-    The method `auto` learns from any mix of tags, clicks, spans and rejections. Missing features
-    are extracted first. An interrupted run resumes, and a finished one is only scored again. With
-    `folds`, the training videos are predicted and scored too, each by a model that never saw its
-    group.
+    The method `auto` learns from any mix of tags, clicks, spans and rejections. The decisions
+    of reviews count as labels. Missing features are extracted first. An interrupted run resumes,
+    and a finished one is only scored again. With `folds`, the training videos are predicted and
+    scored too, each by a model that never saw its group.
 
     Returns:
         The run's folder, scores and thresholds, and the videos that failed.
@@ -183,6 +188,7 @@ def run(
             protocol or "listed", iou=iou, tolerance=tolerance, fps=read_options.fps, for_run=True
         ),
         classes_from=classes_from,
+        no_decisions=no_decisions,
     )
     return request.run(save_report)
 

@@ -87,6 +87,7 @@ ClassesFromOption = Annotated[
     PathLike | None,
     Option("Label proposals by a run's or a file's class scores.", "RUN|FILE", names_run=True),
 ]
+NoDecisionsOption = Annotated[bool, Option("Leave out what was decided in `pipeline review`.")]
 
 # How labels are read.
 LabelFpsOption = Annotated[Rate | None, Option("The frame rate, where labels count frames.", "N")]

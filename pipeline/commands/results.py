@@ -10,6 +10,7 @@ from pipeline.commands.options import (
     EncodingOption,
     IouOption,
     LabelFpsOption,
+    NoDecisionsOption,
     Option,
     OverwriteOption,
     PathLike,
@@ -185,11 +186,14 @@ def export(
         PathLike | None,
         Option("Gives a summary its groups.", "FILE", "the source's, or labels.csv by the videos"),
     ] = None,
+    no_decisions: NoDecisionsOption = False,
     source_fps: SourceFpsOption = None,
     overwrite: OverwriteOption = False,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> Export:
     """Write results as tables, subtitles, clips or other tools' files; or write features.
+
+    The decisions of reviews are taken into account.
 
     Returns:
         The file or folder that was written, and the videos that failed.
@@ -218,5 +222,6 @@ def export(
         by=by,
         bin_seconds=None if bin is None else parse_bin(bin),
         groups_file=Path(labels) if labels else None,
+        no_decisions=no_decisions,
     )
     return chosen.write(job)

@@ -46,6 +46,7 @@ class PredictedVideo(BaseModel):
     path: str | None = None  # from the record's folder; None for imported features
     group: str | None = None  # as a run's labels or truth name it
     identity: str | None = None  # shared with its copies, if a run has found any
+    was_trained_on: bool = False  # as a reviewed video may be, which is then never scored
     unlearnt_classes: list[str] = []  # those of which its fold's model had no example
 
 
@@ -215,7 +216,7 @@ def warn_of_candidates(labels: Path, workspace: Workspace | None = None) -> None
             if record.are_candidates and record.predictions_sha256 == text_sha256:
                 logger.warning(
                     f"{labels} holds unreviewed candidates from `pipeline find`, which are taken "
-                    "for true and complete; `pipeline report` makes a page on which to review them"
+                    "for true and complete; check them with `pipeline review`"
                 )
                 return
 

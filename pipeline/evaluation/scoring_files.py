@@ -51,7 +51,7 @@ class Evaluation:
         exclude_path: Path | None = None,
     ) -> None:
         self._truth_path, self._results_path = truth_path, results_path
-        results = _read_with_all_videos(results_path, options.encoding)
+        results, trained = _read_with_all_videos(results_path, options.encoding)
         self._all_labels = read_annotations(truth_path, options)
         warn_of_candidates(truth_path)
         truth = self._all_labels.in_named_split(split or _default_split(self._all_labels))
@@ -59,8 +59,13 @@ class Evaluation:
             truth = truth.with_ambiguous(read_ambiguous(ambiguous_path))
         truth = truth.named_like(results)
         truth, results = _sparing_unwatched_time(self._all_labels, truth, results)
+        if scored := sorted(trained & truth.labelled().keys()):
+            count = counted(len(scored), "video")
+            logger.warning(f"Not scoring {count} that the run learnt from: {named(scored)}")
+        excluded = trained
         if exclude_path:
-            excluded = _read_excluded(exclude_path, {*results, *truth.labelled()})
+            excluded |= _read_excluded(exclude_path, {*results, *truth.labelled()})
+        if excluded:
             truth = truth.of_videos(truth.keys() - excluded)
             results = {video: results[video] for video in results if video not in excluded}
         self._truth, self._results = truth, results
@@ -128,12 +133,18 @@ class Evaluation:
             )
 
 
-def _read_with_all_videos(path: Path, encoding: str | None) -> dict[str, VideoResult]:
-    """Read results, adding what their record knows: lengths, and the videos with nothing found."""
+def _read_with_all_videos(
+    path: Path, encoding: str | None
+) -> tuple[dict[str, VideoResult], set[str]]:
+    """Read results, adding what their record knows: lengths, and the videos with nothing found.
+
+    Returns:
+        The results by video, and those of the videos that their run has learnt from.
+    """
     results = read_results(path, encoding)
     stored = find_provenance(path, results)
     if stored is None:
-        return results
+        return results, set()
     videos = stored.record.videos
     written_names = {full: name for name, full in stored.record.full_names(results, path).items()}
     for full_name, video in videos.items():
@@ -144,7 +155,8 @@ def _read_with_all_videos(path: Path, encoding: str | None) -> dict[str, VideoRe
     if partial := [name for name, video in videos.items() if video.status == "partial"]:
         count = counted(len(partial), "video")
         logger.warning(f"Only a part of {count} was predicted: {named(partial)}")
-    return results
+    trained = [name for name, video in videos.items() if video.was_trained_on]
+    return results, {written_names.get(name, name) for name in trained}
 
 
 def _default_split(labels: Annotations) -> str:

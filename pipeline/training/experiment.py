@@ -79,6 +79,9 @@ class Experiment:
         rules: How the results are scored.
         class_scores: Video-level scores from elsewhere, with which to label the proposals.
         device: A PyTorch device, such as "cpu" or "cuda".
+        reviewed: The videos with decisions. They are predicted even if they are trained on, as the
+            final table has to cover them.
+        elsewhere: The reviewed videos of other folders, which lend their labels and get no results.
     """
 
     model: ModelChoice
@@ -88,6 +91,8 @@ class Experiment:
     rules: Rules = field(default_factory=Rules)
     class_scores: ClassScores | None = None
     device: str = "cpu"
+    reviewed: frozenset[str] = frozenset()
+    elsewhere: frozenset[str] = frozenset()
     is_cross_validated: ClassVar[bool] = False
 
     def run(self, name: str, seed: int, write_report: ReportWriter) -> Run:
@@ -233,6 +238,10 @@ class Experiment:
 
         extents = Extents.of(detector, data)
         assessment = self._assess(detector, data, folder, extents)
+        record = assessment.provenance
+        for video in self.elsewhere:
+            for by_video in (assessment.results, record.videos, record.trained_on):
+                by_video.pop(video, None)
         choice = CheckpointChoice(iteration, chosen_by, assessment.scored_validation)
         run = Run(
             folder.path,
@@ -253,9 +262,10 @@ class Experiment:
     def _assess(
         self, detector: Detector, data: TrainingData, folder: RunFolder, extents: Extents | None
     ) -> Assessment:
-        """Predict every video whose labels were not trained on, and score the unseen ones."""
+        """Predict the videos that were reviewed or not trained on, and score the unseen ones."""
         trained = {example.video for example in data.training} & self._training_videos
-        results = self._predict(detector, data, self.features.sha256_by_name.keys() - trained)
+        unpredicted = trained - (self.reviewed - self.elsewhere)
+        results = self._predict(detector, data, self.features.sha256_by_name.keys() - unpredicted)
         if not results:
             logger.info(
                 "Every video was trained on. To search others, or any unwatched time: "
@@ -301,6 +311,8 @@ class Experiment:
         )
         for video in sorted(set(trained) - record.videos.keys()):
             record.trained_on[video] = PredictedVideo(sha256=features.sha256_by_name.get(video))
+        for video in sorted(self.reviewed.intersection(trained, results)):
+            record.videos[video].was_trained_on = True
         copy_counts = Counter(self._identities.values())
         for video, entry in (record.videos | record.trained_on).items():
             entry.group = self._group_names.get(video)

@@ -1,7 +1,8 @@
 """Applies a trained run to a collection of videos."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from models.methods import METHODS
@@ -29,6 +30,7 @@ def predict_videos(
     videos: Path | str | None,
     options: FeatureOptions,
     classes_from: Path | str | None = None,
+    only: Collection[str] | None = None,
 ) -> Predictions:
     """Detect segments with a run, extracting whatever features are missing. No file is written.
 
@@ -38,6 +40,7 @@ def predict_videos(
         videos: A folder or list of videos. By default, the workspace's videos are taken.
         options: How to come by the features, and the device.
         classes_from: A file or another run, whose class scores are to label the proposals.
+        only: The names of the videos to predict, if not all of them.
 
     Raises:
         InputError: There is no such run, or the features that it takes cannot be had.
@@ -58,6 +61,13 @@ def predict_videos(
     features = features_for_run(
         workspace, videos, card, type(detector.method), options, tuned_weights=weights
     )
+    if only is not None:
+        names = set(only)
+        features = replace(
+            features,
+            sha256_by_name={k: v for k, v in features.sha256_by_name.items() if k in names},
+            problems={name: why for name, why in features.problems.items() if name in names},
+        )
     results = detector.detect_all(features)
     if class_scores is not None:
         results = relabelled(results, class_scores, settings.classes_per_proposal)

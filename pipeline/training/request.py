@@ -13,20 +13,27 @@ from pipeline.annotations.clicks import with_clicks
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_for_run
+from pipeline.annotations.reviewed_labels import find_decisions, label_file
 from pipeline.core.devices import resolve_device
 from pipeline.core.errors import InputError
 from pipeline.evaluation.protocols import Rules
 from pipeline.evaluation.provenance import warn_of_candidates
 from pipeline.extraction.features import FeatureOptions, features_for_method
 from pipeline.storage.features import again_if_damaged
-from pipeline.storage.runs import RunFolder
+from pipeline.storage.records import ImportedSet
+from pipeline.storage.runs import RunFolder, RunInputs
 from pipeline.storage.workspace import Workspace
 from pipeline.training.copies import identify_recordings
 from pipeline.training.cross_validation import CrossValidation, check_fold_count, with_test_split
 from pipeline.training.experiment import Experiment, ReportWriter
-from pipeline.training.holdout import with_hold_out
+from pipeline.training.holdout import (
+    with_hold_out,
+    with_reserved_split,
+    without_training_on_held_out,
+)
 from pipeline.training.outcome import Run
 from pipeline.training.prediction import class_scores_for
+from pipeline.training.reviewed import ReviewedLabels
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import (
     COLUMNS,
@@ -34,7 +41,7 @@ from pipeline.training.supervision import (
     check_labels_serve,
     training_part,
 )
-from pipeline.videos.folder import choose_source
+from pipeline.videos.folder import VideoFolder, choose_source
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +77,7 @@ class RunRequest:
     hold_out: float | None
     rules: Rules
     classes_from: Path | str | None
+    no_decisions: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w([\w .+=,@-]{0,98}[\w+=,@-])?", self.name):
@@ -120,8 +128,22 @@ class RunRequest:
         ]
         first = replace(first, repeats=tuple(repeats))
         first.save_spread()
+        for run in (first, *repeats):
+            self._save_inputs(RunFolder(run.path))
         RunFolder(first.path).mark_as_latest()
         return first
+
+    def _save_inputs(self, folder: RunFolder) -> None:
+        options = self.read_options
+        inputs = RunInputs.of(
+            folder,
+            labels=self.labels,
+            truth=self.truth,
+            fps=options.fps,
+            columns=options.columns,
+            encoding=options.encoding,
+        )
+        inputs.save(folder.inputs)
 
     def _prepare(self) -> Experiment:
         """Check the labels before any long work, then get the features, and split the videos."""
@@ -129,8 +151,12 @@ class RunRequest:
         workspace = Workspace(self.workspace)
         source = choose_source(workspace, self.videos, options.features)
         read_options = with_videos(self.read_options, source)
-        labels = self._read_labels(source.labels, source.names, read_options)
+        review = self._read_review(workspace, source)
+        labels = review.labels if review else self._read_labels(source, read_options)
         given_truth = self._read_truth(source.names, read_options)
+        if review:
+            check_labels_serve(training_part(labels), model.settings.learns_from)
+            given_truth = given_truth and review.decisions.with_present_classes(given_truth)
         if self.labels or model.reads_labels:
             warn_of_candidates(labels.path, workspace)
         if self.truth:
@@ -163,6 +189,12 @@ class RunRequest:
                 "The preset is for RGB and flow; this is one stream. Import both with --streams 2"
             )
 
+        if review:
+            features, labels = review.with_other_folders(features, labels, model)
+            if given_truth and review.videos and self.hold_out is None:
+                given_truth = with_reserved_split(given_truth, features)
+            truth = given_truth or (truth and truth.of_videos(labels))
+        reviewed = review.videos if review else frozenset[str]()
         if model.reads_labels:
             tags = (truth.tags() if truth else {}) | labels.tags()
             identities = identify_recordings(features, tags)
@@ -170,20 +202,45 @@ class RunRequest:
             if self.folds and self.hold_out is None:
                 labels = with_test_split(labels, truth, identities)
             else:
-                labels = with_hold_out(labels, truth, features, self.hold_out)
+                labels = with_hold_out(labels, truth, features, self.hold_out, reviewed)
+        if review:
+            labels = without_training_on_held_out(
+                labels,
+                review.of_file,
+                given_truth,
+                features,
+                reviewed,
+                keeps_record=self.hold_out is None,
+            )
         # The scored videos may lack a class that the model has.
         protocol = replace(self.rules.protocol, refuses_unknown_classes=False)
         rows_per_second = features.grid.rows_per_second
         rules = replace(self.rules, protocol=protocol, rows_per_second=rows_per_second)
         device = resolve_device(options.device)
-        parts = (model, features, labels, truth, rules, class_scores, device)
+        elsewhere = frozenset(review.elsewhere if review else ())
+        parts = (model, features, labels, truth, rules, class_scores, device, reviewed, elsewhere)
         return CrossValidation(*parts, fold_count=self.folds) if self.folds else Experiment(*parts)
 
-    def _read_labels(
-        self, default_path: Path, videos: Collection[str], options: ReadOptions
-    ) -> Annotations:
-        """Read the labels, and check that the method can learn from them."""
-        supervision = self.model.settings.learns_from
+    def _read_review(
+        self, workspace: Workspace, source: VideoFolder | ImportedSet
+    ) -> ReviewedLabels | None:
+        """Read the label file with the decisions, if there are any and the method takes labels."""
+        if self.no_decisions or not self.model.reads_labels:
+            return None
+        decisions = find_decisions(workspace, source)
+        if decisions is None or not (decisions.decided_videos or decisions.journal.renames):
+            return None
+        path = Path(self.labels) if self.labels else None
+        of_file = label_file(source, decisions, path, self.read_options, needed=TRAINING_SPLITS)
+        return ReviewedLabels(of_file, decisions, self.model.settings.learns_from == "boundaries")
+
+    def _read_labels(self, source: VideoFolder | ImportedSet, options: ReadOptions) -> Annotations:
+        """Read the label file alone, and check that the method can learn from it."""
+        supervision, default_path, videos = (
+            self.model.settings.learns_from,
+            source.labels,
+            source.names,
+        )
         if self.labels is None and not self.model.reads_labels:
             all_videos = (VideoAnnotation(video, split="train") for video in videos)
             return Annotations.of(default_path, all_videos)

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline.core.errors import InputError
@@ -45,6 +45,7 @@ class Tally:
 
     Attributes:
         count: How many events start in the bin.
+        confirmed: How many of those a person has accepted or added in a review.
         covered_seconds: How much of the bin any event covers. NaN if some are only points.
         length_seconds: The whole lengths of the counted events, added up. NaN likewise.
         first_start: When the first counted event starts, or infinity.
@@ -53,6 +54,7 @@ class Tally:
     """
 
     count: int = 0
+    confirmed: int = 0
     covered_seconds: float = 0.0
     length_seconds: float = 0.0
     first_start: float = math.inf
@@ -62,6 +64,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         """Pool the same bin of another video with this one."""
         self.count += other.count
+        self.confirmed += other.confirmed
         self.covered_seconds += other.covered_seconds
         self.length_seconds += other.length_seconds
         self.first_start = min(self.first_start, other.first_start)
@@ -75,6 +78,7 @@ def tally_events(
     starts: Sequence[float],
     video_seconds: float | None,
     has_lengths: bool = True,
+    confirmed: Container[Segment] = (),
 ) -> list[Tally]:
     """Tally one class's events in each bin of a video.
 
@@ -87,12 +91,14 @@ def tally_events(
         starts: When each bin starts, in order from 0.
         video_seconds: The video's length, if it is known.
         has_lengths: False if some of the events are points, whose lengths are unknown.
+        confirmed: The events that a review has confirmed.
     """
     no_time = 0.0 if has_lengths else math.nan
     tallies = [Tally(covered_seconds=no_time, length_seconds=no_time) for _ in starts]
     for event in events:
         tally = tallies[_bin_of(event.start_seconds, starts)]
         tally.count += 1
+        tally.confirmed += event in confirmed
         tally.length_seconds += event.end_seconds - event.start_seconds
         tally.first_start = min(tally.first_start, event.start_seconds)
     covered = union((event.start_seconds, event.end_seconds) for event in events)

@@ -29,6 +29,9 @@ class Coverage(NamedTuple):
 COMPLETE = Coverage("complete", observed=WHOLE_VIDEO)
 UNWATCHED = Coverage("unwatched", "the video was not watched", has_figures=False)
 UNREVIEWED = Coverage("unreviewed", "candidates from `pipeline find`, not counts", WHOLE_VIDEO)
+REVIEWED = Coverage(
+    "reviewed", "every candidate was checked, but `pipeline find` may miss events", WHOLE_VIDEO
+)
 TRAINED = Coverage("trained", "the run learnt from it", has_figures=False)
 
 

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.annotations.annotation import VideoAnnotation
+from pipeline.annotations.collection import Annotations
+from pipeline.annotations.reviewed_videos import reviewed_videos
 from pipeline.core.errors import InputError
 from pipeline.core.grid import Grid
 from pipeline.core.progress import each_video
@@ -20,9 +22,11 @@ from pipeline.core.segments import difference, union
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.provenance import warn_of_candidates
 from pipeline.extraction.other_models import feature_set_name
+from pipeline.outputs.export.decided import decided_labels
 from pipeline.outputs.export.destination import check_unedited, exporting_to, file_stems
 from pipeline.outputs.export.job import ExportJob
 from pipeline.videos.finding import default_labels
+from pipeline.videos.folder import VideoFolder
 
 logger = logging.getLogger(__name__)
 
@@ -73,10 +77,14 @@ def _read_spans(job: ExportJob, videos: Sequence[str]) -> Mapping[str, VideoAnno
         path = imported.labels
     else:
         path = default_labels(workspace.choices.videos_folder or workspace.path)
-    if not (job.source or path.exists()):
-        return {}
+    has_file = bool(job.source) or path.exists()
     warn_of_candidates(path, workspace)
-    annotations = job.read_labels(path)
+    annotations = job.read_labels(path) if has_file else Annotations.of(path, ())
+    if job.journal:
+        source = workspace.imported(job.features) or VideoFolder.followed(workspace)
+        annotations, _ = decided_labels(annotations, reviewed_videos(source), job.journal)
+    if not annotations:
+        return {}
     if annotations.has_spans:
         return annotations.matched(videos, needed=())
     if job.source:

@@ -15,9 +15,11 @@ from pipeline.annotations.collection import Annotations
 from pipeline.annotations.extra_columns import CLEAR_REJECTIONS
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
+from pipeline.annotations.reviewed_videos import as_decided, reviewed_videos
 from pipeline.annotations.table import Row, read_table
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
+from pipeline.outputs.export.decided import decided_labels, decided_predictions, files_to_review
 from pipeline.outputs.export.destination import exporting_to
 from pipeline.outputs.export.segments import (
     ExportedSegments,
@@ -26,13 +28,14 @@ from pipeline.outputs.export.segments import (
 )
 from pipeline.outputs.export.shortlists import read_shortlist
 from pipeline.outputs.sources import find_source
+from pipeline.storage.journal import Journal
 from pipeline.storage.locations import real_path
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.records import ImportedSet, Problem
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.finding import require_videos
+from pipeline.videos.finding import default_labels, require_videos
 from pipeline.videos.folder import VideoFolder
 from pipeline.videos.locating import workspace_videos
 
@@ -52,6 +55,7 @@ class ExportJob:
         by: What a summary has rows for, "video" or "group".
         bin_seconds: The length of a summary's bins, if it has any.
         groups_file: The labels that give a summary its groups, if the user gave any.
+        no_decisions: Whether to leave out the decisions of reviews.
         problems: The videos that failed, which the writer adds to.
     """
 
@@ -68,6 +72,7 @@ class ExportJob:
     by: str = "video"
     bin_seconds: float | None = None
     groups_file: Path | None = None
+    no_decisions: bool = False
     problems: dict[str, Problem] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -82,31 +87,48 @@ class ExportJob:
         if has_summary_option and self.format_name != "summary":
             raise InputError("--by, --bin and --labels are for `export summary`; drop them")
 
+    @cached_property
+    def journal(self) -> Journal | None:
+        """The workspace's journal, if it has any entry and is not to be left out."""
+        journal = None if self.no_decisions else Journal(self.workspace)
+        return journal if journal and journal.revision else None
+
     def read_labels(self, path: Path, *, is_for_groups: bool = False) -> Annotations:
         """Read a label file with the videos at hand, since some layouts need their lengths."""
         folder = self.videos_folder or self.workspace.choices.videos_folder
         options = with_video_files(self.read_options, self._files, folder)
         options = replace(options, is_for_groups=is_for_groups)
-        return read_annotations(path, options, may_be_unlabelled=is_for_groups)
+        return read_annotations(
+            path, options, may_be_unlabelled=is_for_groups or self.journal is not None
+        )
 
     def read_segments(self) -> ExportedSegments:
         """Read the source's short list or timed labels, under the full names of their videos."""
         exported = self._read_source()
         # Names mean the files at hand if the user chose those, or the labels lie among them.
         is_certain = self.videos_folder is not None or self._is_default_labels()
+        is_certain |= self.source is None and not exported.has_scores
         place = str(self.source or "the run")
         exported = with_files_by_name(
             exported, self._files, place, None if is_certain else self.workspace
         )
+        if self.journal and exported.annotations is not None:
+            exported = self._with_decided_labels(
+                exported, exported.annotations, self.journal, place
+            )
+        elif self.journal:
+            exported = decided_predictions(exported, self.journal)
+        if exported.annotations is not None:
+            _check_labels(exported, exported.annotations)
         for status, consequence in (("partial", "may lack segments"), ("failed", "no results")):
             names = [name for name, video in exported.predicted.items() if video.status == status]
             if names:
                 count = counted(len(names), f"{status} video")
                 logger.warning(f"{count} ({consequence}): {named(names)}")
-        if exported.are_candidates:
+        if exported.are_candidates and (exported.unconfirmed_classes or not exported.review):
             logger.warning(
                 f"{place} holds unreviewed candidates from `pipeline find`, not counts; check them "
-                "with `pipeline report`, and export the labels that its page saves"
+                "with `pipeline review`"
             )
         return exported
 
@@ -160,6 +182,13 @@ class ExportJob:
         return workspace_videos(self.workspace)
 
     def _read_source(self) -> ExportedSegments:
+        has_no_run = not any(self.workspace.runs_folder.glob("*/"))
+        if self.source is None and self.journal and has_no_run:
+            path = self._default_labels()
+            exists = path.exists()
+            return ExportedSegments.of_labels(
+                self.read_labels(path) if exists else Annotations.of(self.journal.path, ())
+            )
         source = find_source(
             self.source, self.workspace, f"export {self.format_name}", takes_folders=True
         )
@@ -172,15 +201,32 @@ class ExportJob:
             return read_shortlist(path, self.workspace, self.min_score, self.read_options.encoding)
         if self.min_score is not None:
             raise InputError(f"{path} holds labels, which have no scores; drop --min-score")
-        annotations = self.read_labels(path)
-        is_timed = annotations.has_spans or annotations.has_points
-        if annotations.has_untimed_tags and not is_timed:
-            raise InputError(f"{path} holds tags, which have no times; give a run, or spans")
-        exported = ExportedSegments.of_labels(annotations)
-        if unwatched := exported.unwatched:
-            count = counted(len(unwatched), "video")
-            logger.warning(f"Leaving out {count} that nobody has watched: {named(unwatched)}")
-        return exported
+        return ExportedSegments.of_labels(self.read_labels(path))
+
+    def _with_decided_labels(
+        self, exported: ExportedSegments, labels: Annotations, journal: Journal, place: str
+    ) -> ExportedSegments:
+        """Add the decisions on the videos at hand to labels under their videos' full names."""
+        labels = labels.holding([*labels.values(), *exported.unwatched.values()])
+        # Labels that were denied the files of their names may be about other videos.
+        is_doubtful = exported.segments.keys() & self._files.keys() > exported.paths.keys()
+        files = exported.paths if is_doubtful else self._files
+        videos = files_to_review(files, self.workspace)
+        if not self._files:
+            imported = self.workspace.imported()
+            videos = reviewed_videos(imported) if imported else as_decided(journal)
+        labels, review = decided_labels(labels, videos, journal)
+        paths = {name: video.path for name, video in videos.items() if video.path}
+        decided = replace(ExportedSegments.of_labels(labels), review=review)
+        at_hand = {name: path for name, path in paths.items() if path.is_file()}
+        return with_files_by_name(decided, at_hand, place, None)
+
+    def _default_labels(self) -> Path:
+        """Return the label file that goes with the videos, which need not exist."""
+        if not self.videos_folder and (imported := self.workspace.imported()):
+            return imported.labels
+        folder = self.videos_folder or self.workspace.choices.videos_folder or self.workspace.path
+        return default_labels(folder.parent if folder.is_file() else folder)
 
     def _is_default_labels(self) -> bool:
         """Tell whether the source is the label file that lies among the workspace's videos."""
@@ -188,6 +234,17 @@ class ExportJob:
         if folder is None or path.stem != "labels":
             return False
         return real_path(path.parent) == real_path(folder)
+
+
+def _check_labels(exported: ExportedSegments, labels: Annotations) -> None:
+    """Refuse labels that give no times, and name the videos that nobody has watched."""
+    if not labels:
+        raise InputError(f"{labels.path} has no labels yet; label some videos")
+    if labels.has_untimed_tags and not (labels.has_spans or labels.has_points):
+        raise InputError(f"{labels.path} holds tags, which have no times; give a run, or spans")
+    if unwatched := exported.unwatched:
+        count = counted(len(unwatched), "video")
+        logger.warning(f"Leaving out {count} that nobody has watched: {named(unwatched)}")
 
 
 def _holds_predictions(path: Path, options: ReadOptions) -> bool:

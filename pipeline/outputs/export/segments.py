@@ -6,11 +6,12 @@ A file is chosen by its content where that is on record, and otherwise by its na
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
-from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
+from pipeline.annotations.annotation import BOUNDARY, Point, VideoAnnotation
 from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment, Stretches, complement
@@ -22,6 +23,25 @@ from pipeline.videos.locating import KnownVideo, absolute_text, locate
 from pipeline.videos.names import VideoNames
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a review's decisions say of the exported segments. Labels have only `confirmed`.
+
+    Attributes:
+        confirmed: The segments that a person has accepted or added.
+        points: Those of them whose length is unknown, by video.
+        watched: For each video, the time that was marked as watched for each class.
+        decided: For each video with decisions, the classes that those are about.
+        unsought: The classes that only decisions have, as the model did not look for them.
+    """
+
+    confirmed: set[Segment] = field(default_factory=set)
+    points: dict[str, tuple[Point, ...]] = field(default_factory=dict)
+    watched: dict[str, Mapping[str, Stretches]] = field(default_factory=dict)
+    decided: dict[str, frozenset[str]] = field(default_factory=dict)
+    unsought: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -39,6 +59,7 @@ class ExportedSegments:
         trained_on: The videos that a run has learnt from, and not predicted.
         unwatched: The videos that labels list with only a `?`.
         are_candidates: Whether a search found the segments, so that they are no counts.
+        review: What decisions have changed in the segments, if any bear on them.
     """
 
     segments: Mapping[str, Sequence[Segment]]
@@ -51,6 +72,7 @@ class ExportedSegments:
     trained_on: Mapping[str, PredictedVideo] = field(default_factory=dict)
     unwatched: Mapping[str, VideoAnnotation] = field(default_factory=dict)
     are_candidates: bool = False
+    review: Review | None = None
 
     @classmethod
     def of_labels(cls, listed: Annotations) -> Self:
@@ -77,6 +99,13 @@ class ExportedSegments:
         labels = {segment.label for segments in self.segments.values() for segment in segments}
         return sorted(labels.union(self.sought_classes))
 
+    @cached_property
+    def unconfirmed_classes(self) -> set[str]:
+        """The classes that have a segment which nobody has confirmed."""
+        confirmed = self.review.confirmed if self.review else ()
+        segments = chain.from_iterable(self.segments.values())
+        return {segment.label for segment in segments if segment not in confirmed}
+
     @property
     def groups(self) -> dict[str, str]:
         """The group of each video to which the labels, or a run's record, give one."""
@@ -98,7 +127,7 @@ class ExportedSegments:
         if not videos:
             return None
         return Provenance(
-            classes=self.classes,
+            classes=sorted(set(self.classes) - (self.review or Review()).unsought),
             videos=videos,
             trained_on=dict(self.trained_on),
             are_candidates=self.are_candidates,
@@ -107,7 +136,9 @@ class ExportedSegments:
     def annotation(self, video: str) -> VideoAnnotation:
         """Return what the labels say of a video. A model has watched the whole of each video."""
         if self.annotations is None:
-            return VideoAnnotation(video)
+            return VideoAnnotation(
+                video, points=self.review.points.get(video, ()) if self.review else ()
+            )
         return self.annotations.get(video) or self.unwatched[video]
 
     def points(self, video: str) -> set[Segment]:

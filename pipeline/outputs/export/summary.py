@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from pipeline.annotations.annotation import BOUNDARY
+from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
 from pipeline.annotations.table import as_csv
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
@@ -22,6 +22,7 @@ from pipeline.evaluation.provenance import save_with_record
 from pipeline.outputs.export.bins import Tally, bin_count, bin_start, tally_events
 from pipeline.outputs.export.coverage import (
     COMPLETE,
+    REVIEWED,
     TRAINED,
     UNREVIEWED,
     UNWATCHED,
@@ -86,6 +87,7 @@ def write_summary(job: ExportJob) -> None:
 
     keys = [job.by, "label", *(["bin_start", "bin_end"] if job.bin_seconds else [])]
     columns = [*keys, *_FIGURES, *(["annotator"] if summary.has_several_annotators else [])]
+    columns += ["confirmed"] if exported.review else []
     if job.by == "group":
         columns += ["videos", "missing_videos"]
         rows = summary.rows_by_group(groups)
@@ -235,12 +237,16 @@ class _Summary:
         seconds = self.seconds_by_video.get(video)
         starts = [self._bin_start(index) for index in range(self._bin_count(video))]
         annotation = self.exported.annotation(video)
+        review = self.exported.review
         with_points = {point.label for point in annotation.points}
 
         def observe(label: str, events: Sequence[Segment]) -> _Observation:
             coverage = self._coverage(video, label, events)
             has_lengths = label not in with_points
-            tallies = tally_events(events, coverage.observed, starts, seconds, has_lengths)
+            confirmed = review.confirmed if review else ()
+            tallies = tally_events(
+                events, coverage.observed, starts, seconds, has_lengths, confirmed
+            )
             return _Observation(coverage, tallies)
 
         # Most of many classes go unmentioned in any one video, and those are all observed alike.
@@ -248,6 +254,9 @@ class _Summary:
         mentioned = {*annotation.untimed_tags, *(action.label for action in actions)}
         if predicted := self.exported.predicted.get(video):
             mentioned.update(predicted.unlearnt_classes)
+        if review:
+            mentioned.update(review.unsought, review.decided.get(video, ()))
+            mentioned.update(self._classes if self.exported.are_candidates else ())
         observations, unmentioned = {}, None
         for series, events in self._events(video).items():
             if events or series.label in mentioned:
@@ -276,10 +285,30 @@ class _Summary:
         if video in self.uncounted:
             return self.uncounted[video]
         if self.exported.has_scores:
-            coverage = predicted_coverage(self.exported.predicted.get(video), label, bool(events))
-            return UNREVIEWED if self.exported.are_candidates and coverage.observed else coverage
+            return self._predicted_coverage(video, label, events)
         annotation = self.exported.annotation(video)
         return label_coverage(annotation, label, events, self.seconds_by_video.get(video))
+
+    def _predicted_coverage(self, video: str, label: str, events: Sequence[Segment]) -> Coverage:
+        exported, review = self.exported, self.exported.review
+        coverage = predicted_coverage(exported.predicted.get(video), label, bool(events))
+        if review and coverage.status not in ("failed", "partial"):
+            watched = VideoAnnotation(video, watched=review.watched.get(video, {}).get(label, ()))
+            by_eye = label_coverage(watched, label, events, self.seconds_by_video.get(video))
+            if by_eye == COMPLETE or label in review.unsought or video in exported.trained_on:
+                return by_eye
+        if not (exported.are_candidates and coverage.observed):
+            return coverage
+        if not (review and review.confirmed.issuperset(events)):
+            return UNREVIEWED
+        # A video without candidates counts as checked once the whole class has been.
+        is_class_done = label in self._decided_classes and label not in exported.unconfirmed_classes
+        return REVIEWED if is_class_done or label in review.decided.get(video, ()) else UNREVIEWED
+
+    @cached_property
+    def _decided_classes(self) -> set[str]:
+        review = self.exported.review
+        return set().union(*review.decided.values()) if review else set()
 
     def _bin_count(self, video: str) -> int:
         if self.bin_seconds is None:
@@ -329,6 +358,8 @@ class _Pool:
             status, reasons = UNREVIEWED.status, [UNREVIEWED.reason, *reasons]
         elif reasons:
             status = "partial"
+        elif self._statuses[REVIEWED.status]:
+            status, reasons = REVIEWED.status, [REVIEWED.reason]
         else:
             status = "unknown" if self._statuses["unknown"] else "complete"
         counts: Row = {"videos": videos, "missing_videos": missing.total()}
@@ -350,7 +381,7 @@ def _figure_cells(tally: Tally, start_seconds: float) -> Row:
     """Give the figures that are known of a bin. Where no time was observed, no zero is known."""
     figures: Row = {}
     if tally.observed_seconds or tally.count:
-        figures["count"] = tally.count
+        figures["count"], figures["confirmed"] = tally.count, tally.confirmed
     if tally.covered_seconds > 0 or (figures and tally.covered_seconds == 0):
         figures["total_seconds"] = round(tally.covered_seconds, 3)
     if tally.observed_seconds > 0:

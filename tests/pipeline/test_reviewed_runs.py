@@ -1,0 +1,124 @@
+"""Runs learn from a review's decisions, and keep its hold-out."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pipeline
+from pipeline.storage.workspace import Workspace
+from pipeline.training.holdout import reserve_hold_out
+from tests.decisions import accepted, decide, open_review, rejected, watched
+from tests.runs import import_collection, quick_run, trained_weights
+
+QUICK = "--set iterations=2 --set width=8 --set levels=2"
+
+
+def import_without_splits():
+    import_collection(["train"] * 10)
+    spans = Path("spans.csv")
+    spans.write_text(spans.read_text().replace(",split", "").replace(",train", ""))
+
+
+def reserve(decisions, **options):
+    return reserve_hold_out(Workspace(), decisions.videos, decisions.labels, **options)
+
+
+def review_all(decisions, videos):
+    for video in videos:
+        decide(decisions, video, accepted("ab"[int(video[1:]) % 2], 3, 6), watched("ab"))
+
+
+def trained_videos(run="auto"):
+    record = json.loads(Path(f"workspace/runs/{run}/predictions.csv.about").read_text())
+    reviewed = {name for name, video in record["videos"].items() if video["was_trained_on"]}
+    return reviewed | record["trained_on"].keys()
+
+
+def test_a_run_needs_no_label_file_and_keeps_exactly_the_reserved_videos_out(command):
+    import_collection(["train"] * 10)
+    decisions = open_review()
+    held = reserve(decisions, spared={"v0", "v1"})
+    assert len(held) == 2
+    assert held.isdisjoint({"v0", "v1"})
+    assert not Path("workspace/hold-out.json").exists()
+    assert reserve(decisions, spared={"v0", "v1"}, record=True) == held == reserve(decisions)
+    review_all(decisions, decisions.videos)
+
+    status, output, messages = command(f"run {QUICK}")
+    assert status == 0, messages
+    assert "Using 20 decisions from `pipeline review`, in 10 videos" in messages
+    assert "on 2 videos" in output
+    assert trained_videos() == decisions.videos.keys() - held
+    results = Path("workspace/runs/auto/results.json")
+    assert json.loads(results.read_text())["results"].keys() == decisions.videos.keys()
+    status, output, messages = command(f"evaluate --truth spans.csv --results {results}")
+    assert "Not scoring 8 videos that the run learnt from" in messages
+    assert "on 2 videos" in output
+    assert "no labels: write" in command(f"run {QUICK} --no-decisions")[2]
+
+
+def test_a_truth_without_splits_does_not_claim_the_videos_that_are_still_undecided():
+    import_without_splits()
+    decisions = open_review()
+    held = reserve(decisions, record=True)
+    others = sorted(decisions.videos.keys() - held)
+    for videos in (others[:4], others):
+        review_all(decisions, videos)
+        quick_run(labels=None, truth="spans.csv")
+        assert trained_videos("wtalc") == set(videos)
+
+
+def test_decisions_on_test_videos_never_reach_training_even_through_labels_out():
+    import_collection()
+    Path("few.csv").write_text("video,label,start,end,split\nv0,a,3,6,train\nv1,b,3,6,train\n")
+    decisions = open_review(labels=Path("few.csv"))
+    decide(decisions, "v2", accepted("a", 3, 6), rejected("a", 7, 9), watched("ab", 0, 7))
+    decide(decisions, None, rename_class=("b", "c"))
+    first = quick_run("auto", labels="few.csv", truth="spans.csv")
+    assert set(first.thresholds) == set(first.detection.ap_by_class) == {"a", "c"}
+    weights = trained_weights(first)
+
+    review_all(decisions, ["v4"])
+    pipeline.labels("few.csv", out="all.csv")
+    for labels in ("few.csv", "all.csv"):
+        run = quick_run("auto", labels=labels, truth="spans.csv")
+        assert trained_weights(run) == weights
+        assert trained_videos() == {"v0", "v1", "v2"}
+
+
+def test_the_reserved_videos_are_those_that_a_run_on_the_labels_would_hold_out():
+    import_without_splits()
+    held = reserve(open_review(labels=Path("spans.csv")))
+    quick_run()
+    assert held == {f"v{index}" for index in range(10)} - trained_videos("wtalc")
+
+
+def test_whole_groups_are_reserved_and_none_of_fewer_than_five():
+    import_without_splits()
+    for group_count, sizes in ((4, []), (5, [2])):
+        rows = "".join(f"v{index},?,g{index % group_count}\n" for index in range(10))
+        Path("groups.csv").write_text(f"video,label,group\n{rows}")
+        decisions = open_review(labels=Path("groups.csv"))
+        groups = [decisions.labels[video].group for video in reserve(decisions)]
+        assert [groups.count(group) for group in set(groups)] == sizes
+
+
+def test_boundary_marks_serve_only_methods_of_boundaries(command):
+    import_collection()
+    weights = trained_weights(quick_run())
+    decisions = open_review(classes=["boundary"])
+    for video in ("v0", "v1"):
+        decide(decisions, video, accepted("boundary", 3, 3), watched(["boundary"]))
+    decide(decisions, "v2", accepted("boundary", 3, 3))
+    assert trained_weights(quick_run()) == weights
+    quick_run("sboco", labels=None, hold_out=0)
+    assert trained_videos("sboco") == {"v0", "v1"}
+    messages = command("labels --out all.csv")[2]
+    assert "Leaving out 1 decision on boundaries" in messages
+    assert Path("all.csv").read_text() == "video,time\nv0,3.0\nv1,3.0\n"
+
+
+def test_the_hold_out_is_reserved_without_pytorch():
+    code = "import sys, pipeline.training.holdout; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
