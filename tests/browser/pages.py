@@ -56,7 +56,7 @@ def drag(tab, row_of, from_seconds, to_seconds):
 
 def seek(tab, seconds):
     """Put the playhead at an exact time, which a click on the ruler could only come near."""
-    tab.evaluate("app.stage.player.pause(), app.stage.player.seek(arguments[0])", seconds)
+    tab.evaluate("app.stage.player.pause(), app.stage.seek(arguments[0])", seconds)
 
 
 def choose(tab, button, text):

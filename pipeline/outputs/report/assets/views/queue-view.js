@@ -2,7 +2,7 @@
 
 const CONTEXT_SECONDS = { least: 1.5, most: 5, share: 0.25 }; // before and after a candidate; a share of its length
 const POINT_SHOWN_SECONDS = 0.3; // how long on either side of a point its caption stays up
-const LOOP_SLACK_SECONDS = 0.05;
+const LOOP_SLACK_SECONDS = 0.15;
 const REFILL_MS = 250;
 const LISTED_ENTRIES = 3;
 
@@ -102,8 +102,7 @@ class QueueView {
 
     // The random check hides the score, which would sway the answer.
     const score = queue.kind === "learn" && candidate[3] !== undefined && `score ${candidate[3].toFixed(2)}`;
-    drawSegmentCard(byId("candidate"), review, video, segment, [score, draft && "ends moved"]);
-    setText("queue-accept-text", draft ? "Accept as moved" : "Accept");
+    drawSegmentCard(byId("candidate"), review, video, segment, [score, draft && "moved, and not yet accepted"]);
     stage.drawClasses("Accept it as", [segment.label]);
     this.#drawStrip(video, segment);
     stage.draw([]);
@@ -113,7 +112,8 @@ class QueueView {
     if (this.isEmpty || this.#playing !== this.queue.current) return;
     const [{ player, timeline }, { segment }] = [this.stage, this];
     // A seek ends the player's own loop, so it is taken up again from here.
-    if (player.isPlaying && time > loopAround(segment, this.stage.video)[1] + LOOP_SLACK_SECONDS) return this.#loop();
+    const [start, end] = loopAround(segment, this.stage.video);
+    if (player.isPlaying && !this.stage.isLooping && (time > end - LOOP_SLACK_SECONDS || time < start - LOOP_SLACK_SECONDS)) return this.#loop();
     if (!timeline.inView({ start: time, end: time }) && !timeline.drag && !player.isPlaying) this.app.redraw();
     timeline.drawPlayhead(time, []);
     const isInside = touches(segment, { start: time, end: time }, isPoint(segment) ? POINT_SHOWN_SECONDS : 0);
@@ -124,7 +124,7 @@ class QueueView {
     const { stage, queue } = this;
     this.#playing = queue.current;
     stage.open(queue.current.video);
-    stage.player.playStretch(...loopAround(this.segment, stage.video), { loop: true });
+    stage.loop(...loopAround(this.segment, stage.video));
   }
 
   #drawStrip(video, segment) {
@@ -141,7 +141,7 @@ class QueueView {
   #drawSample() {
     const sample = this.app.rounds.current?.sample;
     byId("sample").hidden = this.queue.kind !== "check";
-    setText("queue-purpose", this.queue.kind === "learn" ? "The candidates whose answers teach the model most." : "A random sample of the short list, to measure its precision.");
+    setText("queue-purpose", this.queue.kind === "learn" ? "First what teaches the model most." : "A sample of the short list, for its precision.");
     byId("sample").replaceChildren(...(sample?.checked ? [
       element("p", {}, element("b", {}, `${sample.precision.toFixed(0)}% `), `precision, from ${sample.right} right of ${sample.checked}`),
       element("div", { class: "interval" }, element("i", { style: `left: ${sample.low}%; right: ${100 - sample.high}%` }), element("b", { style: `left: ${sample.precision}%` })),
@@ -237,7 +237,7 @@ class QueueView {
 
   #redraft(times) {
     this.queue.current.draft = times;
-    this.stage.player.seek(this.stage.time); // the loop has other ends now
+    this.stage.seek(this.stage.time); // the loop has other ends now
     this.app.redraw();
   }
 }

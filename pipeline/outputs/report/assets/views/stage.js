@@ -5,6 +5,7 @@ const DIGIT_CLASSES = 9;
 
 class Stage {
   video = null;
+  isLooping = false;
   #classBar = "";
 
   // `view()` returns the view that is on screen, which hears of the playhead and of the timeline's use.
@@ -12,7 +13,7 @@ class Stage {
     Object.assign(this, { app, view });
     this.player = new Player(byId("screen"), { addressOf: app.store.isLive ? serverAddress : null });
     this.timeline = new Timeline(byId("timeline"), {
-      seek: (time) => this.player.seek(time),
+      seek: (time) => this.seek(time),
       pick: (segment) => view().pick(segment),
       timesAfter: (segment, by, edge) => {
         this.player.pause();
@@ -42,6 +43,17 @@ class Stage {
     if (video === this.video) return;
     this.video = video;
     this.player.open(video);
+  }
+
+  loop(start, end) {
+    this.isLooping = true;
+    this.player.playStretch(start, end, { loop: true });
+  }
+
+  // Moves the playhead, which ends any loop or stretch.
+  seek(time) {
+    this.isLooping = false;
+    this.player.seek(time);
   }
 
   // Draws the heading above the picture, with `badges` beside the video's name, and the controls.

@@ -71,7 +71,7 @@ class VideoView {
     this.#select(null);
     this.stage.open(video);
     this.stage.player.pause();
-    this.stage.player.seek(this.stage.time); // which ends a loop of the queue's
+    this.stage.seek(this.stage.time); // which ends a loop of the queue's
     Object.assign(this.stage.timeline, { canPan: true, duration: 0 });
     this.#fitTimeline();
     this.list.anchorAt(video);
@@ -89,7 +89,7 @@ class VideoView {
     this.#select(segment?.state === "watched" ? null : segment);
     if (!times || times.end === null) return;
     this.stage.timeline.reveal(segment ?? times);
-    this.stage.player.seek((segment ?? times).start);
+    this.stage.seek((segment ?? times).start);
   }
 
   // Selects a segment and plays it. One of the truth is only played.
@@ -207,7 +207,7 @@ class VideoView {
   // The arrows move the selected segment, or else the playhead.
   #nudge(direction, isShifted) {
     const { selected } = this;
-    if (!selected || selected.state === "watched") return this.stage.player.seek(this.stage.time + direction * JUMP_SECONDS[isShifted ? "long" : "short"]);
+    if (!selected || selected.state === "watched") return this.stage.seek(this.stage.time + direction * JUMP_SECONDS[isShifted ? "long" : "short"]);
     this.#change(selected, moved(selected, direction * NUDGE_SECONDS, isShifted ? "end" : null, this.video));
   }
 
@@ -218,7 +218,7 @@ class VideoView {
   #mark(label, isAPoint) {
     if (label === undefined) return toast(this.review.classes.length ? "No class has that key." : "There are no classes yet. Press E to add one.");
     if (!this.review.isChosen(label)) this.app.filter({ chosenClass: null });
-    if (this.selected) this.stage.player.seek(this.stage.time); // so that it does not stop at that segment's end
+    if (this.selected) this.stage.seek(this.stage.time); // so that it does not stop at that segment's end
     this.#select(null);
     if (isAPoint || this.review.isOfBoundaries) this.marking.addPoint(label);
     else this.marking.toggle(label);
