@@ -319,5 +319,10 @@ def _escaped(cell: str | float) -> str | float:
 
 
 def write_csv(path: Path, text: str) -> None:
-    """Write a CSV file, with a byte-order mark where Excel would otherwise misread its UTF-8."""
-    write_text(path, text if text.isascii() else f"\ufeff{text}")
+    """Write a CSV file that Excel reads too."""
+    write_text(path, for_excel(text))
+
+
+def for_excel(text: str) -> str:
+    """Give a table a byte-order mark, where Excel would otherwise misread its UTF-8."""
+    return text if text.isascii() else f"\ufeff{text}"

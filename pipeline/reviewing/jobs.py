@@ -91,7 +91,7 @@ class Job:
         """Send the work, and follow it to its end. Return its last message, if it has sent one."""
         assert self._process.stdin
         assert self._process.stdout
-        last = {}
+        last: dict[str, Any] = {}
         with suppress(BrokenPipeError), self._process:
             pickle.dump(work, self._process.stdin)
             self._process.stdin.flush()

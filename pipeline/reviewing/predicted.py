@@ -79,7 +79,7 @@ class Predicted:
             InputError: The run is unfinished, or the file holds no predictions.
         """
         if isinstance(source, Path):
-            content = content_of_file(source, workspace, videos, None)
+            content = content_of_file(source, workspace, videos, None, keeps_imported=True)
             if source == workspace.latest_search:
                 content.run = content.method = "find"
             _add_digests(content, source, workspace)

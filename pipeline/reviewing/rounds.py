@@ -133,11 +133,10 @@ class RoundScores:
 
     @classmethod
     def _of_boundaries(cls, truth: Truth, results: Mapping[str, VideoResult]) -> Self | None:
-        true = sum(len(annotation.event_boundaries()[0]) for annotation in truth.values())
-        if not true:
+        if not TASKS["boundaries"].validation_measure(truth):
             return None
-        scores = score_boundaries(truth, results, Rules())
-        return cls(scores.precision, scores.recall, scores.f1, true)
+        (tally,) = score_boundaries(truth, results, Rules()).tally_by_tolerance.values()
+        return cls(100 * tally.precision, 100 * tally.recall, 100 * tally.f1, tally.true)
 
 
 def watched_part(labels: Truth) -> dict[str, VideoAnnotation]:

@@ -41,7 +41,8 @@ class ReviewSession:
     def __init__(self, request: ReviewRequest) -> None:
         self.workspace = workspace = Workspace(request.workspace)
         self._journal = Journal(workspace)
-        predicted = request.source and Predicted.of(request.source, workspace, request.videos)
+        source = request.source
+        predicted = Predicted.of(source, workspace, request.videos) if source else None
         collection = ReviewedCollection.choose(request, workspace, predicted)
         self._showing = Showing(request, collection, predicted, self._journal)
         self._lock = threading.RLock()  # of the journal, and of all that follows it
@@ -57,6 +58,8 @@ class ReviewSession:
         if showing.unpredicted and isinstance(run := showing.request.source, RunFolder):
             others = showing.collection.others
             self._start(_PREDICTING, partial(predict_the_rest, showing.request, run, others))
+        # The page's first request takes longest, so it is worked out while the browser starts.
+        threading.Thread(target=self.changes, args=(0,), daemon=True).start()
         try:
             yield
         finally:
@@ -133,9 +136,10 @@ class ReviewSession:
         """Return each round's scores, and the precision of a sample of its short list."""
         return self._scoreboard.table(self._showing)
 
-    def labels_csv(self) -> str:
+    def labels_csv(self) -> bytes:
         """Return the label file and the decisions as one table."""
-        return self._showing.labels.all_as_csv()
+        with self._lock:
+            return self._showing.labels.all_as_csv()
 
     # Decisions. Each is on disk when its method returns.
 

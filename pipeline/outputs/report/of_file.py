@@ -18,7 +18,12 @@ from pipeline.videos.locating import locate_for_display, workspace_videos
 
 
 def content_of_file(
-    path: Path, workspace: Workspace, videos: Path | None, truth: Annotations | None
+    path: Path,
+    workspace: Workspace,
+    videos: Path | None,
+    truth: Annotations | None,
+    *,
+    keeps_imported: bool = False,
 ) -> ReportContent:
     """Describe the page of a file of predictions, with each video's file where it can be found.
 
@@ -27,6 +32,7 @@ def content_of_file(
         workspace: Knows the videos, and the record of a file that has none beside it.
         videos: A folder or list in which to look for the videos first.
         truth: Labels to draw beside the predictions.
+        keeps_imported: Whether imported features keep their names, and get no files.
 
     Raises:
         InputError: The file holds no predictions.
@@ -36,6 +42,8 @@ def content_of_file(
     if exported.are_candidates and not is_shortlist(path):
         exported = _with_unlisted(exported, read_results(path), thresholds)
     at_hand = require_videos(videos) if videos else workspace_videos(workspace)
+    if keeps_imported and not exported.known and (exported.predicted or workspace.imported()):
+        at_hand = {}
     exported = with_files_by_name(exported, at_hand, str(path), None if videos else workspace)
 
     by_name = [stat_video(name, file, workspace.digests) for name, file in exported.paths.items()]

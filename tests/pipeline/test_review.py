@@ -1,0 +1,349 @@
+"""What a review shows, its queues and rounds, and the loop from decisions to a new detector."""
+
+import json
+import shutil
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from pipeline import InputError
+from pipeline.core.progress import ProgressUpdate
+from tests.reviews import Client
+from tests.runs import SMALL_SETTINGS, import_collection, quick_run
+from tests.videos import panning, write_video
+
+SETTINGS = {"iterations": 3} | SMALL_SETTINGS["auto"]
+SPLITS = ("train",) * 4 + ("test",) * 2
+FOUND = """video,label,start,end,score
+v0,a,3,6,0.9
+v0,b,7,9,0.6
+v1,b,3,6,0.8
+v2,a,3.5,6,0.7
+v4,a,3,6,0.95
+v5,a,0,2,0.5
+"""
+
+
+class JobInThisProcess:
+    """Stands in for a job's process, which would not know the tiny features."""
+
+    progress, error = ProgressUpdate("", 0, 0, "", None), None
+
+    def __init__(self, title, work, on_result):
+        def follow():
+            try:
+                on_result(work())
+            except InputError as error:
+                self.error = str(error)
+
+        self.title, self._thread = title, threading.Thread(target=follow)
+        self.cancel = self._thread.join
+        self._thread.start()
+
+    @property
+    def is_running(self):
+        return self._thread.is_alive()
+
+
+@pytest.fixture(autouse=True)
+def jobs_in_this_process(request, monkeypatch):
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("pipeline.reviewing.session.Job", JobInThisProcess)
+
+
+@pytest.fixture
+def found():
+    import_collection()
+    Path("found.csv").write_text(FOUND)
+    return "found.csv"
+
+
+@contextmanager
+def reviewing(source=None, settings=SETTINGS, **options):
+    with pipeline.review(source, port=0, browser=False, settings=settings, **options) as review:
+        yield Client(review.address)
+
+
+def videos_of(client):
+    return {video["name"]: video for video in client.api("report")["videos"]}
+
+
+def shown_scores(client):
+    videos = videos_of(client).items()
+    return {name: sorted(segment[3] for segment in video["segments"]) for name, video in videos}
+
+
+def predicted_scores(**options):
+    found = pipeline.predict(**options).found
+    assert any(result.candidates for result in found.values())
+    return {name: sorted(each.score for each in found[name].candidates) for name in found}
+
+
+def retrained(client):
+    client.api("retrain", {})
+    changes = client.finished_job()
+    assert changes["job_error"] is None
+    return changes
+
+
+def test_without_predictions_it_shows_the_videos_and_their_labels(found):
+    with reviewing(labels="spans.csv") as client:
+        videos = videos_of(client)
+        assert [video["labels"] for video in videos.values()][:2] == [[["a", 3, 6]], [["b", 3, 6]]]
+        assert [name for name in videos if videos[name]["is_held_out"]] == ["v4", "v5"]
+        assert client.api("video", video="v0")["duration"] == 10
+        assert (client.queue(), client.api("rounds")["rounds"]) == ([], [])
+
+
+def test_a_bare_review_shows_whichever_of_the_last_search_and_the_last_run_is_later(found):
+    def shown():
+        with reviewing() as client:
+            report = client.api("report")
+            return report["run"], report["are_candidates"]
+
+    pipeline.find(like="a=v0@3-6")
+    assert shown() == ("find", True)
+    quick_run()
+    assert shown() == ("wtalc", False)
+    pipeline.find(like="a=v0@3-6")
+    assert shown() == ("find", True)
+
+
+def test_the_queue_has_what_is_open_and_can_teach_with_the_skipped_last(found):
+    with reviewing(found, labels="tags.csv") as client:
+        # The tags of v0 rule out b, and v4 and v5 are held out.
+        first, *others = client.queue()
+        assert sorted([first, *others]) == [
+            ("v0", "a", 3, 6),
+            ("v1", "b", 3, 6),
+            ("v2", "a", 3.5, 6),
+        ]
+        assert client.api("changes")["videos"]["v0"]["settled"] == [1]
+        client.decide(first, "skipped")
+        assert client.queue()[-1] == first
+        client.decide(first, "accepted")
+        assert sorted(client.queue()) == sorted(others)
+        client.step("undo")
+        assert client.queue()[-1] == first
+        client.edit(rename_class=["b", "c"])
+        assert client.queue(label="c") == [("v1", "b", 3, 6)]
+
+
+def test_a_class_that_the_label_file_never_knew_is_still_asked_about(found):
+    Path(found).write_text("video,label,start,end,score\nv0,new,7,9,0.9\n")
+    with reviewing(found, labels="spans.csv") as client:
+        assert client.queue() == [("v0", "new", 7, 9)]
+
+
+def test_the_check_samples_the_whole_short_list_and_narrows_to_its_precision(found):
+    with reviewing(found) as client:
+        sample, widths = client.queue("check"), []
+        assert len(sample) == 6
+        for segment in sample:
+            assert client.queue("check")[0] == segment
+            client.decide(segment, "accepted" if segment[3] == 6 else "rejected")
+            figures = client.api("rounds")["rounds"][0]["sample"]
+            assert figures["low"] <= 400 / 6 <= figures["high"]
+            widths.append(figures["high"] - figures["low"])
+        assert (figures["right"], figures["checked"], widths[-1]) == (4, 6, 0)
+
+
+def test_rounds_are_scored_once_held_out_time_is_watched_and_on_that_alone(found):
+    Path("splits.csv").write_text("video,label,split\nv0,a,train\nv4,?,test\nv5,?,test\n")
+    with reviewing(found, labels="splits.csv") as client:
+        client.decide(("v4", "a", 3, 6), "accepted")
+        table = client.api("rounds")
+        assert (table["rounds"][0]["scores"], table["held_out"]) == (None, ["v4", "v5"])
+        assert "mark it as watched" in table["note"]
+        client.decide(("v5", "b", 3, 6), "accepted")
+        client.mark_watched("v5", "ab")
+        scores = client.api("rounds")["rounds"][0]["scores"]
+        assert (scores["precision"], scores["recall"], scores["true_events"]) == (0, 0, 1)
+        client.mark_watched("v4", "ab")
+        scores = client.api("rounds")["rounds"][0]["scores"]
+        assert (scores["precision"], scores["recall"], scores["f1"]) == (50, 50, 50)
+
+
+def test_a_runs_review_takes_its_labels_and_predicts_the_videos_that_it_learnt_from(found):
+    run = quick_run(labels="tags.csv", truth="spans.csv")
+    with reviewing() as client:
+        assert client.finished_job()["job_error"] is None
+        assert shown_scores(client) == predicted_scores()
+        videos = videos_of(client)
+        (first_round,) = client.api("rounds")["rounds"]
+    assert (videos["v0"]["tags"], videos["v4"]["truth"]) == (["a"], [["a", 3, 6]])
+    assert first_round["scores"]["average_map"] == pytest.approx(run.detection.average_map)
+    assert first_round["scores"]["f1"] == run.scores.events.overall.f1.value
+
+    with reviewing() as client:
+        assert client.api("changes")["job"] is None
+        assert videos_of(client) == videos
+    Path("tags.csv").unlink()
+    with pytest.raises(InputError, match=r"tags\.csv, which is gone"):
+        pipeline.review(browser=False)
+
+
+def test_retraining_is_a_bare_run_that_keeps_every_decision_and_the_label_file(found):
+    labels = Path("tags.csv").read_bytes()
+    with reviewing(found, labels="tags.csv", truth="spans.csv") as client:
+        for segment in client.queue():
+            before = client.decide(segment, "accepted")
+        after = retrained(client)
+        assert after["generation"] != before["generation"]
+        assert after["videos"]["v2"]["marks"] == before["videos"]["v2"]["marks"] != {}
+        assert all(video["segments"] for video in videos_of(client).values())
+        assert ("v2", "a", 3.5, 6) not in client.queue()
+        rounds = client.api("rounds")["rounds"]
+        table = client.request("/api/labels.csv").content
+    described = [(each["title"], each["decisions"], each["is_current"]) for each in rounds]
+    assert described == [("found", 0, False), ("auto", 3, True)]
+    assert Path("tags.csv").read_bytes() == labels
+
+    pipeline.labels("tags.csv", out="all.csv")
+    assert Path("all.csv").read_bytes() == table
+    checkpoint = Path("workspace/runs/auto/checkpoint.safetensors").read_bytes()
+    again = quick_run("auto", labels="tags.csv", truth="spans.csv", name="again")
+    assert (again.path / "checkpoint.safetensors").read_bytes() == checkpoint
+    with reviewing("auto") as client:
+        assert client.api("rounds")["rounds"] == rounds
+
+
+def test_a_review_from_no_labels_holds_videos_out_from_its_first_decision_on():
+    import_collection(["train"] * 10)
+    pipeline.find(like=["a=v0@3-6", "b=v1@3-6"])
+    with reviewing() as client:
+        held_out = client.api("rounds")["held_out"]
+        assert len(held_out) == 2
+        assert {"v0", "v1"}.isdisjoint(held_out)
+        assert not Path("workspace/hold-out.json").exists()
+        queue = client.queue()
+        assert {video for video, *_ in queue}.isdisjoint(held_out)
+        for segment in {segment[0]: segment for segment in queue[::-1]}.values():
+            client.decide(segment, "accepted")
+        retrained(client)
+        client.decide((held_out[0], "a", 3, 6), "accepted")
+        client.mark_watched(held_out[0], "ab")
+        table = client.api("rounds")
+    assert table["held_out"] == held_out
+    assert [each["scores"]["true_events"] for each in table["rounds"]] == [1, 1]
+
+
+def test_boundaries_are_scored_and_retrained_as_boundaries(found):
+    rows = [f"v{index},{time},{split}" for index, split in enumerate(SPLITS) for time in (3, 6)]
+    Path("cuts.csv").write_text("\n".join(["video,time,split", *rows[2:]]))
+    Path(found).write_text(
+        "video,label,start,end,score\nv0,boundary,3,3,1\nv1,boundary,3,3,1\nv2,boundary,3,3,1\n"
+        "v3,boundary,3,3,1\nv4,boundary,3.2,3.2,1\nv5,boundary,9,9,1"
+    )
+    with reviewing(found, {"iterations": 3} | SMALL_SETTINGS["sboco"], labels="cuts.csv") as client:
+        assert videos_of(client)["v1"]["labels"] == [["boundary", 3, 3], ["boundary", 6, 6]]
+        assert client.queue() == [("v0", "boundary", 3, 3)]
+        scores = client.api("rounds")["rounds"][0]["scores"]
+        assert (scores["precision"], scores["recall"], scores["true_events"]) == (50, 25, 4)
+        retrained(client)
+        assert client.api("report")["method"] == "sboco"
+
+
+def test_a_rounds_file_of_a_later_version_is_refused(found):
+    with reviewing(found) as client:
+        client.api("rounds")
+    path = Path("workspace/review/rounds/1.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(InputError, match="upgrade untrimmed"):
+        pipeline.review(found, browser=False)
+
+
+@pytest.mark.slow
+def test_a_job_reports_its_error_and_its_progress_and_can_be_cancelled(found):
+    with reviewing(found, SETTINGS | {"iterations": 100_000}) as client:
+        client.api("retrain", {})
+        assert "label" in client.finished_job()["job_error"]
+        for segment in client.queue():
+            client.decide(segment, "accepted")
+        job = client.api("retrain", {})["job"]
+        while not (job["done"] and job["total"] > 1000):
+            job = client.api("changes")["job"]
+        assert client.decide(("v3", "b", 3, 6), "accepted")["job"]["title"] == "Retraining"
+        changes = client.api("cancel", {})
+        assert (changes["job"], changes["job_error"]) == (None, None)
+        assert pipeline.Workspace().claims.held() == {"review"}
+
+
+@pytest.mark.slow
+def test_a_job_in_its_own_process_brings_a_new_run(found):
+    with reviewing(found, labels="tags.csv") as client:
+        client.decide(client.queue()[0], "accepted")
+        retrained(client)
+        assert client.api("report")["run"] == "auto"
+
+
+@pytest.fixture
+def weeks(tiny, rough_flow):
+    """Two folders whose videos have the same names, of which the first has labels."""
+    for folder, seeds in (("next-week", (10, 11)), ("clips", (0, 1))):
+        for name, seed in zip(("a.mp4", "b.mp4"), seeds, strict=True):
+            write_video(Path(folder, name), panning(75, 32, 32, seed))
+    Path("clips/labels.csv").write_text("video,label,start,end\na.mp4,hug,1,2\nb.mp4,,,\n")
+
+
+def played(client, video):
+    return client.request("/media/file", video=video).content
+
+
+def test_bare_videos_go_from_marks_to_a_detector(weeks):
+    Path("clips/labels.csv").unlink()
+    with reviewing(videos="clips", features="tiny-rgb") as client:
+        assert played(client, "a.mp4") == Path("clips/a.mp4").read_bytes()
+        for other in ("../next-week/a.mp4", str(Path("clips/a.mp4").absolute()), "labels.csv"):
+            assert client.request("/media/file", video=other).status == 404
+        client.edit(add_class="hug")
+        client.edit("a.mp4", {"m": {"verdict": "accepted", "label": "hug", "start": 1, "end": 2}})
+        client.mark_watched("a.mp4", ["hug"])
+        assert len(retrained(client)["videos"]["a.mp4"]["marks"]) == 2
+        assert shown_scores(client) == predicted_scores()
+        assert played(client, "b.mp4") == Path("clips/b.mp4").read_bytes()
+    assert sorted(path.name for path in Path("clips").iterdir()) == ["a.mp4", "b.mp4"]
+
+
+@pytest.mark.parametrize("options", [{"source": "found.csv"}, {"videos": "next-week"}])
+def test_another_folders_videos_are_reviewed_and_learnt_from_apart_from_namesakes(weeks, options):
+    quick_run("auto", labels=None, videos="clips", features="tiny-rgb")
+    if "source" in options:
+        pipeline.predict(videos="next-week", out="found.csv")
+    with reviewing(**options) as client:
+        assert client.finished_job()["job_error"] is None
+        assert played(client, "a.mp4") == Path("next-week/a.mp4").read_bytes()
+        assert videos_of(client)["a.mp4"]["labels"] == []
+        client.decide(("a.mp4", "kick", 0.5, 1.5), "accepted")
+        retrained(client)
+        assert set(client.api("report")["thresholds"]) == {"hug", "kick"}
+        assert shown_scores(client) == predicted_scores(videos="next-week")
+        assert played(client, "a.mp4") == Path("next-week/a.mp4").read_bytes()
+        assert len(client.api("rounds")["rounds"]) == 2
+    with reviewing() as client:
+        assert client.finished_job()["videos"]["a.mp4"]["marks"] == {}
+        assert videos_of(client)["a.mp4"]["labels"] == [["hug", 1, 2]]
+        assert len(client.api("rounds")["rounds"]) == 1
+
+
+def test_segments_follow_a_renamed_video_and_leave_one_that_has_changed(weeks, capsys):
+    write_video(Path("clips/c.mp4"), panning(75, 32, 32, 2))
+    Path("clips/labels.csv").unlink()
+    pipeline.find(like="hug=a.mp4@1-2", videos="clips", features="tiny-rgb")
+    Path("clips/a.mp4").rename("clips/renamed.mp4")
+    shutil.copy("next-week/b.mp4", "clips/b.mp4")
+    with reviewing() as client:
+        videos = videos_of(client)
+    assert ["hug", 1, 2, 1, None] in videos["renamed.mp4"]["segments"]
+    assert videos["b.mp4"]["segments"] == []
+    assert "1 video now changed: b.mp4" in capsys.readouterr().err
+
+
+def test_imported_features_play_the_files_that_are_given(found):
+    write_video(Path("films/v1.mp4"), panning(10, 32, 32))
+    with reviewing(found, videos="films") as client:
+        assert [name for name, video in videos_of(client).items() if video["has_file"]] == ["v1"]
+        assert played(client, "v1") == Path("films/v1.mp4").read_bytes()
