@@ -33,6 +33,16 @@ def packet_end_ticks(packet: "av.Packet[Any]") -> int | None:
     return None if stamp is None else stamp + (packet.duration or 0)
 
 
+def frames_early(video: av.VideoStream, packet: "av.Packet[Any]") -> int:
+    """Return by how many frames an AVI's packet comes before the time in its index, if any."""
+    if packet.pos is None or packet.dts is None:
+        return 0
+    index = video.index_entries
+    entry = bisect.bisect(range(len(index)), packet.pos, key=lambda n: index[n].pos) - 1
+    is_listed = entry >= 0 and index[entry].size == packet.size
+    return index[entry].timestamp - packet.dts if is_listed else 0
+
+
 class LossDetector:
     """A loss detector follows every packet of one pass through a file.
 
@@ -132,11 +142,8 @@ class LossDetector:
         FFmpeg times an AVI by counting the frames that it finds, so after a loss it runs early.
         """
         lost_earlier = self._lost_frames
-        if has_skipped_bytes and packet.pos is not None and packet.dts is not None:
-            index = self._video.index_entries
-            entry = bisect.bisect(range(len(index)), packet.pos, key=lambda n: index[n].pos) - 1
-            if entry >= 0 and index[entry].size == packet.size:
-                self._lost_frames = max(index[entry].timestamp - packet.dts, lost_earlier)
+        if has_skipped_bytes:
+            self._lost_frames = max(frames_early(self._video, packet), lost_earlier)
         if self._lost_frames:
             if packet.pts is not None:
                 packet.pts += self._lost_frames

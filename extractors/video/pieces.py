@@ -68,7 +68,7 @@ class PlayableVideo(SeekableVideo):
     def piece(self, index: int, codec: PieceCodec, with_sound: bool) -> Piece:
         """Convert the piece that starts at `index * PIECE_SECONDS`. Past the end, it is empty."""
         start_seconds = index * PIECE_SECONDS
-        end_seconds: Fraction | int = start_seconds + PIECE_SECONDS
+        end_seconds = Fraction(start_seconds + PIECE_SECONDS)
         frames = self.frames_from(start_seconds, _fitted_size)
         timed = next(frames)
         while timed.end_seconds <= start_seconds and (following := next(frames, None)):
@@ -85,7 +85,7 @@ class PlayableVideo(SeekableVideo):
             sound = _add_sound_track(container) if with_sound else None
             while True:
                 starts.append(float(timed.start_seconds))
-                appears = max(timed.start_seconds - start_seconds, 0)
+                appears = max(timed.start_seconds - start_seconds, Fraction(0))
                 leaves = min(timed.end_seconds, end_seconds) - start_seconds
                 encoder.show_frame(picture, float(appears), float(leaves))
                 if timed.end_seconds > end_seconds or not (following := next(frames, None)):

@@ -17,6 +17,7 @@ from extractors.video import timeline
 from extractors.video.container import BROADCAST_FORMATS, DECODING_ORDER_FORMATS
 from extractors.video.decoder import Video
 from extractors.video.interface import FrameSize, StopCheck, VideoError, never_stop
+from extractors.video.losses import frames_early
 from extractors.video.playback import ClockRun, ClockSurvey
 from extractors.video.rendering import FrameRenderer
 from extractors.video.sequential import NO_FRAMES_MESSAGE, TimedFrame
@@ -139,6 +140,8 @@ class SeekingVideo(Video):
         packets = self._from_key_frame(latest_pts, self._end_bytes(run))
         if (key := next(packets, None)) is None:
             return None
+        if self._format == "avi" and frames_early(self._stream, key):  # the seek landed in damage
+            return None
         self._sought_packets = itertools.chain([key], packets)
         frames = self._in_time_order(FrameRenderer(size))
         if not guesses_times and key.pts is not None:  # those before it lack their references
@@ -213,7 +216,7 @@ class SeekingVideo(Video):
         if self._format in BROADCAST_FORMATS and not self._is_known_to_be_steady:
             while survey.runs[-1].start_seconds <= seconds and self._survey_further(seconds):
                 self._check()
-        return [run for run in survey.runs if run.start_seconds <= max(seconds, 0)]
+        return [run for run in survey.runs if run.start_seconds <= seconds or not run.start_bytes]
 
     @property
     def _is_known_to_be_steady(self) -> bool:

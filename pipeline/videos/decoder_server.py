@@ -117,6 +117,11 @@ class Operations:
         with self._open() as video:
             return Done(video.stated_seconds)
 
+    def stated_fps(self) -> Done:
+        """Read the frame rate in the header."""
+        with self._open() as video:
+            return Done(video.stated_fps)
+
     def probe(self, size: FrameSize) -> Done:
         """Read the header, and render the first frame."""
         with self._open() as video:

@@ -166,6 +166,10 @@ class VideoReader:
         """Return the length in the header, which may be missing or wrong. Nothing is decoded."""
         return cast("float | None", self._call("stated_seconds").result)
 
+    def stated_fps(self) -> float | None:
+        """Return the average frame rate in the header, if it has one. Nothing is decoded."""
+        return cast("float | None", self._call("stated_fps").result)
+
     def probe(self, size: FrameSize) -> VideoInfo:
         """Check that the first frame can be rendered at this size, and describe the video."""
         return cast("VideoInfo", self._call("probe", size=size).result)

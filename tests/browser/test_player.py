@@ -195,22 +195,21 @@ def test_pieces_join_without_a_gap_and_play_to_the_end(run, folder, has_h264):
 
 
 @pytest.mark.parametrize("name", ["plain.mp4", "b-frames.avi"])
-def test_a_loop_keeps_within_its_stretch(run, name):
-    times = run(f"""
-        const times = [];
-        let turns = 0;
-        player.addEventListener("time", () => {{
-          turns += player.time < times.at(-1);
-          times.push(player.time);
-        }});
+def test_a_stretch_loops_or_stops_on_its_last_picture(run, folder, name):
+    restarts, stop, number = run(f"""
+        const restarts = [];
+        player.element.addEventListener("seeked", () => restarts.push(player.element.currentTime));
         player.speed = 16;
         player.open(video("{name}"));
-        player.playStretch(0.5, 2, {{ loop: true }});
-        await until(() => turns >= 3);
-        return times;
+        player.playStretch(0.5, 2.1, {{ loop: true }});
+        await until(() => restarts.length > 3);
+        const looped = [...restarts];
+        player.playStretch(0.5, 2.1);
+        await until(() => !player.isPlaying);
+        return [looped, player.time, await settled()];
     """)
-    assert min(times) == 0.5
-    assert max(times) <= 2
+    assert all(0.5 <= seconds < 2.1 for seconds in restarts)
+    assert (stop, number) == (2.1, bisect.bisect(frame_starts(folder / name), 2.101) - 1)
 
 
 def test_what_was_prepared_starts_with_its_picture_and_nothing_piles_up(run):

@@ -56,8 +56,10 @@ class VideoPictures:
         """Return a JPEG of one still from near the video's start."""
         return self.stored_poster or self._stored("poster", lambda: _poster_jpeg(reader))
 
-    def for_report(self, duration_seconds: float, check: StopCheck) -> tuple[Path, bytes]:
-        """Return a file that browsers play, which is the video's own or a preview, and the strip.
+    def for_report(
+        self, duration_seconds: float, check: StopCheck
+    ) -> tuple[Path, bytes, float | None]:
+        """Return a file that browsers play (its own or a preview), the strip, and that file's rate.
 
         A strip under the video's own key also records that it needs no preview, if it has none.
         """
@@ -68,13 +70,13 @@ class VideoPictures:
                 with replacing(preview) as file:
                     reader.write_preview(file)
         playable = preview if preview.exists() else self._path
+        reader = VideoReader(playable, check, self._source_fps)
         if not strip.exists():
-            reader = VideoReader(playable, check, self._source_fps)
             jpeg = self.stored_thumbnails or _thumbnails_jpeg(reader, duration_seconds)
             with replacing(strip) as file:
                 file.write(jpeg)
             self._file(".jpg", "thumbnails").unlink(missing_ok=True)
-        return playable, strip.read_bytes()
+        return playable, strip.read_bytes(), reader.stated_fps()
 
     def _file(self, suffix: str, kind: str = "") -> Path:
         key = _key_of(f"{kind} {self._key} {self._source_fps}") if kind else self._key

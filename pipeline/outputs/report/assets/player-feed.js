@@ -26,6 +26,7 @@ class PlayerFeed {
   static #CODECS = { h264: "avc1.64002a", vp9: "vp09.00.41.08" };
   static #MOST_BYTES = 48 * 2 ** 20; // browsers allow a buffer about 100 MB
   static #MOST_PIECES = 300;
+  static #STALL_SECONDS = 0.5; // a browser may stop this long before what it lacks
   static #LONGEST_VIDEO_SECONDS = 240 * 3600;
 
   #source = new MediaSource();
@@ -33,6 +34,7 @@ class PlayerFeed {
   #bytesByIndex = new Map();
   #wanted = { first: 0, last: -1, isHint: false };
   #request = null; // {index, controller}
+  #refusal = null; // {index, error}: a piece that the server could not give
   #isFilling = false;
   #isClosed = false;
   #options;
@@ -80,7 +82,7 @@ class PlayerFeed {
 
   // Say which stretch should be in the buffer. A piece on its way that lies outside is abandoned.
   want(fromSeconds, toSeconds, isHint) {
-    this.#wanted = { first: this.#indexAt(fromSeconds), last: this.#indexAt(toSeconds), isHint };
+    this.#wanted = { first: this.#indexAt(fromSeconds), last: this.#indexAt(toSeconds), isHint, fromSeconds };
     const { first, last } = this.#wanted;
     const index = this.#request?.index;
     const holdsUpThePicture = index !== first && !this.#holds(first);
@@ -118,11 +120,15 @@ class PlayerFeed {
     this.#isFilling = true;
     try {
       for (let index; !this.#isClosed && (index = this.#firstMissing()) !== null;) {
+        if (index === this.#refusal?.index) { // which is said only when the picture gets there
+          if (index * this.#options.pieceSeconds - this.#wanted.fromSeconds < PlayerFeed.#STALL_SECONDS) throw this.#refusal.error;
+          break;
+        }
         await this.#load(index);
         if (!this.#isClosed) this.#options.onPiece();
       }
       // A decoder gives up its last frames only when it is told that no more will come.
-      const reachesTheEnd = !this.#isClosed && this.#wanted.last >= this.#lastIndex;
+      const reachesTheEnd = !this.#isClosed && this.#wanted.last >= this.#lastIndex && this.#firstMissing() === null;
       if (reachesTheEnd && this.#source.readyState === "open") this.#source.endOfStream();
     } catch (error) {
       if (!this.#isClosed) this.#options.onError(error);
@@ -140,9 +146,7 @@ class PlayerFeed {
       answer = await playerFetch(address, controller.signal);
     } catch (error) {
       if (controller.signal.aborted) return;
-      // A piece that lies ahead may be damaged. That is said when the picture gets there.
-      if (index === this.#wanted.first) throw error;
-      this.#wanted.last = index - 1;
+      this.#refusal = { index, error };
       return;
     } finally {
       this.#request = null;

@@ -18,6 +18,7 @@ class Player extends EventTarget {
   #dueSeconds = null; // a seek that the decks have yet to hear of
   #stretch = null; // {start, end, loop}
   #hint = null; // {video, start, end}
+  #isSparePrepared = false;
   #isPlaying = false;
   #speed = 1;
   #isMuted = false;
@@ -210,7 +211,7 @@ class Player extends EventTarget {
 
     this.#watchForTheStop();
     if (!this.#isPlaying) element.pause();
-    else if (element.paused && deck.isReady && this.#dueSeconds === null) deck.play().catch((error) => this.#playRefused(error));
+    else if (element.paused && deck.isReady && this.#dueSeconds === null) this.#startDeck();
     if (this.#hint && (deck.isFed || deck.problem || !deck.video)) this.#takeHint();
     cancelAnimationFrame(this.#tick);
     if (this.#isPlaying) this.#tick = requestAnimationFrame(() => this.#apply());
@@ -220,11 +221,12 @@ class Player extends EventTarget {
 
   #seekDeck(seconds) {
     const isLoaded = (deck) => this.#shows(deck, this.#video) && !deck.problem;
-    const isThere = (deck) => isLoaded(deck) && deck.element.paused && deck.time === seconds;
-    const isPrepared = isThere(this.#spare);
+    const isPrepared = isLoaded(this.#spare) && this.#spare.time === seconds && this.#isSparePrepared;
     if (isPrepared || (isLoaded(this.#spare) && !isLoaded(this.#deck))) {
       [this.#deck, this.#spare] = [this.#spare, this.#deck];
-      this.#spare.unload();
+      this.#isSparePrepared = false;
+      this.#spare.element.pause();
+      if (!isLoaded(this.#spare)) this.#spare.unload(); // a long video is slow to open again
     }
     [this.#deck.isHint, this.#spare.isHint] = [false, true];
     this.#deck.stopSeconds = this.#stretch?.end ?? Infinity;
@@ -235,16 +237,21 @@ class Player extends EventTarget {
   #takeHint() {
     const { video, start, end } = this.#hint;
     this.#hint = null;
+    this.#isSparePrepared = true;
     this.#spare.stopSeconds = end;
     if (!this.#shows(this.#spare, video) || this.#spare.problem) this.#spare.load(video, start);
-    else if (this.#spare.time !== start) this.#spare.seek(start);
+    else this.#spare.seek(start);
   }
 
-  #playRefused(error) {
-    if (error.name !== "NotAllowedError") return; // a pause or another video came first
-    if (this.isMuted) this.#isPlaying = false;
-    else this.#isSoundRefused = true;
-    this.#applySoon();
+  // Until the person has clicked or pressed a key, a browser may refuse to play with sound.
+  #startDeck() {
+    const { isMuted } = this;
+    this.#deck.play().catch((error) => {
+      if (error.name !== "NotAllowedError") return; // a pause or another video came first
+      if (isMuted) this.#isPlaying = false;
+      else this.#isSoundRefused = true;
+      this.#applySoon();
+    });
   }
 
   // At 16 times the speed, a quarter of a second passes between two ticks, so the stop is timed.
