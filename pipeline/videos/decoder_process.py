@@ -10,7 +10,6 @@ import atexit
 import os
 import pickle
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Generator, Mapping
@@ -24,7 +23,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from extractors.video.interface import FrameBatch, ResumePoint, StopCheck, VideoError
 from extractors.video.playback import ClockSurvey
-from pipeline.core.namespaces import ROOT
+from pipeline.core.namespaces import python_command
 from pipeline.videos.shared_pixels import SharedBatch, SharedPixels, new_memory_file
 
 if TYPE_CHECKING:
@@ -39,11 +38,6 @@ _CANCEL_SECONDS = 0.5  # about what it costs to start another process
 # A process sends single frames ahead of their reader until either of these limits is reached.
 _MOST_WAITING_REPLIES = 64
 _MOST_WAITING_BYTES = 2**25
-_START_SERVER = (
-    "import sys; sys.path.insert(0, sys.argv[1]);"
-    "import pipeline.core.namespaces; pipeline.core.namespaces.use_our_own_packages();"
-    "import pipeline.videos.decoder_server; pipeline.videos.decoder_server.serve()"
-)
 
 
 class DecoderDiedError(VideoError):
@@ -156,7 +150,7 @@ class DecoderProcess:
         with new_memory_file() as memory:
             self._shared_pixels = SharedPixels(memory.fileno())
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START_SERVER, str(ROOT)],
+                python_command("pipeline.videos.decoder_server", "serve"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=memory,

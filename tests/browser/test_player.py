@@ -80,6 +80,7 @@ def folder(tmp_path_factory):
     recording = with_sound(plain, folder / "sound.ts", 0, 3.3).read_bytes()
     (folder / "joined.ts").write_bytes(2 * recording)
     write_video(folder / "long.avi", numbered(1000), codec="mpeg4")
+    (folder / "text.avi").write_text("no video")
     (folder / "offline.html").write_text(page())
     return folder
 
@@ -266,8 +267,8 @@ def test_a_file_that_fails_in_the_browser_is_converted(run):
     )
 
 
-def test_a_bad_file_gets_one_line_and_the_next_plays(run, tab, folder):
-    (folder / "text.avi").write_text("no video")
+def test_a_bad_file_gets_one_line_and_the_next_plays(run, tab):
+
     lines = run("""
         const show = (video) => (player.open(video), player.seek(1), player.play(), settled());
         return each([video("text.avi"), video("gone.mp4"), { name: "a", duration: 9 }], show);

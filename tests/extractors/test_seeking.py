@@ -87,10 +87,16 @@ def test_seeks_follow_a_clock_that_restarts(name, packet_bytes, monkeypatch):
 def test_a_seek_into_an_avis_lost_frames_keeps_the_clock():
     path = write_video(Path("a.avi"), numbered(100), codec="mjpeg", pix_fmt="yuvj420p")
     numbers = list(map(number_in, watch(blank_the_middle(path))[0]))
+    lost = [k for k, number in enumerate(numbers) if number != k]
+    assert len(lost) > 5
     with PlayableVideo(path) as video:
-        stills = video.stills([(k + 0.5) / 25 for k in reversed(range(100))], 96, 0)
-    assert len(set(numbers)) < 95
-    assert list(map(number_in, stills)) == numbers[::-1]
+        for k in reversed(lost):
+            after = next(
+                timed
+                for timed in video.frames_from(k / 25, 96)
+                if timed.start_seconds > k / 25 + 0.01
+            )
+            assert after.start_seconds * 25 in (lost[0], lost[-1] + 1)
 
 
 def test_a_known_length_spares_the_survey_and_stamps_may_wrap():

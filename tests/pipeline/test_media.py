@@ -1,7 +1,6 @@
 """Tests the routes that serve videos, and the order in which their jobs run."""
 
 import asyncio
-import os
 import threading
 from concurrent.futures import CancelledError
 from fractions import Fraction
@@ -120,7 +119,7 @@ def test_a_report_takes_over_the_strip_and_still_makes_its_preview(workspace, mo
     monkeypatch.delattr(VideoReader, "stills")
     playable, reported, fps = VideoPictures(video, workspace).for_report(2, lambda: None)
     assert (playable.suffix, reported, fps) == (".mp4", strip, 12)
-    assert len(os.listdir(workspace.previews_folder)) == 2
+    assert len(list(workspace.previews_folder.iterdir())) == 2
 
 
 def test_an_abandoned_request_stops_its_job(app, monkeypatch):
@@ -128,11 +127,11 @@ def test_an_abandoned_request_stops_its_job(app, monkeypatch):
 
     def endless(reader, *_):
         has_begun.set()
-        with pytest.raises(CancelledError):
-            while True:
+        try:
+            while not has_stopped.wait(0.001):
                 reader._check()
-                has_stopped.wait(0.001)
-        has_stopped.set()
+        except CancelledError:
+            has_stopped.set()
 
     async def receive():
         await asyncio.to_thread(has_begun.wait, 10)

@@ -211,7 +211,7 @@ def _make_media(timelines: Sequence[Timeline], workspace: Workspace) -> dict[str
     def try_media(file: VideoFile, check: StopCheck) -> Media | None:
         try:
             duration_seconds = timeline_by_name[file.name].duration
-            return Media(*VideoPictures(file, workspace).for_report(duration_seconds, check)[:2])
+            return Media(*VideoPictures(file, workspace).for_report(duration_seconds, check))
         except VideoError as error:
             logger.warning(f"{file.name}: shown without pictures: {error}")
             return None
