@@ -90,7 +90,7 @@ class Decisions:
         added = [*dict.fromkeys(map(self.present_name, self.journal.added_classes))]
         marked = self._accepted_counts.keys() - {BOUNDARY}
         others = {*self._file_classes.mentioned, *self._candidate_classes, *marked}
-        original = {now: was for was, now in reversed(self.journal.renames.items())}
+        original = self.journal.first_names
         first = {*map(self.present_name, others)}.difference(added)
         return [*sorted(first, key=lambda label: original.get(label, label)), *added]
 

@@ -231,18 +231,22 @@ class MarkedVideo:
             labels,
             points=tuple(points),
             spans=tuple(spans),
-            rejections=(*labels.rejections, *(Span(*event) for event in self._rejected())),
+            rejections=(*labels.rejections, *self._rejections),
             boundaries=(),
             annotators=(),
             listed_tags=listed_tags,
         )
 
-    def _rejected(self) -> Iterable[Event]:
+    @cached_property
+    def _rejections(self) -> tuple[Span, ...]:
+        """The rejected segments, and the candidates that were accepted as another class."""
+        events = []
         for mark in self._decided:
             if mark.verdict == "rejected":
-                yield _event(mark)
+                events.append(_event(mark))
             elif mark.candidate and mark.candidate[0] != mark.label:
-                yield _rounded(mark.candidate)
+                events.append(_rounded(mark.candidate))
+        return tuple(Span(*event) for event in events)
 
     @cached_property
     def _watched(self) -> list[tuple[Mark, Stretches]]:
@@ -256,7 +260,8 @@ class MarkedVideo:
         skipped = [_event(mark) for mark in self._marks if mark.verdict == "skipped"]
         doubted = [*{*skipped, *(each for mark in marks for each in mark.undecided + mark.labels)}]
         segments = [Segment(self._labels.video, *event) for event in doubted]
-        decided = replace(self._decided_labels, watched=(), empty=())
+        # The file's rejections settle nothing, as they may stem from these very marks.
+        decided = replace(self._decided_labels, rejections=self._rejections, watched=(), empty=())
         verdicts = dict(zip(doubted, self._verdicts(segments, decided), strict=True))
         watched = []
         for mark in marks:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.storage.journal import Journal, ReviewedVideo, VideoKey
+from pipeline.storage.journal import Journal, ReviewedVideo, VideoKey, relative_path
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, size_of, stat_video
@@ -148,8 +148,7 @@ class VideoFinder:
         if name is None:
             place = key.name
             if key.path:
-                path = self._workspace.path / key.path
-                place = Path(os.path.relpath(path, self._folder)).as_posix()
+                place = relative_path(self._workspace.path / key.path, self._folder)
             name = f"{place}#{_tag(key)}"
         self._absent_by_content |= dict.fromkeys(contents, name)
         self.absent[name] = key
@@ -184,8 +183,8 @@ class VideoFinder:
 
     @cached_property
     def _names_by_size(self) -> dict[str | None, list[str]]:
-        videos = self._videos.items()
-        return _grouped((video.path and str(size_of(video.path)), name) for name, video in videos)
+        paths = {name: video.path for name, video in self._videos.items() if video.path}
+        return _grouped((str(size_of(path)), name) for name, path in paths.items())
 
 
 def _tag(key: VideoKey) -> str:

@@ -110,7 +110,7 @@ class _Step:
     entry: _Entry
     is_undone: bool = False
     earlier_marks: dict[str, NumberedMark | None] | None = None
-    earlier_classes: tuple[tuple[str, ...], dict[str, str]] | None = None
+    earlier_classes: tuple[tuple[str, ...], dict[str, str], dict[str, str]] | None = None
 
 
 class Journal:
@@ -123,6 +123,7 @@ class Journal:
         revision: How many edits, undos and redos there have been.
         added_classes: The classes that edits have added, in order and by the names that they gave.
         renames: The present name of a class, by each of its former ones.
+        first_names: The name that each renamed class had at first, by its present one.
 
     Raises:
         InputError: If a line is damaged, or of a later format version.
@@ -134,6 +135,7 @@ class Journal:
         self.revision = 0
         self.added_classes: tuple[str, ...] = ()
         self.renames: dict[str, str] = {}
+        self.first_names: dict[str, str] = {}
         self._marks_by_video: dict[VideoKey, dict[str, NumberedMark]] = {}
         self._video_by_revision: list[VideoKey | None] = []
         self._steps: list[_Step] = []
@@ -183,7 +185,7 @@ class Journal:
     def key_of(self, video: ReviewedVideo) -> VideoKey:
         """Return the key under which a video's edits are saved. The first call reads its sample."""
         if video not in self._key_by_video:
-            path = video.path and Path(os.path.relpath(video.path, self.workspace.path)).as_posix()
+            path = relative_path(video.path, self.workspace.path) if video.path else None
             sample = video.sample(self.workspace.digests)
             self._key_by_video[video] = VideoKey(video.name, video.sha256, sample, path)
         return self._key_by_video[video]
@@ -315,13 +317,14 @@ class Journal:
                 step.earlier_marks[mark_id] = marks.get(mark_id)
                 marks[mark_id] = NumberedMark(self.revision, mark)
         if entry.add_class or entry.rename_class:
-            step.earlier_classes = self.added_classes, self.renames
+            step.earlier_classes = self.added_classes, self.renames, self.first_names
         if entry.add_class:
             self.added_classes += (entry.add_class,)
         if entry.rename_class:
             old, new = entry.rename_class
             renames = {was: new if now == old else now for was, now in self.renames.items()}
             self.renames = {was: now for was, now in (renames | {old: new}).items() if was != now}
+            self.first_names = self.first_names | {new: self.first_names.get(old, old)}
         step.is_undone = False
         self._done.append(step)
 
@@ -334,9 +337,15 @@ class Journal:
                 else:
                     marks[mark_id] = earlier
         if step.earlier_classes:
-            self.added_classes, self.renames = step.earlier_classes
+            self.added_classes, self.renames, self.first_names = step.earlier_classes
         step.is_undone = True
         self._undone.append(step)
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """Write the way from a folder to a path as text, whatever bytes its names hold."""
+    route = Path(os.path.relpath(path, folder)).as_posix()
+    return os.fsencode(route).decode(errors="replace")
 
 
 def _new_entry(action: Literal["edit", "undo", "redo"], entry_id: str) -> _Entry:

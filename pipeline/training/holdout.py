@@ -203,6 +203,8 @@ def _draw(
             f"The labels have no split, so {count} of {counted(len(labelled), 'video')} are held "
             "out to be scored, the same ones each time; --hold-out 0 trains on all"
         )
+    elif "test" in sides.by_name.values() and not tags_by_group.keys() - settled.keys():
+        logger.info("None of the held-out videos has labels yet; review some to get scores")
     elif passed_over and not tags_by_group:
         logger.info(
             "The labels have no split and no watched time, so none is held out; "

@@ -1,14 +1,18 @@
 """Gives a run the decisions of reviews, together with its label file."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.decisions import Decisions
 from pipeline.annotations.reviewed_labels import report_decisions, with_decisions
+from pipeline.core.wording import counted, named
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.training.settings import ModelChoice
-from pipeline.training.supervision import check_labels_serve, training_part
+from pipeline.training.supervision import check_labels_serve, classes_of, training_part
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,5 +64,17 @@ class ReviewedLabels:
         labels = labels.of_videos(labels.keys() - (self.elsewhere - cached.keys()))
         report_decisions(self.decisions, labels, boundaries=self.wants_boundaries)
         check_labels_serve(training_part(labels), model.settings.learns_from)
+        self._warn_of_added_classes(labels)
         cached = {name: sha256 for name, sha256 in cached.items() if name in labels}
         return replace(features, sha256_by_name=features.sha256_by_name | cached), labels
+
+    def _warn_of_added_classes(self, labels: Annotations) -> None:
+        """Say that the label file's watched time denies classes that it may never have sought."""
+        of_file = self.decisions.with_present_classes(self.of_file)
+        added = sorted({*classes_of(labels.values())}.difference(classes_of(of_file.values())))
+        watched = [video for video, each in of_file.items() if each.watched and not each.boundaries]
+        if added and watched:
+            logger.warning(
+                f"{of_file.path} has no {named(added)}, so its watched time in "
+                f"{counted(len(watched), 'video')} counts as free of that; mark any there too"
+            )

@@ -58,6 +58,22 @@ def test_a_run_needs_no_label_file_and_keeps_exactly_the_reserved_videos_out(com
     assert "no labels: write" in command(f"run {QUICK} --no-decisions")[2]
 
 
+def test_a_run_says_that_the_label_file_denies_a_class_that_a_review_has_added(command):
+    import_collection()
+    decide(open_review(), "v0", accepted("new", 7, 9))
+    messages = command(f"run {QUICK} --labels spans.csv")[2]
+    assert "spans.csv has no new, so its watched time in 6 videos counts as free" in messages
+
+
+def test_folds_keep_the_reserved_videos_out_too():
+    import_without_splits()
+    decisions = open_review()
+    held = reserve(decisions, record=True)
+    review_all(decisions, decisions.videos)
+    folds = quick_run(labels=None, folds=2).folds.folds
+    assert {video for fold in folds for video in fold.videos} == decisions.videos.keys() - held
+
+
 def test_a_truth_without_splits_does_not_claim_the_videos_that_are_still_undecided():
     import_without_splits()
     decisions = open_review()

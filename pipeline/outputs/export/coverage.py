@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.segments import WHOLE_VIDEO, Segment, Stretches, intersection, union
 from pipeline.evaluation.provenance import PredictedVideo
+from pipeline.outputs.export.segments import ExportedSegments
 
 
 class Coverage(NamedTuple):
@@ -47,6 +48,30 @@ def predicted_coverage(video: PredictedVideo | None, label: str, has_events: boo
         reason = "no other fold has this class, so its model never learnt it"
         return Coverage("unlearnt", reason, has_figures=has_events)
     return COMPLETE
+
+
+def reviewed_coverage(
+    exported: ExportedSegments,
+    video: str,
+    label: str,
+    events: Sequence[Segment],
+    seconds: float | None,
+) -> Coverage:
+    """Work out what predictions, and any decisions on them, have observed of a class in a video."""
+    review = exported.review
+    coverage = predicted_coverage(exported.predicted.get(video), label, bool(events))
+    if review and coverage.status not in ("failed", "partial"):
+        watched = VideoAnnotation(video, watched=review.watched.get(video, {}).get(label, ()))
+        by_eye = label_coverage(watched, label, events, seconds)
+        if by_eye == COMPLETE or label in review.unsought or video in exported.trained_on:
+            return by_eye
+    if not (exported.are_candidates and coverage.observed):
+        return coverage
+    if not (review and review.confirmed.issuperset(events)):
+        return UNREVIEWED
+    # A video without candidates counts as checked once the whole class has been.
+    is_class_done = label in review.decided_classes and label not in exported.unconfirmed_classes
+    return REVIEWED if is_class_done or label in review.decided.get(video, ()) else UNREVIEWED
 
 
 def label_coverage(

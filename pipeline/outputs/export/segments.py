@@ -43,6 +43,11 @@ class Review:
     decided: dict[str, frozenset[str]] = field(default_factory=dict)
     unsought: set[str] = field(default_factory=set)
 
+    @cached_property
+    def decided_classes(self) -> set[str]:
+        """The classes that some decision is about."""
+        return set().union(*self.decided.values())
+
 
 @dataclass(frozen=True)
 class ExportedSegments:

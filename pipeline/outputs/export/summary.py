@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
+from pipeline.annotations.annotation import BOUNDARY
 from pipeline.annotations.table import as_csv
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
@@ -29,7 +29,7 @@ from pipeline.outputs.export.coverage import (
     Coverage,
     label_coverage,
     originals_of_copies,
-    predicted_coverage,
+    reviewed_coverage,
 )
 from pipeline.outputs.export.destination import check_table
 from pipeline.outputs.export.groups import find_groups
@@ -284,31 +284,11 @@ class _Summary:
             return Coverage("copy", f"a copy of {self._originals[video]}", has_figures=False)
         if video in self.uncounted:
             return self.uncounted[video]
+        seconds = self.seconds_by_video.get(video)
         if self.exported.has_scores:
-            return self._predicted_coverage(video, label, events)
+            return reviewed_coverage(self.exported, video, label, events, seconds)
         annotation = self.exported.annotation(video)
-        return label_coverage(annotation, label, events, self.seconds_by_video.get(video))
-
-    def _predicted_coverage(self, video: str, label: str, events: Sequence[Segment]) -> Coverage:
-        exported, review = self.exported, self.exported.review
-        coverage = predicted_coverage(exported.predicted.get(video), label, bool(events))
-        if review and coverage.status not in ("failed", "partial"):
-            watched = VideoAnnotation(video, watched=review.watched.get(video, {}).get(label, ()))
-            by_eye = label_coverage(watched, label, events, self.seconds_by_video.get(video))
-            if by_eye == COMPLETE or label in review.unsought or video in exported.trained_on:
-                return by_eye
-        if not (exported.are_candidates and coverage.observed):
-            return coverage
-        if not (review and review.confirmed.issuperset(events)):
-            return UNREVIEWED
-        # A video without candidates counts as checked once the whole class has been.
-        is_class_done = label in self._decided_classes and label not in exported.unconfirmed_classes
-        return REVIEWED if is_class_done or label in review.decided.get(video, ()) else UNREVIEWED
-
-    @cached_property
-    def _decided_classes(self) -> set[str]:
-        review = self.exported.review
-        return set().union(*review.decided.values()) if review else set()
+        return label_coverage(annotation, label, events, seconds)
 
     def _bin_count(self, video: str) -> int:
         if self.bin_seconds is None:
