@@ -271,7 +271,8 @@ class Journal:
         if tail:
             # A line that lacks only its end counts, as after an editor has saved the file.
             self._closing = _TORN + b"\n"
-            if _is_json(tail):
+            # One with a carriage return in it is several, and is not to be taken for torn.
+            if _is_json(tail) or b"\r" in tail.strip():
                 self._replay(self._parse(tail))
                 self._closing = b"\n"
 

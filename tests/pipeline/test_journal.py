@@ -138,6 +138,14 @@ def test_damage_is_named_by_its_line_and_taking_that_out_keeps_the_rest(old, new
     assert reopened().undo_text == "edit 0"
 
 
+def test_lines_that_have_lost_their_ends_are_not_taken_for_a_torn_one():
+    save(journal := reopened(), 0)
+    save(journal, 1)
+    journal.path.write_bytes(journal.path.read_bytes().replace(b"\n", b"\r"))
+    with pytest.raises(InputError, match="line 1 is damaged"):
+        reopened()
+
+
 @pytest.mark.parametrize(
     "change",
     [
