@@ -68,7 +68,7 @@ def write_project(folder: Path, shape: Shape, weights: Path) -> None:
         for index in range(shape.videos):
             video = folder / "videos" / f"{index:05}.mp4"
             seconds = int(rng.integers(*shape.seconds, endpoint=True))
-            _write_video(video, seconds, rng)
+            write_video(video, seconds, rng)
             spans = draw_spans(index, seconds, shape, rng)
             table += [(video.name, f"class{label}", start, end) for label, start, end in spans]
 
@@ -88,7 +88,7 @@ def write_project(folder: Path, shape: Shape, weights: Path) -> None:
 def _start_workspace(folder: Path, weights: Path, rng: np.random.Generator) -> pipeline.Workspace:
     """Extract one second of video, so that the workspace has the real recipes."""
     first = folder / "videos" / "first.mp4"
-    _write_video(first, 1, rng)
+    write_video(first, 1, rng)
     pipeline.extract(
         first.parent,
         features="i3d",
@@ -100,7 +100,7 @@ def _start_workspace(folder: Path, weights: Path, rng: np.random.Generator) -> p
     return pipeline.Workspace(folder / "workspace")
 
 
-def _write_video(path: Path, seconds: int, rng: np.random.Generator) -> None:
+def write_video(path: Path, seconds: int, rng: np.random.Generator) -> None:
     """Write one picture a second, of noise that drifts sideways."""
     picture = rng.integers(256, size=(_PICTURE_PX * 3 // 2, _PICTURE_PX), dtype=np.uint8)
     with av.open(str(path), "w") as container:

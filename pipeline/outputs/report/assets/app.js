@@ -78,7 +78,7 @@ class App {
     this.#isRedrawDue = true;
     queueMicrotask(() => {
       this.#isRedrawDue = false;
-      this.rounds?.refresh();
+      this.rounds?.refresh(this.viewName === "progress" || this.view.queue?.kind === "check");
       this.header.draw();
       document.body.classList.toggle("is-empty", Boolean(this.view.isEmpty));
       this.view.draw();

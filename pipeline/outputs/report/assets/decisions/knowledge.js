@@ -14,6 +14,18 @@ const sharedSeconds = (a, b) => Math.max(Math.min(a.end, b.end) - Math.max(a.sta
 const iou = (a, b) => sharedSeconds(a, b) / (Math.max(a.end, b.end) - Math.min(a.start, b.start) || 1);
 const gapsBetween = (stretches) => uncovered({ start: 0, end: Infinity }, stretches);
 
+// Returns those of some parts that touch a segment. They are in order, and do not overlap.
+function partsTouching(parts, { start, end }) {
+  let [first, stop] = [0, parts.length];
+  while (first < stop) {
+    const middle = (first + stop) >> 1;
+    if (parts[middle].end < start) first = middle + 1;
+    else stop = middle;
+  }
+  while (parts[stop]?.start <= end) stop++;
+  return parts.slice(first, stop);
+}
+
 // Its `accepted`, `rejected` and `watched` are lists of {label, start, end}. Each of the last has
 // the `classes` that it tells of, and lacks the segments that are still undecided in it.
 class Knowledge {
@@ -40,7 +52,8 @@ class Knowledge {
 
   // Tells whether the decisions show a segment to be right or to be wrong.
   answers(segment) {
-    const { spans, points, rejectedPoints, absent } = this.#of(segment.label);
+    const { spans, points, rejectedPoints, allAbsent } = this.#of(segment.label);
+    const absent = partsTouching(allAbsent, segment);
     const any = (events, slack) => events.some((event) => touches(event, segment, slack));
     if (isPoint(segment)) return any(spans) || any(absent) || any(points, INSTANT_SLACK_SECONDS) || any(rejectedPoints, INSTANT_SLACK_SECONDS);
     return spans.some((span) => touches(span, segment) && sharedSeconds(span, segment) >= SAME_EVENT_SHARE * Math.min(lengthOf(span), lengthOf(segment)))
@@ -67,8 +80,8 @@ class Knowledge {
       const [accepted, rejected] = [this.accepted, this.rejected].map((events) => events.filter((event) => event.label === label));
       const spans = accepted.filter((event) => !isPoint(event));
       const denied = [...rejected, ...this.watched.filter(({ classes }) => classes.includes(label))];
-      const absent = gapsBetween([...gapsBetween(denied), ...spans]);
-      this.#byClass.set(label, { spans, points: accepted.filter(isPoint), rejectedPoints: rejected.filter(isPoint), absent });
+      const allAbsent = gapsBetween([...gapsBetween(denied), ...spans]);
+      this.#byClass.set(label, { spans, points: accepted.filter(isPoint), rejectedPoints: rejected.filter(isPoint), allAbsent });
     }
     return this.#byClass.get(label);
   }

@@ -52,11 +52,14 @@ class Timeline {
     const height = tracks.reduce((total, track) => total + track.height + TRACK_GAP_PX, 0);
     this.canvas.style.height = `${height}px`;
     this.width = Math.max(this.canvas.clientWidth, 2 * GUTTER_PX);
-    Object.assign(this.canvas, { width: this.width * devicePixelRatio, height: height * devicePixelRatio });
+    for (const [side, pixels] of Object.entries({ width: this.width, height })) {
+      if (this.canvas[side] !== Math.round(pixels * devicePixelRatio)) this.canvas[side] = Math.round(pixels * devicePixelRatio);
+    }
     const style = getComputedStyle(this.canvas);
     this.colours = Object.fromEntries(["text", "muted", "line", "sunken", "surface", "accent", "unknown"].map((name) => [name, style.getPropertyValue(`--${name}`)]));
     const context = (this.context = this.canvas.getContext("2d"));
-    context.scale(devicePixelRatio, devicePixelRatio);
+    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    context.clearRect(0, 0, this.width, height);
     context.textBaseline = "middle";
     let top = 0;
     for (const track of tracks) {
@@ -99,8 +102,7 @@ class Timeline {
   #drawGutter({ title, axis, height }, top) {
     const { context } = this;
     const font = getComputedStyle(this.canvas).fontFamily;
-    Object.assign(context, { fillStyle: this.colours.muted, font: `12px ${font}`, textAlign: "right" });
-    context.font = `10px ${font}`;
+    Object.assign(context, { fillStyle: this.colours.muted, font: `10px ${font}`, textAlign: "right" });
     axis?.forEach((text, end) => context.fillText(text, GUTTER_PX - 5, end ? top + 6 : top + height - 5));
     Object.assign(context, { font: `12px ${font}`, textAlign: "left" });
     context.fillText(title, 0, top + height / 2 + 1);

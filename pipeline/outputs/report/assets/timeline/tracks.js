@@ -125,10 +125,12 @@ function shortened(context, text, widthPx) {
   return fitting >= text.length ? text : fitting > 2 ? `${text.slice(0, fitting - 2)}…` : "";
 }
 
+let drawnCurves = {}; // They are the slowest thing to draw, and no decision changes them.
+
 // Where a pixel holds many points of a curve, the highest is drawn, so that no short event is lost.
 function scoreTrack(curves, review) {
-  const paint = (timeline, top, height) => {
-    const [{ context, duration }, levels] = [timeline, levelsOf(curves)];
+  const paintCurves = (timeline, context, height) => {
+    const [{ duration }, levels] = [timeline, levelsOf(curves)];
     const points = levels.length / curves.columns;
     const [first, stop] = [Math.max(Math.floor((timeline.from / duration) * points) - 1, 0), Math.min(Math.ceil((timeline.to / duration) * points) + 1, points)];
     const stride = Math.ceil((stop - first) / timeline.width);
@@ -138,10 +140,20 @@ function scoreTrack(curves, review) {
       for (let point = first; point < stop; point += stride) {
         let level = 0;
         for (let each = point; each < Math.min(point + stride, points); each++) level = Math.max(level, levels[each * curves.columns + column]);
-        context.lineTo(timeline.x(((point + stride / 2) / points) * duration), top + 2 + (height - 4) * (1 - level / 255));
+        context.lineTo(timeline.x(((point + stride / 2) / points) * duration), 2 + (height - 4) * (1 - level / 255));
       }
-      Object.assign(context, { strokeStyle: review.colourOf(label), lineWidth: stride > 1 ? 1 : 1.5, lineJoin: "round" }).stroke();
+      Object.assign(context, { strokeStyle: review.colourOf(label), lineWidth: stride > 1 ? 1 : 1.5, lineJoin: "bevel" }).stroke();
     });
+  };
+  const paint = (timeline, top, height) => {
+    const state = JSON.stringify([timeline.from, timeline.to, timeline.canvas.width, height, review.chosenClass, review.classes]);
+    if (drawnCurves.curves !== curves || drawnCurves.state !== state) {
+      const canvas = new OffscreenCanvas(timeline.canvas.width, height * devicePixelRatio);
+      canvas.getContext("2d").scale(devicePixelRatio, devicePixelRatio);
+      paintCurves(timeline, canvas.getContext("2d"), height);
+      drawnCurves = { curves, state, canvas };
+    }
+    timeline.context.drawImage(drawnCurves.canvas, 0, top, timeline.width, height);
   };
   return { title: "Score", axis: ["0", "1"], height: innerHeight > 900 ? 72 : 44, paint };
 }

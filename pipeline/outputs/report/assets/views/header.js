@@ -59,14 +59,14 @@ class Header {
     byId("job").hidden = !job;
     if (job) {
       const left = job.seconds_left ? `, ${clock(job.seconds_left, 0)} left` : "";
-      setText("job-text", `${job.description || job.stage || job.title}${left}`);
-      byId("job-text").title = [job.title, job.stage, job.description].filter(Boolean).join(": ");
+      setText("job-text", `${[job.stage || job.title, job.description].filter(Boolean).join(": ")}${left}`);
+      byId("job-text").title = `${job.title}. ${byId("job-text").textContent}`;
       if (job.total) byId("job-bar").value = job.done / job.total;
       else byId("job-bar").removeAttribute("value");
       this.dismissedError = null;
     }
     byId("job-error").hidden = !error || error === this.dismissedError;
-    setText("job-error-text", error ? `Training stopped: ${error}` : "");
+    setText("job-error-text", error ? `The model could not finish: ${error}` : "");
     const { generation } = review.report;
     if (generation !== (this.generation ?? generation)) toast("The queue has been refilled with new candidates. Your decisions stay as they are.");
     this.generation = generation;

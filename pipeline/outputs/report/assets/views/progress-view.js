@@ -7,6 +7,7 @@ class Rounds {
   answer = null;
   #state = "";
   #isAsking = false;
+  #areShown = false;
 
   constructor(store, onChange) {
     Object.assign(this, { store, onChange });
@@ -15,16 +16,19 @@ class Rounds {
   // The round whose candidates are on the page.
   get current() { return this.answer?.rounds.findLast((round) => round.is_current) ?? null; }
 
-  async refresh() {
+  // Scoring takes the server a while, so the rounds follow each decision only while `areShown`.
+  async refresh(areShown) {
+    this.#areShown = areShown;
     const { revision, generation, job } = this.store.changes;
-    const state = JSON.stringify([revision, generation, Boolean(job), this.store.status.state === "failed"]);
+    if (!areShown && this.store.decisionCount < DECISIONS_WORTH_RETRAINING) return; // nor does the nudge need them
+    const state = JSON.stringify([areShown && revision, generation, Boolean(job), this.store.status.state === "failed"]);
     if (state === this.#state || this.#isAsking) return;
     [this.#state, this.#isAsking] = [state, true];
     this.answer = await askServer("/api/rounds").catch(() => this.answer);
     this.onChange();
     setTimeout(() => {
       this.#isAsking = false;
-      this.refresh();
+      this.refresh(this.#areShown);
     }, ROUNDS_MS);
   }
 }
@@ -54,13 +58,13 @@ class ProgressView {
         ["Precision", ({ scores }) => scores && [scores.precision]],
         ["Recall", ({ scores }) => scores && [scores.recall]],
       ]) : missing(note || "There are no scores yet. They appear after the next training."),
-      scored.length > 0 && note && element("p", { class: "note" }, note),
+      scored.length > 0 && note && element("p", { class: "muted" }, note),
       heldOut.length > 0 && element("details", {}, element("summary", {}, `${counted(heldOut.length, "video")} held out`), element("p", {}, heldOut.join(", "))),
     );
     const sample = card(
       "sampled",
       "In the short list",
-      "The share of the listed events that are right, from your answers in the random check.",
+      "The share of the listed events that are right, from the random check.",
       sampled.length
         ? roundPlot("Sampled precision", rounds, [["Precision, with its 95% interval", ({ sample }) => sample?.checked && [sample.precision, sample.low, sample.high]]])
         : missing("Nothing has been sampled yet. About 30 answers in the queue's random check give a useful interval."),

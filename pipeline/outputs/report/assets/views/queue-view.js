@@ -3,7 +3,7 @@
 const CONTEXT_SECONDS = { least: 1.5, most: 5, share: 0.25 }; // before and after a candidate; a share of its length
 const POINT_SHOWN_SECONDS = 0.3; // how long on either side of a point its caption stays up
 const LOOP_SLACK_SECONDS = 0.15;
-const REFILL_MS = 250;
+const REFILL_MS = { least: 250, most: 5000, rankings: 5 }; // between rankings, which must leave the server time to save
 const LISTED_ENTRIES = 3;
 
 class QueueView {
@@ -175,6 +175,7 @@ class QueueView {
     this.#playing = null;
     if (queue.isLoading) return drawEmptyState("", "Finding the next candidates…");
     if (queue.problem) return drawEmptyState("The queue cannot be loaded", queue.problem);
+    if (this.app.store.changes.job) return drawEmptyState("The model is at work", "Its candidates come up here as soon as it has finished.", ["showVideos", "Go to the videos"]);
     const canRetrain = review.report.can_retrain;
     const retrain = canRetrain && ["retrain", review.report.has_run ? "Retrain" : "Train"];
     if (!review.report.videos.some((video) => video.segments.length)) {
@@ -200,7 +201,7 @@ class QueueView {
     if (this.#seenState) this.#refillTimer ||= setTimeout(() => {
       this.#refillTimer = 0;
       this.queue.refill();
-    }, REFILL_MS);
+    }, clamp(REFILL_MS.rankings * this.queue.rankingMs, REFILL_MS.least, REFILL_MS.most));
     this.#seenState = state;
   }
 

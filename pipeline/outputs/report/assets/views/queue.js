@@ -9,6 +9,7 @@ class Queue {
   trail = []; // the entries that have been on screen, in order
   isLoading = true;
   problem = "";
+  rankingMs = 0; // how long the server took over the latest ranking
   #ranked = [];
   #beyond = 0; // how many more the server has than it sent
   #passed = new Set(); // the keys of the candidates that were skipped in this sitting
@@ -67,8 +68,10 @@ class Queue {
   // Asks for the ranking anew. The current entry stays, and so does the next, which is already loaded.
   async refill() {
     const [request, { report, chosenClass }] = [++this.#request, this.review];
+    const askedAt = performance.now();
     const answer = await askServer("/api/queue", { kind: this.kind, ...(chosenClass !== null && { label: chosenClass }) }).catch((error) => error);
     if (request !== this.#request) return;
+    this.rankingMs = performance.now() - askedAt;
     // Indices into other candidates than the page has are useless. It refills when it has those.
     if (report !== this.review.report || (answer.items && answer.generation !== report.generation)) return;
     this.isLoading = false;

@@ -61,7 +61,8 @@ class Stage {
     const { video } = this;
     setText("name", video.name);
     const heldOut = element("span", { class: "badge held-out", title: "It is never trained on. Each round is scored on it." }, "Held out");
-    byId("about").replaceChildren(...[video.is_held_out && heldOut, ...badges.map((text) => text && element("span", {}, text))].filter(Boolean));
+    const advice = !video.has_file && !video.source && "to see it, run “pipeline review --videos DIR”";
+    byId("about").replaceChildren(...[video.is_held_out && heldOut, ...[...badges, advice].map((text) => text && element("span", {}, text))].filter(Boolean));
     this.#drawControls();
     this.#drawTime();
   }

@@ -74,11 +74,17 @@ class VideoList {
   #rowOf(video) {
     const { events, open, isWatched, watchedSeconds } = this.app.review.summaryOf(video);
     const progress = open ? `${open.toLocaleString("en")} undecided` : events > 0 && counted(events, this.app.review.report.task.noun);
-    const facts = [video.duration > 0 && clock(video.duration, 0), progress, video.is_held_out && "held out"];
+    const facts = [video.duration > 0 && clock(video.duration, 0), progress];
     return element(
       "div",
       { class: "video", title: video.name },
-      element("div", { class: "poster" }, this.#posterOf(video), watchedSeconds > 0 && element("i", { style: `width: ${(100 * watchedSeconds) / video.duration}%` })),
+      element(
+        "div",
+        { class: "poster" },
+        this.#posterOf(video),
+        video.is_held_out && element("em", {}, "held out"),
+        watchedSeconds > 0 && element("i", { style: `width: ${(100 * watchedSeconds) / video.duration}%` }),
+      ),
       element("div", { class: "words" }, element("b", {}, video.name), element("small", {}, facts.filter(Boolean).join(" · "))),
       isWatched && element("span", { class: "tick", role: "img", "aria-label": "watched" }, "✓"),
     );
