@@ -1,12 +1,13 @@
 """Reads what is known of a review's videos beside its decisions, and which of them are held out."""
 
+import logging
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.decisions import Decisions, reviewed_videos
-from pipeline.annotations.reviewed_labels import label_file, with_decisions
+from pipeline.annotations.reviewed_labels import label_file, report_absent, with_decisions
 from pipeline.annotations.table import for_excel
 from pipeline.annotations.writing import annotations_csv
 from pipeline.reviewing.collection import ReviewedCollection
@@ -56,9 +57,11 @@ class ReviewLabels:
         self._of_training = label_file(training, decisions, request.labels, options)
         if is_other:
             return
+        report_absent(decisions, decisions.absent, "of other folders or contents", logging.INFO)
         self.of_file = self._of_training.of_videos(videos)
         if request.truth:
             self.truth = label_file(training, decisions, request.truth, options).of_videos(videos)
+        spared = {*spared, *decisions.decided_videos}
         self._reserve = partial(
             reserve_hold_out, journal.workspace, videos, self.of_file, self.truth, spared=spared
         )
