@@ -138,7 +138,7 @@ def report(
     opened = Workspace(workspace)
     return make_report(
         opened,
-        find_source(run, opened, "report", takes_folders=False),
+        find_source(run, opened, takes_folders=False),
         videos=Path(videos) if videos else None,
         feature_options=FeatureOptions(
             features=features, weights=weights, source_fps=source_fps, device=device

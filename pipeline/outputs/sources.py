@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from pipeline.core.errors import InputError
 from pipeline.storage.runs import RunFolder, find_run
 from pipeline.storage.workspace import Workspace
 
@@ -10,12 +9,12 @@ _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".eaf")
 
 
 def find_source(
-    source: Path | str | None, workspace: Workspace, command: str, *, takes_folders: bool
+    source: Path | str | None, workspace: Workspace, *, takes_folders: bool
 ) -> RunFolder | Path:
     """Return the run that a command's argument names, or else the path of its file or labels.
 
-    No argument means the latest run. `command` is what the user typed before it, for a message.
-    Only with `takes_folders` may a folder be anything but a run, as some labels are.
+    No argument means the latest run or, with no run at all, the last search. Only with
+    `takes_folders` may a folder be anything but a run, as some labels are.
 
     Raises:
         InputError: There is no such run.
@@ -26,9 +25,6 @@ def find_source(
     is_file |= path.suffix.lower() in _FILE_SUFFIXES
     if source is not None and is_file and not is_run:
         return path
-    if source is None and workspace.choices.search_set and not any(runs_folder.glob("*/")):
-        raise InputError(
-            f"there is no run in {runs_folder}; repeat `pipeline find` with --out found.json, "
-            f"and name that file, as in `pipeline {command} found.json`"
-        )
+    if source is None and workspace.latest_search.exists() and not any(runs_folder.glob("*/")):
+        return workspace.latest_search
     return find_run(source, runs_folder)

@@ -67,7 +67,7 @@ def choose_shown(source: Path | str | None, workspace: Workspace) -> RunFolder |
         InputError: There is no such run.
     """
     if source is not None:
-        return find_source(source, workspace, "review", takes_folders=False)
+        return find_source(source, workspace, takes_folders=False)
     run = None
     with suppress(InputError):
         run = find_run(None, workspace.runs_folder)

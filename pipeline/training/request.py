@@ -155,7 +155,7 @@ class RunRequest:
         labels = review.labels if review else self._read_labels(source, read_options)
         given_truth = self._read_truth(source.names, read_options)
         if review:
-            check_labels_serve(training_part(labels), model.settings.learns_from)
+            review.check_serve(labels, model)
             given_truth = given_truth and review.decisions.with_present_classes(given_truth)
         if self.labels or model.reads_labels:
             warn_of_candidates(labels.path, workspace)

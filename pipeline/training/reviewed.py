@@ -7,6 +7,7 @@ from functools import cached_property
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.decisions import Decisions
 from pipeline.annotations.reviewed_labels import report_decisions, with_decisions
+from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.training.settings import ModelChoice
@@ -63,10 +64,22 @@ class ReviewedLabels:
                 cached[name] = sha256
         labels = labels.of_videos(labels.keys() - (self.elsewhere - cached.keys()))
         report_decisions(self.decisions, labels, boundaries=self.wants_boundaries)
-        check_labels_serve(training_part(labels), model.settings.learns_from)
+        self.check_serve(labels, model)
         self._warn_of_added_classes(labels)
         cached = {name: sha256 for name, sha256 in cached.items() if name in labels}
         return replace(features, sha256_by_name=features.sha256_by_name | cached), labels
+
+    def check_serve(self, labels: Annotations, model: ModelChoice) -> None:
+        """Raise an InputError if a method can learn nothing from these labels."""
+        training = training_part(labels)
+        if not (
+            self.of_file.labelled() or classes_of(training.values()) or training.has_boundaries
+        ):
+            raise InputError(
+                "there is nothing to learn from yet; accept or mark some events in videos that are "
+                "not held out"
+            )
+        check_labels_serve(training, model.settings.learns_from)
 
     def _warn_of_added_classes(self, labels: Annotations) -> None:
         """Say that the label file's watched time denies classes that it may never have sought."""

@@ -152,8 +152,8 @@ def test_rows_that_a_search_and_a_run_both_printed_count_as_candidates(marks):
 
 
 @pytest.mark.parametrize("words", ["report", "export summary"])
-def test_without_a_run_the_message_says_what_to_type(words, command):
+def test_without_a_run_the_last_search_is_taken(words, command):
     find_in_imported(None)
     status, _, message = command(words)
-    assert status == 2
-    assert f"`pipeline {words} found.json`" in message
+    assert status == 0
+    assert "unreviewed candidates" in message

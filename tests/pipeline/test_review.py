@@ -247,6 +247,13 @@ def test_boundaries_are_scored_and_retrained_as_boundaries(found):
         assert client.api("report")["method"] == "sboco"
 
 
+def test_retraining_on_rejections_alone_says_what_to_do(found):
+    with reviewing(found) as client:
+        client.decide(client.queue()[0], "rejected")
+        client.api("retrain", {})
+        assert "accept or mark some events" in client.finished_job()["job_error"]
+
+
 def test_a_rounds_file_of_a_later_version_is_refused(found):
     with reviewing(found) as client:
         client.api("rounds")

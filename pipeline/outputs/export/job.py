@@ -189,9 +189,7 @@ class ExportJob:
             return ExportedSegments.of_labels(
                 self.read_labels(path) if exists else Annotations.of(self.journal.path, ())
             )
-        source = find_source(
-            self.source, self.workspace, f"export {self.format_name}", takes_folders=True
-        )
+        source = find_source(self.source, self.workspace, takes_folders=True)
         if isinstance(source, RunFolder):
             if not source.predictions.exists():
                 raise InputError(f"{source.path} has no predictions yet; repeat its `pipeline run`")
