@@ -14,7 +14,7 @@ from models.actionformer.method import ActionFormer
 from models.auto.crops import CropSampler, list_anchors, sample_actions
 from models.auto.evidence import VideoLabels, rival_classes
 from models.auto.false_alarms import FalseAlarms
-from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
+from models.auto.pseudo_spans import PseudoSpans, UsualLengths, plateau_rows, pseudo_spans, smoothed
 from models.auto.rescoring import gentler_decoding, rescored
 from models.auto.settings import AutoSettings
 from models.auto.teacher import BagBatch, Teacher
@@ -129,19 +129,25 @@ class Auto(Method[AutoSettings, BagBatch | CropBatch]):
         def curves(video: int) -> Scores:
             return smoothed(self.teacher.curves(data.videos[video]).numpy())
 
-        # The guesses need the false alarms of all videos. The curves are computed again for them,
-        # since keeping every video's would take memory in proportion to the whole collection.
+        # The guesses need the false alarms and plateaus of all videos. The curves are computed
+        # again for them, since keeping all would take memory in proportion to the collection.
         false_alarms = FalseAlarms(self.num_classes)
+        plateaus: list[list[int]] = [[] for _ in range(self.num_classes)]
         if any(len(labels.coverage.untimed_tags) for labels in self._labels):
             for video, labels in enumerate(self._labels):
-                absent = labels.evidence(np.arange(labels.video_rows)).absent
-                false_alarms.add(curves(video), absent)
-        usual_log_rows = _usual_log_rows(self._labels, self.num_classes)
+                of_video = curves(video)
+                false_alarms.add(of_video, labels.evidence(np.arange(labels.video_rows)).absent)
+                for label in labels.coverage.untimed_tags:
+                    plateaus[label].append(plateau_rows(of_video[:, label]))
+        usual = UsualLengths(
+            _usual_log_rows(self._labels, self.num_classes),
+            np.array([np.median(rows) if rows else np.nan for rows in plateaus]),
+        )
         guesses = [PseudoSpans.joined()] * len(self._labels)  # none, without tags or clicks
         for video, labels in enumerate(self._labels):
             if len(labels.weak_labels):
                 guesses[video] = pseudo_spans(
-                    curves(video), labels, usual_log_rows, false_alarms, self.rows_per_second, rng
+                    curves(video), labels, usual, false_alarms, self.rows_per_second, rng
                 )
         return guesses
 

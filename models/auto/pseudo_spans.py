@@ -7,7 +7,7 @@ guess's errors. So every action keeps several rival guesses, and each crop draws
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _CONFIDENCE_POWER = 0.25  # of a run's odds against the best one's
 _LEAST_CONFIDENCE = 0.3  # A run with no more is dropped.
 _DOUBT_POWER = 3  # The discovery rate of a height flatters the runs that only just reach it.
 _PLATEAU_WINDOWS = 8  # Long actions are smoothed further, over one in so many of their rows.
+_LENGTH_WEIGHT = 2.0  # of the prior on a run's length, beside its shape
 _BEST_CUT = 0.45  # as a share of a run's height; a lower one joins neighbouring actions
 
 # From clicks
@@ -103,10 +104,22 @@ def _sums_at_middles(spans: Spans, values: Scores) -> Scores:
     return np.asarray(sums[bounds[in_time_order].searchsorted(spans.mean(axis=1), "right") - 1])
 
 
+class UsualLengths(NamedTuple):
+    """How long the actions of each class usually are. NaN stands where nothing shows it.
+
+    Attributes:
+        log_span_rows: (K,), the mean log length of its spans.
+        plateau_rows: (K,), the median of `plateau_rows` in the videos that have its tag.
+    """
+
+    log_span_rows: Scores
+    plateau_rows: Scores
+
+
 def pseudo_spans(
     curves: Scores,
     labels: VideoLabels,
-    usual_log_rows: Scores,
+    usual: UsualLengths,
     false_alarms: FalseAlarms,
     rows_per_second: float,
     rng: np.random.Generator,
@@ -116,7 +129,7 @@ def pseudo_spans(
     Args:
         curves: (T, K), the teacher's logits, from `smoothed`.
         labels: The video's labels.
-        usual_log_rows: (K,), the log of each class's usual length, or NaN where no span shows it.
+        usual: The lengths of the actions in all the training videos.
         false_alarms: Of all the training videos.
         rows_per_second: The rate of the rows.
         rng: Draws each click's guesses.
@@ -129,15 +142,13 @@ def pseudo_spans(
         clicks = np.unique(labels.click_rows[labels.click_labels == label])
         is_free = evidence.possible[:, label].copy()
         is_free[clicks] = True
-        slack_rows = _CLICK_SLACK_SECONDS * rows_per_second
-        for spans in _grown_clicks(curve, clicks, is_free, usual_log_rows[label], slack_rows, rng):
+        slack_rows, log_rows = _CLICK_SLACK_SECONDS * rows_per_second, usual.log_span_rows[label]
+        for spans in _grown_clicks(curve, clicks, is_free, log_rows, slack_rows, rng):
             count = len(spans)
             parts.append(PseudoSpans(spans, np.full(count, label), np.zeros(count), np.ones(count)))
             is_free[int(spans.min()) : int(spans.max())] = False
         if label in labels.coverage.untimed_tags:
-            parts.append(
-                _tagged_runs(curve, label, is_free, is_absent, usual_log_rows[label], false_alarms)
-            )
+            parts.append(_tagged_runs(curve, label, is_free, is_absent, usual, false_alarms))
     return PseudoSpans.joined(*parts)
 
 
@@ -151,7 +162,7 @@ def _tagged_runs(
     label: int,
     is_free: Mask,
     is_absent: Mask,
-    usual_log_rows: float,
+    usual: UsualLengths,
     false_alarms: FalseAlarms,
 ) -> PseudoSpans:
     """Guess a tag's actions: the runs that stand out in its (T,) curve, in rows that are free.
@@ -159,7 +170,11 @@ def _tagged_runs(
     A run's confidence is its odds against the best one's, as far as videos without the class do
     not have as many high rows. That keeps the noise of idle hours from passing for actions.
     """
-    steady = blurred(curve[None], _plateau_rows(curve) // _PLATEAU_WINDOWS)
+    # One video's plateau may be a whole scene, whose many short actions smoothing would join.
+    log_rows = usual.log_span_rows[label]
+    usual_rows = usual.plateau_rows[label] if np.isnan(log_rows) else np.exp(log_rows)
+    action_rows = int(np.fmin(plateau_rows(curve), usual_rows))
+    steady = blurred(curve[None], action_rows // _PLATEAU_WINDOWS)
     steady[:, is_absent] = steady.min()  # so that a run ends at a rejection, and is not lost to it
     found, shape_ranks = ranked_runs(steady, False, _BEST_CUT, length_weight=0)
     peaks = span_maxima(curve, found.spans)
@@ -168,13 +183,13 @@ def _tagged_runs(
     confidences *= (1 - false_alarms.discovery_rates(label, curve, peaks)) ** _DOUBT_POWER
     # The tag says that there is an action, so the best run stands. It may have a span already.
     confidences[ranks == ranks.max(initial=-np.inf)] = 1
-    ranks += _length_ranks(span_lengths(found.spans), usual_log_rows)
+    ranks += _LENGTH_WEIGHT * _length_ranks(span_lengths(found.spans), log_rows)
     guesses = PseudoSpans(found.bounds, np.full(len(ranks), label), ranks, confidences)
     lies_free = span_means(is_free.astype(np.float64), found.spans) == 1
     return guesses[(confidences > _LEAST_CONFIDENCE) & lies_free]
 
 
-def _plateau_rows(curve: Scores) -> int:
+def plateau_rows(curve: Scores) -> int:
     """Estimate how long a (T,) curve stays high, from the autocorrelation of its upper half."""
     upper = (curve - (np.quantile(curve, _FLOOR_QUANTILE) + curve.max()) / 2).clip(min=0)
     power = np.abs(np.fft.rfft(upper, 2 * len(upper) + 2 * _SMOOTHING_ROWS)) ** 2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models.auto.false_alarms import FalseAlarms
-from models.auto.pseudo_spans import PseudoSpans, pseudo_spans, smoothed
+from models.auto.pseudo_spans import PseudoSpans, UsualLengths, pseudo_spans, smoothed
 from models.segments import temporal_iou
 from tests.models.auto.labels import timed, video_labels
 
@@ -16,13 +16,14 @@ def curve_with(*events, rows=200):
     return curve + 0.1 * np.random.default_rng(0).normal(size=curve.shape)
 
 
-def guessed(curves, labels, seed=0, without_class=None):
+def guessed(curves, labels, seed=0, without_class=None, span_rows=np.nan, plateau_rows=np.nan):
     """Give all the guesses, and one draw in order of time."""
-    rng, no_lengths = np.random.default_rng(seed), np.full(curves.shape[1], np.nan)
+    rng = np.random.default_rng(seed)
+    usual = UsualLengths(np.log([span_rows]), np.array([plateau_rows]))
     labels, false_alarms = video_labels(labels, *curves.shape), FalseAlarms(1)
     if without_class is not None:
         false_alarms.add(smoothed(without_class), np.ones(without_class.shape, bool))
-    guesses = pseudo_spans(smoothed(curves), labels, no_lengths, false_alarms, 2.0, rng)
+    guesses = pseudo_spans(smoothed(curves), labels, usual, false_alarms, 2.0, rng)
     drawn = guesses.draw(0, len(curves), rng)
     return guesses, drawn[drawn.spans[:, 0].argsort()]
 
@@ -54,6 +55,16 @@ def test_noise_does_not_break_a_long_action_into_pieces():
     curves[1000:1800] += 3
     drawn = guessed(curves, timed(known={0: []}, tags=[0]))[1]
     assert drawn.spans == pytest.approx(np.array([[1000, 1800]]), abs=40)
+
+
+@pytest.mark.parametrize("usual", [{"span_rows": 6}, {"plateau_rows": 6}])
+def test_one_long_plateau_does_not_join_the_short_actions_of_its_video(usual):
+    actions = np.array([(start, start + 6) for start in range(100, 200, 12)])
+    curves = curve_with((500, 900, 3), *((*action, 3) for action in actions), rows=2000)
+    tag = timed(known={0: []}, tags=[0])
+    by_plateau, by_class = (guessed(curves, tag, **lengths)[1].spans for lengths in ({}, usual))
+    assert temporal_iou(actions[:, None], by_plateau).max() < 0.3
+    assert by_class[: len(actions)] == pytest.approx(actions, abs=1)
 
 
 def test_a_short_rejection_parts_a_long_action_and_does_not_remove_it():
