@@ -162,6 +162,25 @@ def test_steps_go_by_stored_frames_at_a_varying_rate(run, folder, name):
     assert found == [[number, pytest.approx(starts[number])] for number in [*numbers, 3]]
 
 
+def test_a_piece_that_comes_after_a_long_frame_out_of_order_finds_its_place(run):
+    assert (
+        run("""
+        const realFetch = fetch;
+        let isHeld = true;
+        window.fetch = async (address, { signal }) => {
+          await until(() => !isHeld || !address.includes("index=6") || signal.aborted);
+          return realFetch(address, { signal });
+        };
+        player.open(video("varying.mkv"));
+        await each([5.2, 4.2], (seconds) => (player.seek(seconds), settled()));
+        isHeld = false;
+        player.seek(6.76);
+        return settled();
+    """)
+        == 79
+    )
+
+
 def test_offline_the_source_plays_and_steps(tab, folder):
     tab.visit(folder / "offline.html")
     times = tab.evaluate("""(async () => {

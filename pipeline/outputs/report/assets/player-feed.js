@@ -35,6 +35,7 @@ class PlayerFeed {
   #wanted = { first: 0, last: -1, isHint: false };
   #request = null; // {index, controller}
   #refusal = null; // {index, error}: a piece that the server could not give
+  #appendedIndex = -1;
   #isFilling = false;
   #isClosed = false;
   #options;
@@ -155,6 +156,9 @@ class PlayerFeed {
     if (index > this.#lastIndex) return;
     this.reachedSeconds = Math.max(this.reachedSeconds, (index + 1) * this.#options.pieceSeconds);
     await this.#makeRoom();
+    // After a long frame, Firefox would take a piece from further on to follow it, and misplace it.
+    if (index !== this.#appendedIndex + 1) this.#buffer.abort();
+    this.#appendedIndex = index;
     await this.#change(() => this.#buffer.appendBuffer(answer.body));
     this.#bytesByIndex.set(index, answer.body.byteLength);
     if (!this.#holds(index)) throw new Error("The browser dropped a piece.");
