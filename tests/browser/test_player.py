@@ -232,6 +232,21 @@ def test_a_stretch_loops_or_stops_on_its_last_picture(run, folder, name):
     assert (stop, number) == (2.1, bisect.bisect(frame_starts(folder / name), 2.101) - 1)
 
 
+@pytest.mark.parametrize("name", ["plain.mp4", "b-frames.avi"])
+def test_the_clock_goes_on_after_a_seek_while_playing(run, name):
+    assert run(f"""
+        player.open(video("{name}"));
+        player.play();
+        await until(() => player.time > 0.02);
+        player.seek(0.6);
+        await until(() => player.time > 0.62 || player.element.ended);
+        const hasGoneOn = player.time > 0.62 && player.isPlaying;
+        player.playStretch(0.1, 0.2);
+        await until(() => !player.isPlaying);
+        return [hasGoneOn, player.time];
+    """) == [True, 0.2]
+
+
 def test_what_was_prepared_starts_with_its_picture_and_nothing_piles_up(run):
     candidates = [[name, k % 3] for k in range(6) for name in ("long.avi", "plain.mp4")]
     was_loading, element_count = run(f"""

@@ -76,7 +76,9 @@ class PlayerDeck extends EventTarget {
     this.problem = "";
   }
 
+  // Stop at a time. Playing goes on with play(), once the picture is ready.
   seek(seconds) {
+    this.element.pause();
     this.#soughtSeconds = seconds;
     this.#isSeekDue = true;
     this.#update();
@@ -178,8 +180,6 @@ class PlayerDeck extends EventTarget {
       if (!this.#feed || this.#feed.has(seconds)) {
         this.#isSeekDue = false;
         this.element.currentTime = seconds;
-      } else {
-        this.element.pause();
       }
     }
     this.dispatchEvent(new Event("change"));
