@@ -163,7 +163,8 @@ class Tab:
 
     def find(self, selector: str) -> WebElement:
         """Return the first element that a CSS selector finds, as soon as there is one."""
-        return eventually(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector), selector)[0]
+        eventually(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector), selector)
+        return self.driver.find_element(By.CSS_SELECTOR, selector)
 
     def press(self, keys: str) -> None:
         """Press keys one after another, such as "a Space Shift+ArrowLeft Control+z"."""
@@ -190,7 +191,7 @@ class Tab:
     def drag(self, start: Place, *way: Place) -> None:
         """Press the mouse's button at a place, move through others, and let go."""
         actions = ActionChains(self.driver, duration=0)
-        mouse = actions.w3c_actions.pointer_action
+        mouse: Any = actions.w3c_actions.pointer_action
         mouse.move_to_location(round(start[0]), round(start[1])).pointer_down()
         for x, y in way:
             mouse.move_to_location(round(x), round(y))

@@ -61,7 +61,8 @@ def write_page(content: ReportContent, path: Path, media: Mapping[str, Media]) -
 
 def page_html(content: ReportContent, path: Path, media: Mapping[str, Media]) -> str:
     """Return the page, with links that work from `path`. `media` is by video, and may be empty."""
-    report = report_data(content) | {"identity": content.identity}
+    report = report_data(content)
+    report["identity"] = content.identity
     for entry, video in zip(report["videos"], content.videos, strict=True):
         pictures = media.get(video.name)
         playable = pictures.playable if pictures else video.path

@@ -45,6 +45,10 @@ class App {
       this.header.dismissedError = this.store.changes.job_error;
       this.redraw();
     },
+    dismissRefusals: () => {
+      this.store.refusedEdits = [];
+      this.redraw();
+    },
     showQueue: () => this.show("queue"),
     showProgress: () => this.show("progress"),
     showScores: () => this.show("scores"),

@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const byStart = (a, b) => a.start - b.start;
-const counted = (count, noun, plural = `${noun}s`) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
+const counted = (count, noun, plural = noun.replace(/y$/, "ie") + "s") => `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
 const searchable = (text) => text.normalize().toLowerCase();
 const randomId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 

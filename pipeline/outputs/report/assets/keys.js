@@ -48,6 +48,9 @@ const KEY_GROUPS = [
 ];
 const COMMAND_BY_KEY = new Map(KEY_GROUPS.flatMap(([, rows]) => rows.flatMap(([, , commands]) => Object.entries(commands))));
 
+// While a list has the focus, the arrows go through it, and Enter accepts nothing.
+const COMMANDS_IN_LISTS = { list: { next: "nextVideo", previous: "previousVideo", finish: "" }, segments: { finish: "" } };
+
 // A held key repeats only these, so that it never decides what nobody has seen.
 const REPEATING = new Set(["next", "previous", "left", "right", "frameBack", "frameOn", "nextVideo", "previousVideo", "zoomIn", "zoomOut"]);
 
@@ -65,7 +68,7 @@ function commandOf(event) {
   const digit = !isBracket && (/^Digit([1-9])$/.exec(event.code) ?? /^([1-9])$/.exec(key));
   if (digit) return { name: "useClass", index: digit[1] - 1 };
   const name = COMMAND_BY_KEY.get(shift + key) ?? COMMAND_BY_KEY.get(key);
-  return { name: event.target.id === "list" ? { next: "nextVideo", previous: "previousVideo", finish: "" }[name] ?? name : name };
+  return { name: COMMANDS_IN_LISTS[event.target.id]?.[name] ?? name };
 }
 
 // A control that has the focus keeps the keys that it needs, and no others.

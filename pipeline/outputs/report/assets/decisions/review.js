@@ -57,7 +57,12 @@ class Review {
   get isOfBoundaries() { return this.report.task.instants; }
   present(label) { return this.store.names.present(label); }
   isChosen(label) { return this.chosenClass === null || label === this.chosenClass; }
-  colourOf(label) { return label ? PALETTE[Math.max(this.classes.indexOf(label), 0) % PALETTE.length] : WATCHED_COLOUR; }
+
+  // Past the palette, hues that lie the golden angle apart keep neighbours distinct.
+  colourOf(label) {
+    const index = Math.max(this.classes.indexOf(label), 0);
+    return label ? PALETTE[index] ?? `hsl(${(index * 137.5) % 360} 50% ${index % 2 ? 32 : 42}%)` : WATCHED_COLOUR;
+  }
 
   // Forgets what it had worked out of these videos, or of all if the report or the classes have changed.
   follow(changedVideos) {

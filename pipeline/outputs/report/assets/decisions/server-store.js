@@ -28,6 +28,7 @@ class ServerStore {
   isLive = true;
   onChange = () => {};
   onRefusal = () => {};
+  refusedEdits = []; // each with the server's reason, until a person has seen them
   #videos = new Map(); // each one's {marks, settled}, as the server has them
   #outbox = []; // {id, edit} or {id, action, resolve}, oldest first
   #failure = null; // why the last request got no answer
@@ -143,7 +144,8 @@ class ServerStore {
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       this.#failure = null;
-      this.onRefusal(entry.edit ? `Not saved: ${entry.edit.text}. ${error.message}` : error.message);
+      if (entry.edit) this.refusedEdits.push(`${entry.edit.text} (${error.message})`);
+      else this.onRefusal(error.message);
     }
     this.#outbox = this.#outbox.filter((waiting) => waiting !== entry);
     if (entry.edit) this.log.remove(entry);

@@ -17,7 +17,11 @@ function pickFilter(review, onPick) {
 
 function editClasses({ review, editor }) {
   const [rows, problem] = [element("div", { id: "class-rows" }), element("p", { id: "class-problem", role: "alert" })];
-  const isAllowed = (name, renamed) => !(problem.textContent = review.store.names.objectionTo(name, renamed));
+  const isAllowed = (name, renamed) => {
+    problem.textContent = review.store.names.objectionTo(name, renamed);
+    if (problem.textContent) problem.scrollIntoView({ block: "nearest" });
+    return !problem.textContent;
+  };
   const rowOf = (label, index) => {
     const input = element("input", { type: "text", value: label, maxlength: 200, "aria-label": `The name of class ${index + 1}` });
     input.onchange = () => {
@@ -33,7 +37,7 @@ function editClasses({ review, editor }) {
     if (!isAllowed(tidyName(name.value)) || !editor.addClass(tidyName(name.value))) return;
     rows.append(rowOf(review.classes.at(-1), review.classes.length - 1));
     name.value = "";
-    name.scrollIntoView({ block: "nearest" });
+    name.scrollIntoView({ block: "center" });
   };
   name.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && add());
   rows.append(...review.classes.map(rowOf));

@@ -29,6 +29,9 @@ class Header {
     setText("status", text);
     byId("trouble").hidden = !advice;
     setText("trouble", advice ?? "");
+    const refused = store.refusedEdits ?? [];
+    byId("refused").hidden = !refused.length;
+    setText("refused-text", refused.length ? `The server did not save ${counted(refused.length, "edit")}: ${refused.slice(0, 3).join("; ")}` : "");
     this.#drawTally();
     if (store.isLive) this.#drawRetraining();
   }

@@ -40,6 +40,7 @@ class ProgressView {
 
   enter() {
     this.drawn = null;
+    byId("progress").replaceChildren(element("p", { class: "placeholder" }, "Waiting for the server to score the rounds…"));
   }
 
   draw() {

@@ -57,7 +57,9 @@ class VideoView {
   enter() {
     const { video } = this;
     this.video = null;
-    this.open(video ?? this.list.sorted()[0] ?? [...this.review.videos.values()][0]);
+    // The first examples should be marked where a model may learn from them.
+    const videos = video ? [video] : [...this.list.sorted(), ...this.review.videos.values()];
+    this.open(videos.find((each) => !each.is_held_out) ?? videos[0]);
   }
 
   leave() {
@@ -242,7 +244,7 @@ class VideoView {
     if (review.summaryOf(video).isWatched) return editor.unwatch(video);
     this.marking.finish();
     const count = editor.undecidedIn(video, 0, null).length;
-    if (editor.watch(video) && count) toast(`Marked as watched. ${counted(count, `undecided ${review.report.task.noun} stays`, `undecided ${review.report.task.noun}s stay`)} unknown.`);
+    if (editor.watch(video) && count) toast(`Marked as watched, but for ${counted(count, `undecided ${review.report.task.noun}`)}.`);
   }
 
   #acceptTheRest() {
