@@ -24,7 +24,8 @@ from pipeline.evaluation.results import Curves, VideoResult
 from pipeline.evaluation.tasks import TASKS
 from pipeline.outputs.report.content import ReportContent, make_timelines
 from pipeline.outputs.report.page import Media, page_html
-from pipeline.storage.runs import RunFolder
+from pipeline.storage.runs import RunFolder, find_run
+from pipeline.storage.workspace import Workspace
 from tools.browsers import BROWSERS, Tab, start_browser
 from tools.projects import write_video
 from tools.timing import row, table
@@ -71,7 +72,7 @@ SHAPES = {
 
 
 def write_project(folder: Path, shape: Shape) -> None:
-    """Write videos, their features, a run with drawn results, and `report.html`, once."""
+    """Write videos, their features and a run with drawn results, unless that has been done."""
     if (folder / "report.html").exists():
         return
     rng = np.random.default_rng(0)
@@ -94,8 +95,16 @@ def write_project(folder: Path, shape: Shape) -> None:
     content.thresholds = dict.fromkeys(_CLASSES, _THRESHOLD)
     content.videos = make_timelines(results, TASKS["detection"], ())
     content.save_for_run(RunFolder(run.path))
-    media = {name: Media(folder / "videos" / f"{name}.mp4", b"") for name in names}
-    (folder / "report.html").write_text(page_html(content, folder / "report.html", media), "utf-8")
+    (folder / "report.html").touch()  # Its page is the sign that the project is complete.
+
+
+def _write_report(folder: Path) -> Path:
+    """Write the offline page anew, so that a kept project has today's scripts."""
+    content = ReportContent.of_run(find_run(None, Workspace(folder / "workspace").runs_folder))
+    videos, page = folder / "videos", folder / "report.html"
+    media = {each.name: Media(videos / f"{each.name}.mp4", b"") for each in content.videos}
+    page.write_text(page_html(content, page, media), encoding="utf-8")
+    return page
 
 
 def _draw_result(video: str, shape: Shape, rng: np.random.Generator) -> VideoResult:
@@ -136,10 +145,10 @@ def measure(tab: Tab, address: str, usable: str, keys: str) -> list[str]:
 
 
 def _time_project(tab: Tab, title: str, folder: Path) -> None:
-    offline = (folder / "report.html").absolute().as_uri()
+    offline = _write_report(folder).absolute().as_uri()
     row(f"{title}, report", *measure(tab, offline, ".segment", _VIDEO_KEYS))
     workspace = folder / "workspace"
-    shutil.rmtree(pipeline.Workspace(workspace).review_folder, ignore_errors=True)
+    shutil.rmtree(Workspace(workspace).review_folder, ignore_errors=True)
     videos = folder / "videos"
     with pipeline.review(videos=videos, port=0, browser=False, workspace=workspace) as review:
         for view, usable, keys in (
