@@ -85,6 +85,7 @@ class VideoAnnotation:
         annotators: The annotators' names, one for each entry of `boundaries`.
         listed_tags: The tags, where a benchmark lists them apart from its spans. Its spans are
             then taken as complete, even if the two name different classes.
+        unsought: The classes that nobody looked for, of which `watched` and `empty` say nothing.
     """
 
     video: str
@@ -102,6 +103,7 @@ class VideoAnnotation:
     fps: float | None = None
     annotators: tuple[str, ...] = ()
     listed_tags: frozenset[str] | None = None
+    unsought: frozenset[str] = frozenset()
 
     @property
     def timed_actions(self) -> list[Point | Span]:
@@ -123,12 +125,22 @@ class VideoAnnotation:
     @property
     def is_watched_throughout(self) -> bool:
         """Whether a class that is not among the tags is known not to happen."""
-        return self.watched == WHOLE_VIDEO
+        return self.watched_for() == WHOLE_VIDEO
 
     @property
     def is_labelled(self) -> bool:
         """Whether anything is known of what happens. A video with only a `?` row is not."""
         return bool(self.watched or self.tags or self.rejections or self.boundaries)
+
+    def watched_for(self, label: str | None = None) -> Stretches:
+        """Return the time that was watched for a class or, given none, for every class."""
+        is_unsought = bool(self.unsought) if label is None else label in self.unsought
+        return () if is_unsought else self.watched
+
+    def fully_timed(self, label: str) -> Stretches:
+        """Return the watched time in which each event of a class has a span or a point."""
+        watched = self.watched_for(label)
+        return self.empty if watched and label in self.untimed_tags else watched
 
     def known_time(self, label: str | None = None) -> Stretches:
         """Return the time of which it is known, at every moment, whether a class happens.
@@ -139,6 +151,8 @@ class VideoAnnotation:
         spans = [span for span in self.spans if label in (None, span.label)]
         rejections = [span for span in self.rejections if span.label == label]
         stated = [(span.start_seconds, span.end_seconds) for span in (*spans, *rejections)]
+        if self.unsought and not self.watched_for(label):
+            return union(stated)
         lacking = self.classes_without_spans
         if not (bool(lacking) if label is None else label in lacking):
             return union([*self.watched, *stated])

@@ -14,6 +14,7 @@ from pipeline.annotations.marks import (
     annotation_of_events,
     events_of,
     is_of_boundaries,
+    rejected_event,
     with_renamed_classes,
     without_labels,
 )
@@ -32,13 +33,23 @@ class _Classes(NamedTuple):
     """The classes of a label file, by the names that it gives them."""
 
     happening: frozenset[str]
-    mentioned: frozenset[str]  # also those that it only rejects, and boundaries
+    mentioned: frozenset[str]  # also the rejected and the unsought ones, and boundaries
 
     @classmethod
     def of(cls, labels: Annotations) -> "_Classes":
         happening = frozenset(label for each in labels.values() for label in each.tags)
         rejected = {span.label for each in labels.values() for span in each.rejections}
-        return cls(happening, happening.union(rejected, [BOUNDARY] * labels.has_boundaries))
+        unsought = {label for each in labels.values() for label in each.unsought}
+        boundaries = [BOUNDARY] * labels.has_boundaries
+        return cls(happening, happening.union(rejected, unsought, boundaries))
+
+
+class _Reading(NamedTuple):
+    """The classes of a label file and of the decisions, by their present names."""
+
+    happening: set[str]  # the actions with a label or an accepted mark
+    labelled: set[str]  # also those that are only rejected
+    added: frozenset[str]  # those of them that the file lacks, and so has not looked for
 
 
 class Decisions:
@@ -66,6 +77,7 @@ class Decisions:
         self._keys_by_name: defaultdict[str, list[VideoKey]] = defaultdict(list)
         self._marks_by_name: dict[str, dict[str, Mark]] = {}
         self._accepted_counts: Counter[str] = Counter()  # of each class's accepted marks
+        self._rejected_counts: Counter[str] = Counter()
         self._revision = self._classes_revision = 0
         self.set_sources(Annotations.of(Path(), ()) if labels is None else labels, classes)
 
@@ -176,12 +188,6 @@ class Decisions:
 
     # What the marks say
 
-    def annotation(self, video: str, of_file: VideoAnnotation | None) -> VideoAnnotation:
-        """Return what a video's labels and marks say together, as `applied_to` does for all."""
-        wants_boundaries = bool(of_file and of_file.boundaries)
-        happening = self._happening(self._file_classes)
-        return self._annotation(video, of_file, happening, wants_boundaries)
-
     def applied_to(self, labels: Annotations, *, boundaries: bool | None = None) -> Annotations:
         """Return labels with the decisions on the videos at hand, and on listed absent ones.
 
@@ -194,15 +200,23 @@ class Decisions:
             InputError: If the labels spell a class otherwise than the decisions do.
         """
         wants_boundaries = labels.has_boundaries if boundaries is None else boundaries
-        happening = self._happening(_Classes.of(labels))
-        by_video = dict(self.with_present_classes(labels))
+        reading = self._reading(_Classes.of(labels))
+        renamed = self.with_present_classes(labels)
+        by_video = {video: _with_unsought(each, reading.added) for video, each in renamed.items()}
         for video in self._receivers(labels):
-            annotation = self._annotation(video, labels.get(video), happening, wants_boundaries)
+            annotation = self._annotation(video, labels.get(video), reading, wants_boundaries)
             if annotation.is_labelled or video in labels:
                 by_video[video] = annotation
         decided = [(self.present_name(label), "a review") for label in self._accepted_counts]
-        check_spellings([*decided, *((label, str(labels.path)) for label in sorted(happening))])
-        return self.with_present_classes(labels.holding(())).holding(by_video.values())
+        of_file = [(label, str(labels.path)) for label in sorted(reading.happening)]
+        check_spellings([*decided, *of_file])
+        return renamed.holding(by_video.values())
+
+    def as_truth(self, truth: Annotations) -> Annotations:
+        """Rename the classes of a truth. It says nothing of those that only the decisions have."""
+        added = self._reading(_Classes.of(truth)).added
+        renamed = self.with_present_classes(truth)
+        return renamed.holding(_with_unsought(each, added) for each in renamed.values())
 
     def verdicts(self, video: str, segments: Sequence[Segment]) -> list[bool | None]:
         """Tell which of a video's segments the decisions or the label file show right or wrong.
@@ -224,15 +238,16 @@ class Decisions:
         return MarkedVideo(annotation_of_events(video, events), marks)
 
     def _annotation(
-        self, video: str, of_file: VideoAnnotation | None, happening: set[str], boundaries: bool
+        self, video: str, of_file: VideoAnnotation | None, reading: _Reading, boundaries: bool
     ) -> VideoAnnotation:
-        labels, marks = self._labels_of(video, of_file), self._renamed(video)
-        if BOUNDARY in happening:  # The label file has an action of that name.
-            return MarkedVideo(labels, marks).actions(happening) if marks else labels
+        labels = _with_unsought(self._labels_of(video, of_file), reading.added)
+        marks = self._renamed(video)
+        if BOUNDARY in reading.happening:  # The label file has an action of that name.
+            return MarkedVideo(labels, marks).actions(reading.labelled) if marks else labels
         action_marks = [mark for mark in marks if not is_of_boundaries(mark)]
         if action_marks and not (labels.boundaries and boundaries):
             of_actions = without_labels(labels) if labels.boundaries else labels
-            labels = MarkedVideo(of_actions, action_marks).actions(happening)
+            labels = MarkedVideo(of_actions, action_marks).actions(reading.labelled)
         if boundaries and len(action_marks) < len(marks):
             return MarkedVideo(labels, [*filter(is_of_boundaries, marks)]).boundaries() or labels
         return labels
@@ -245,11 +260,17 @@ class Decisions:
         marks, renames = self.marks(video).values(), self.journal.renames
         return [with_labels(mark, self.present_name) for mark in marks] if renames else [*marks]
 
-    def _happening(self, of_file: _Classes) -> set[str]:
-        """Return the action classes that have a label in the file or an accepted mark."""
+    def _reading(self, of_file: _Classes) -> _Reading:
+        """Sort the classes, given those of the label file, of a part of it, or of a truth."""
         self._catch_up()
-        accepted = self._accepted_counts.keys() - {BOUNDARY}
-        return {*map(self.present_name, of_file.happening | accepted)}
+
+        def present(labels: Iterable[str]) -> set[str]:
+            return {*map(self.present_name, labels)}
+
+        happening = present(of_file.happening | (self._accepted_counts.keys() - {BOUNDARY}))
+        mentioned = present(of_file.mentioned | self._file_classes.mentioned)
+        labelled = happening | (mentioned.union(present(self._rejected_counts)) - {BOUNDARY})
+        return _Reading(happening, labelled, frozenset(labelled - mentioned))
 
     def _receivers(self, labels: Annotations) -> list[str]:
         """List the videos that take decisions. Of copies, the listed ones do, or else one."""
@@ -290,10 +311,12 @@ class Decisions:
                     self._keys_by_name[name].append(key)
             changed.update(self._names_by_key[key])
         for name in changed:
-            self._accepted_counts.subtract(_accepted_labels(self._marks_by_name.get(name, {})))
-            self._marks_by_name[name] = self._gathered(name)
-            self._accepted_counts.update(_accepted_labels(self._marks_by_name[name]))
-        self._accepted_counts = +self._accepted_counts
+            earlier, marks = self._marks_by_name.get(name, {}), self._gathered(name)
+            self._marks_by_name[name] = marks
+            self._accepted_counts += _accepted_labels(marks)
+            self._accepted_counts -= _accepted_labels(earlier)
+            self._rejected_counts += _rejected_labels(marks)
+            self._rejected_counts -= _rejected_labels(earlier)
         self._revision = self.journal.revision
         if accepted_classes != self._accepted_counts.keys():
             self._classes_revision = self._revision
@@ -311,5 +334,16 @@ class Decisions:
         return marks
 
 
-def _accepted_labels(marks: Mapping[str, Mark]) -> list[str]:
-    return [mark.label for mark in marks.values() if mark.verdict == "accepted"]
+def _accepted_labels(marks: Mapping[str, Mark]) -> Counter[str]:
+    return Counter(mark.label for mark in marks.values() if mark.verdict == "accepted")
+
+
+def _rejected_labels(marks: Mapping[str, Mark]) -> Counter[str]:
+    return Counter(event[0] for mark in marks.values() if (event := rejected_event(mark)))
+
+
+def _with_unsought(labels: VideoAnnotation, classes: frozenset[str]) -> VideoAnnotation:
+    """Say that a video's watched time tells nothing of some classes."""
+    if classes and labels.watched and not labels.boundaries:
+        return replace(labels, unsought=labels.unsought | classes)
+    return labels

@@ -41,6 +41,7 @@ _ACCEPTANCES = (
 VERDICT_BY_WORD: dict[str, Verdict] = {
     **dict.fromkeys(_ACCEPTANCES, "accepted"),
     **dict.fromkeys(_REJECTIONS, "rejected"),
+    "unsought": "unsought",
 }
 
 _ROUNDING_SECONDS = 1.001  # Times are often rounded to whole seconds.
@@ -123,7 +124,8 @@ def _check_verdicts(table: Table, column: _Column) -> None:
     if column.title.is_note:
         return
     for cell, row in column.cells:
-        if cell.lower() in CLEAR_REJECTIONS and row.verdict != "rejected":
+        is_clear = cell.lower() in (*CLEAR_REJECTIONS, "unsought")
+        if is_clear and row.verdict != VERDICT_BY_WORD[cell.lower()]:
             doubt = f"says {cell!r} ({row.place}), yet that row counts as true"
             raise table.unclear_column(column.name, doubt, "verdict")
 

@@ -49,6 +49,15 @@ def is_of_boundaries(mark: Mark) -> bool:
     return mark.label == BOUNDARY or BOUNDARY in mark.classes
 
 
+def rejected_event(mark: Mark) -> Event | None:
+    """Return what a mark denies: a rejected segment, or a candidate accepted as another class."""
+    if mark.verdict == "rejected":
+        return _event(mark)
+    if mark.verdict == "accepted" and mark.candidate and mark.candidate[0] != mark.label:
+        return _rounded(mark.candidate)
+    return None
+
+
 class _Events:
     """Events that can be looked up by their class and their time."""
 
@@ -117,24 +126,32 @@ class MarkedVideo:
         """Return the labels with the marks applied, as a label table could say it.
 
         Args:
-            labelled_classes: The classes that happen in some video. A watched mark that did not
-                know them all amounts to rejections of those that it knew.
+            labelled_classes: The classes that have a label or a decision in some video. One that
+                was looked for in only some of the watched time is unsought, and rejected there.
         """
-        watched, rejections = list[tuple[float, float]](), list(self._decided_labels.rejections)
+        labels = self._decided_labels
+        tags = labels.untimed_tags - self._watched_throughout
+        without_spans = tags | {point.label for point in labels.points}
+        watched, empty = list(labels.watched), list[tuple[float, float]]()
         for mark, stretches in self._watched:
-            if {*mark.classes}.issuperset(labelled_classes):
+            if not labelled_classes or not {*mark.classes}.isdisjoint(labelled_classes):
                 watched += stretches
-            else:
-                rejections += [Span(label, *part) for label in mark.classes for part in stretches]
-        labels, is_whole = self._decided_labels, union(watched) == WHOLE_VIDEO
-        tags = frozenset[str]() if is_whole else labels.untimed_tags - self._watched_throughout
+                empty += stretches if without_spans.issubset(mark.classes) else ()
+        all_watched, unsought, rejections = union(watched), set[str](), list(labels.rejections)
+        for label in {*labelled_classes, *labels.unsought} if all_watched else ():
+            of_marks = self.watched_by_class.get(label, ())
+            if union([*labels.watched_for(label), *of_marks]) != all_watched:
+                unsought.add(label)
+                of_file = difference(labels.fully_timed(label), labels.ambiguous)
+                rejections += [Span(label, *part) for part in (*of_file, *of_marks)]
         parts = without_actions(rejections, labels.timed_actions, tags)
         return replace(
             labels,
             untimed_tags=tags,
             rejections=tuple(sorted({part for of_rejection in parts for part in of_rejection})),
-            watched=union([*labels.watched, *watched]),
-            empty=labels.empty if is_whole else union([*labels.empty, *watched]),
+            watched=all_watched,
+            empty=labels.empty if union(empty) == WHOLE_VIDEO else union([*labels.empty, *empty]),
+            unsought=frozenset(unsought),
         )
 
     def boundaries(self) -> VideoAnnotation | None:
@@ -163,12 +180,9 @@ class MarkedVideo:
         rejections = list(labels.rejections)
         for mark, stretches in self._watched:
             rejections += [Span(label, *part) for label in mark.classes for part in stretches]
-        watched, empty = (
-            difference(each, labels.ambiguous) for each in (labels.watched, labels.empty)
-        )
         # A file's boundaries and its actions say nothing of each other.
         for label in {BOUNDARY} if self._labels.boundaries else classes_of_file:
-            stretches = empty if label in labels.untimed_tags else watched
+            stretches = difference(labels.fully_timed(label), labels.ambiguous)
             rejections += [Span(label, *part) for part in stretches]
         return replace(labels, rejections=tuple(rejections), watched=(), empty=())
 
@@ -239,14 +253,7 @@ class MarkedVideo:
 
     @cached_property
     def _rejections(self) -> tuple[Span, ...]:
-        """The rejected segments, and the candidates that were accepted as another class."""
-        events = []
-        for mark in self._decided:
-            if mark.verdict == "rejected":
-                events.append(_event(mark))
-            elif mark.candidate and mark.candidate[0] != mark.label:
-                events.append(_rounded(mark.candidate))
-        return tuple(Span(*event) for event in events)
+        return tuple(Span(*event) for mark in self._decided if (event := rejected_event(mark)))
 
     @cached_property
     def _watched(self) -> list[tuple[Mark, Stretches]]:
@@ -314,6 +321,7 @@ def with_renamed_classes(labels: VideoAnnotation, renames: Mapping[str, str]) ->
         spans=renamed(labels.spans),
         rejections=renamed(labels.rejections),
         listed_tags=labels.listed_tags and frozenset(map(present, labels.listed_tags)),
+        unsought=frozenset(map(present, labels.unsought)),
     )
 
 

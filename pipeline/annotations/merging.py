@@ -100,9 +100,17 @@ def _merged_actions(earlier: VideoAnnotation, later: VideoAnnotation) -> VideoAn
     empty = _merged_empty(earlier, later, result)
     if empty == WHOLE_VIDEO:
         # No time is left for a tag to happen in, so the later file's word counts.
-        result = replace(result, untimed_tags=later.untimed_tags)
+        tags = later.untimed_tags | (result.untimed_tags & later.unsought)
+        result = replace(result, untimed_tags=tags)
         empty = later.empty if later.untimed_tags else _merged_empty(earlier, later, result)
-    return replace(result, empty=empty, rejections=_merged_rejections(earlier, later, result))
+    unsought = frozenset(
+        label
+        for label in earlier.unsought | later.unsought
+        if union([*earlier.watched_for(label), *later.watched_for(label)]) != result.watched
+        or (label in later.unsought and label in result.classes_without_spans)
+    )
+    rejections = _merged_rejections(earlier, later, result)
+    return replace(result, empty=empty, rejections=rejections, unsought=unsought)
 
 
 def _merged_class(label: str, earlier: VideoAnnotation, later: VideoAnnotation) -> VideoAnnotation:
@@ -133,6 +141,9 @@ def _of_class(annotation: VideoAnnotation, label: str) -> VideoAnnotation:
         points=tuple(point for point in annotation.points if point.label == label),
         spans=tuple(span for span in annotation.spans if span.label == label),
         rejections=tuple(span for span in annotation.rejections if span.label == label),
+        watched=annotation.watched_for(label),
+        empty=() if label in annotation.unsought else annotation.empty,
+        unsought=frozenset(),
     )
 
 
@@ -281,7 +292,7 @@ def _merged_empty(
     )
     for annotation in (earlier, later):
         has_poorer_labels = result.untimed_tags or (result.points and not annotation.points)
-        if has_poorer_labels and not (annotation.untimed_tags or annotation.is_watched_throughout):
+        if has_poorer_labels and not (annotation.untimed_tags or annotation.watched == WHOLE_VIDEO):
             empty += annotation.watched
     return union(empty)
 
@@ -293,12 +304,12 @@ def _merged_rejections(
     rejections, restated = [], set(later.rejections)
     for label, start, end, _ in earlier.rejections:
         if Span(label, start, end) not in restated:
-            replaced = () if label in result.classes_without_spans else later.watched
+            replaced = () if label in result.classes_without_spans else later.watched_for(label)
             rejections += [Span(label, *part) for part in _outside(start, end, replaced)]
     if later.untimed_tags:
         # Its watched time is not empty, as its own tags may lie there. The earlier tags do not.
         unstated = difference(later.watched, later.empty)
-        for label in sorted(result.untimed_tags - later.classes_without_spans):
+        for label in sorted(result.untimed_tags - later.classes_without_spans - later.unsought):
             rejections += [Span(label, *stretch) for stretch in unstated]
 
     actions = [*result.timed_actions, *later.points]

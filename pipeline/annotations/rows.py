@@ -22,7 +22,7 @@ from pipeline.core.segments import WHOLE_VIDEO, complement, difference, union
 
 logger = logging.getLogger(__name__)
 
-Verdict = Literal["accepted", "rejected", "unwatched"]
+Verdict = Literal["accepted", "rejected", "unwatched", "unsought"]
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -41,6 +41,7 @@ class LabelRow:
     | "jump" | time  | accepted  | It happens about then.                                  |
     | "jump" | span  | accepted  | It happens from then to then; a time is its click.      |
     | "jump" | any   | rejected  | It does not happen there, or anywhere.                  |
+    | "jump" |       | unsought  | Nobody looked for it in the watched time.               |
     | ""     |       | accepted  | Watched; nothing happens but what other rows say.       |
     | ""     | span  | accepted  | That stretch is empty, but for other rows' times in it. |
     | ""     |       | unwatched | Not watched, unless other rows say more.                |
@@ -131,10 +132,13 @@ def annotation_of(
 
     tags, points, spans = set[str](), list[Point](), list[Span]()
     rejected, empty, unwatched, ambiguous = [], [], [], []
+    unsought = set[str]()
     is_listed = False  # whether a row says that the video was watched, but for its `?` stretches
     for row in statements:
         if row.verdict == "rejected":
             rejected.append(row)
+        elif row.verdict == "unsought":
+            unsought.add(row.label)
         elif row.span_seconds and row.verdict == "unwatched":
             unwatched.append(row.span_seconds)
             is_listed = True
@@ -150,13 +154,15 @@ def annotation_of(
                 points.append(Point(row.label, row.time_seconds))
             elif row.label:
                 tags.add(row.label)
+    watched = union([*(complement(unwatched) if is_listed else ()), *empty])
     return annotation(
         untimed_tags=frozenset(() if lists_tags_apart else tags),
         listed_tags=frozenset(tags) if lists_tags_apart else None,
         points=tuple(points),
         spans=tuple(spans),
         rejections=tuple(_uncontradicted(rejected, tags, [*points, *spans])),
-        watched=union([*(complement(unwatched) if is_listed else ()), *empty]),
+        watched=watched,
+        unsought=frozenset(unsought if watched else ()),
         empty=union(empty),
         ambiguous=tuple(ambiguous),
     )
@@ -256,6 +262,7 @@ def rows_of(annotation: VideoAnnotation, place: str = "") -> list[LabelRow]:
     for label, start, end, _ in annotation.rejections:
         is_whole = (start, end) == (0, math.inf)
         rows.append(row(label, span_seconds=None if is_whole else (start, end), verdict="rejected"))
+    rows += [row(label, verdict="unsought") for label in sorted(annotation.unsought)]
     rows += [row(AMBIGUOUS, span_seconds=interval) for interval in annotation.ambiguous]
     rows += [row(span_seconds=stretch) for stretch in annotation.empty]
     if is_listed:

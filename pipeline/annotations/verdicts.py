@@ -81,7 +81,7 @@ class _ClassLabels:
         rejected = [(start, end) for name, start, end, _ in annotation.rejections if name == label]
         times = [time for name, time in annotation.points if name == label]
         times += [start for start, end in spans if start == end]
-        watched = annotation.empty if label in annotation.untimed_tags else annotation.watched
+        watched = annotation.fully_timed(label)
         if annotation.boundaries and label == BOUNDARY:
             times += [time for of_annotator in annotation.boundaries for time in of_annotator]
         elif annotation.boundaries:  # These say nothing of actions.

@@ -71,7 +71,7 @@ def _cells(row: LabelRow, holds_boundaries: bool) -> dict[str, str | float]:
         return cells | {"annotator": row.annotator, "duration": _seconds_cell(row.duration_seconds)}
     return cells | {
         "label": UNWATCHED if row.verdict == "unwatched" else row.label,
-        "verdict": "rejected" if row.verdict == "rejected" else "",
+        "verdict": row.verdict if row.verdict in ("rejected", "unsought") else "",
         VERBATIM: "yes" if needs_verbatim(row.label) else "",
     }
 

@@ -189,9 +189,10 @@ def searched_time(annotation: VideoAnnotation, label: str) -> Stretches:
     """
     if annotation.is_watched_throughout:
         return WHOLE_VIDEO
-    if label in annotation.untimed_tags and not annotation.watched:
+    watched = annotation.watched_for(label)
+    if label in annotation.untimed_tags and not watched:
         return WHOLE_VIDEO
-    return union([*annotation.watched, *annotation.known_time(label)])
+    return union([*watched, *annotation.known_time(label)])
 
 
 def without_unwatched(annotation: VideoAnnotation, segments: Sequence[Segment]) -> list[Segment]:
@@ -230,7 +231,7 @@ def verdicts_by_time(
     is_right[~is_right] = match(clicks, remaining, [0])[0]
     known_time = annotation.known_time(label)
     if label not in annotation.untimed_tags:
-        known_time = union([*known_time, *annotation.watched])
+        known_time = union([*known_time, *annotation.watched_for(label)])
     verdicts = map(Verdict, (segment.score for segment in ranked), is_right.tolist())
     return list(compress(verdicts, is_right | lie_mostly_in(ranked, known_time)))
 

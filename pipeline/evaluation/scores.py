@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline.annotations.annotation import VideoAnnotation, true_instances
-from pipeline.core.segments import Segment
+from pipeline.core.segments import WHOLE_VIDEO, Segment
 from pipeline.core.wording import counted, printable
 from pipeline.evaluation.boundaries import BoundaryScores
 from pipeline.evaluation.detection import ByIou, DetectionScores, average_precision
@@ -219,7 +219,7 @@ def score_tags(truth: Truth, results: Mapping[str, VideoResult]) -> TagScores | 
     videos = {
         video: annotation
         for video, annotation in labelled_videos(truth).items()
-        if annotation.tags or annotation.is_watched_throughout
+        if annotation.tags or annotation.watched == WHOLE_VIDEO
     }
     class_scores = {video: _class_scores(videos[video], results.get(video)) for video in videos}
     aps = []
@@ -228,7 +228,7 @@ def score_tags(truth: Truth, results: Mapping[str, VideoResult]) -> TagScores | 
         ranked = sorted(
             (-class_scores[video].get(label, -np.inf), label in annotation.tags)
             for video, annotation in videos.items()
-            if label in annotation.tags or annotation.is_watched_throughout
+            if label in annotation.tags or annotation.watched_for(label) == WHOLE_VIDEO
         )
         hits = np.array([is_tagged for _, is_tagged in ranked])
         aps.append(average_precision(hits, hits.sum(), interpolated=False))

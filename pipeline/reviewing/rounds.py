@@ -152,9 +152,13 @@ def _as_watched(labels: VideoAnnotation) -> VideoAnnotation:
     if labels.is_watched_throughout:
         return labels
     watched = Intervals(labels.watched)
+
+    def was_sought(label: str, start: float, end: float) -> bool:
+        return label not in labels.unsought and bool(watched.touching(start, end))
+
     return replace(
         labels,
-        points=tuple(point for point in labels.points if watched.near(point.time_seconds)),
-        spans=tuple(span for span in labels.spans if watched.touching(*span[1:3])),
-        rejections=tuple(span for span in labels.rejections if watched.touching(*span[1:3])),
+        points=tuple(point for point in labels.points if was_sought(*point, point.time_seconds)),
+        spans=tuple(span for span in labels.spans if was_sought(*span[:3])),
+        rejections=tuple(span for span in labels.rejections if was_sought(*span[:3])),
     )

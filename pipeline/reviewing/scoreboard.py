@@ -132,7 +132,7 @@ def _truth_of(showing: Showing) -> Truth:
     """Return what is known of the hold-out: by `--truth`, or else by the labels and decisions."""
     decisions, labels = showing.decisions, showing.labels
     if labels.truth:
-        known = decisions.with_present_classes(labels.truth)
+        known = decisions.as_truth(labels.truth)
     else:
         of_file = labels.of_file.of_videos(labels.held_out)
         known = decisions.applied_to(of_file, boundaries=not showing.has_classes)

@@ -26,7 +26,8 @@ def row_coverage(
     """
     is_watched = _whole_rows(annotation.watched, row_times)
     known_by_class, untimed_tags = {}, []
-    for label in sorted(annotation.tags | {each.label for each in annotation.rejections}):
+    rejected = {each.label for each in annotation.rejections}
+    for label in sorted(annotation.tags | annotation.unsought | rejected):
         is_known = _known_rows(annotation, label, row_times)
         if not np.array_equal(is_known, is_watched):
             known_by_class[classes.index(label)] = runs(is_known)

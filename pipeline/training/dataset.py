@@ -107,7 +107,7 @@ class FeatureDataset(Dataset[Item]):
         features = StoredFeatures(self._files[index]).read()
         annotation = self._annotations.get(video, VideoAnnotation(video, watched=()))
         watched = torch.zeros(len(features.times), dtype=torch.bool)
-        for rows in rows_within(annotation.watched, features.times):
+        for rows in rows_within(annotation.watched_for(), features.times):
             watched[rows.start : rows.stop] = True
         spans = _timed_labels(annotation)
         tags = annotation.tags | ({BOUNDARY} if annotation.boundaries else set())

@@ -38,6 +38,7 @@ class MixedExample(Example):
         rejections: Each rejection's start, end and class, in sorted order.
         watched: As in `VideoAnnotation`, but without the ambiguous intervals.
         empty: Likewise.
+        unsought: The classes of which those two say nothing.
         video_seconds: The length of the whole video.
     """
 
@@ -45,6 +46,7 @@ class MixedExample(Example):
     rejections: tuple[tuple[float, float, str], ...] = ()
     watched: Stretches = ()
     empty: Stretches = ()
+    unsought: tuple[str, ...] = ()
     video_seconds: float = field(default=0.0, compare=False)
 
     def timed_labels(self, classes: Sequence[str], excerpt: Excerpt) -> TimedLabels:
@@ -60,11 +62,12 @@ class MixedExample(Example):
             rejections=tuple(Span(label, start, end) for start, end, label in self.rejections),
             watched=self.watched,
             empty=self.empty,
+            unsought=frozenset(self.unsought),
         )
 
     def has_every_event(self, label: str) -> bool:
         """Tell whether it has watched time in which each event of a class has a span or a click."""
-        return bool(self.watched) and label not in self.untimed_tags
+        return bool(self.watched) and label not in (*self.untimed_tags, *self.unsought)
 
     @property
     def strata(self) -> set[str]:
@@ -76,7 +79,8 @@ class MixedExample(Example):
 
     def digested(self) -> list[object]:
         """Return all of the example that shapes a model."""
-        return [*super().digested(), self.untimed_tags, self.rejections, self.watched, self.empty]
+        coverage = [self.untimed_tags, self.rejections, self.watched, self.empty, *self.unsought]
+        return [*super().digested(), *coverage]
 
 
 @dataclass(frozen=True)
@@ -158,6 +162,7 @@ class MixedSelector:
             rejections=tuple(sorted(rejections)),
             watched=within_video(annotation.watched),
             empty=within_video(annotation.empty),
+            unsought=tuple(sorted(annotation.unsought.intersection(self.classes))),
             video_seconds=video_seconds,
         )
 

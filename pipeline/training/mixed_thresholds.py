@@ -113,7 +113,7 @@ def _weighted_verdicts(
     rows: list[tuple[float, bool, float]] = []  # a score, whether it is right, and its weight
     for example in examples:
         truth = example.truth
-        if weight := timed_share if truth.watched and label not in truth.tags else 1.0:
+        if weight := timed_share if truth.watched_for(label) and label not in truth.tags else 1.0:
             verdicts = verdicts_by_time(truth, label, example.candidates_of(label), EVENT_IOU)
             rows += [(score, is_right, weight) for score, is_right in verdicts]
     scores, is_right, weights = np.array(rows).reshape(-1, 3).T
@@ -155,7 +155,7 @@ def _unwatched_share(label: str, examples: Sequence[JudgedExample]) -> float:
     """Return the share of a class's timed events around which wrong segments get no verdict."""
     is_unwatched = []
     for truth in (example.truth for example in examples if example.timed_events(label)):
-        watched = Intervals(truth.empty if label in truth.untimed_tags else truth.watched)
+        watched = Intervals(truth.fully_timed(label))
         times = [time for action, time, *_ in truth.timed_actions if action == label]
         is_unwatched += [not watched.near(time) for time in times]
     return float(np.mean(is_unwatched)) if is_unwatched else 0.0

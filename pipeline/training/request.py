@@ -155,8 +155,9 @@ class RunRequest:
         labels = review.labels if review else self._read_labels(source, read_options)
         given_truth = self._read_truth(source.names, read_options)
         if review:
+            review.report_unsought(model)
             review.check_serve(labels, model)
-            given_truth = given_truth and review.decisions.with_present_classes(given_truth)
+            given_truth = given_truth and review.decisions.as_truth(given_truth)
         if self.labels or model.reads_labels:
             warn_of_candidates(labels.path, workspace)
         if self.truth:
@@ -232,6 +233,7 @@ class RunRequest:
             return None
         path = Path(self.labels) if self.labels else None
         of_file = label_file(source, decisions, path, self.read_options, needed=TRAINING_SPLITS)
+        decisions.set_sources(of_file)
         return ReviewedLabels(of_file, decisions, self.model.settings.learns_from == "boundaries")
 
     def _read_labels(self, source: VideoFolder | ImportedSet, options: ReadOptions) -> Annotations:

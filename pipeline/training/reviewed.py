@@ -65,7 +65,6 @@ class ReviewedLabels:
         labels = labels.of_videos(labels.keys() - (self.elsewhere - cached.keys()))
         report_decisions(self.decisions, labels, boundaries=self.wants_boundaries)
         self.check_serve(labels, model)
-        self._warn_of_added_classes(labels)
         cached = {name: sha256 for name, sha256 in cached.items() if name in labels}
         return replace(features, sha256_by_name=features.sha256_by_name | cached), labels
 
@@ -81,13 +80,21 @@ class ReviewedLabels:
             )
         check_labels_serve(training, model.settings.learns_from)
 
-    def _warn_of_added_classes(self, labels: Annotations) -> None:
-        """Say that the label file's watched time denies classes that it may never have sought."""
-        of_file = self.decisions.with_present_classes(self.of_file)
-        added = sorted({*classes_of(labels.values())}.difference(classes_of(of_file.values())))
-        watched = [video for video, each in of_file.items() if each.watched and not each.boundaries]
-        if added and watched:
+    def report_unsought(self, model: ModelChoice) -> None:
+        """Name the classes of which some watched time says nothing, and say what follows."""
+        training = training_part(self.labels)
+        classes = classes_of(training.values())
+        by_video = {video: each.unsought.intersection(classes) for video, each in training.items()}
+        videos = [video for video, unsought in by_video.items() if unsought]
+        if not videos:
+            return
+        unsought = named(sorted(set().union(*by_video.values())))
+        fact = f"Nobody has looked for {unsought} in the watched time of "
+        fact += counted(len(videos), "training video")
+        if model.settings.learns_from == "any":
+            logger.info(f"{fact}, which teaches only the other classes")
+        else:
             logger.warning(
-                f"{of_file.path} has no {named(added)}, so its watched time in "
-                f"{counted(len(watched), 'video')} counts as free of that; mark any there too"
+                f"{fact}, which {model.method} therefore cannot use; watch it again, "
+                "or use a bare `pipeline run`, or --no-decisions"
             )

@@ -57,15 +57,18 @@ class LabelSelector:
             return annotation.watched if self.supervision == "boundaries" else ()
         if self.supervision == "points":  # That their extents are unknown is no obstacle.
             annotation = replace(annotation, points=())
+        if annotation.unsought:
+            unsought = annotation.unsought.intersection(self.classes)
+            annotation = replace(annotation, unsought=unsought)
         usable = list(annotation.known_time())
-        if annotation.rejections and self.classes:
+        if (annotation.rejections or annotation.unsought) and self.classes:
             # A rejection is background only where no other class can be happening.
             all_known = WHOLE_VIDEO
             for label in self.classes:
                 all_known = intersection(all_known, annotation.known_time(label))
             usable += all_known
         if self.supervision == "tags":
-            usable += annotation.watched
+            usable += annotation.watched_for()
         return union(usable)
 
     def has_usable_label(self, annotation: VideoAnnotation) -> bool:

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_watching_keeps_the_labels_and_only_a_decision_on_one_changes_it():
     assert labels.spans == (Span("hug", 1, 2), Span("hug", 30, 31))
     assert (labels.points, labels.watched) == ((Point("push", 12),), WHOLE_VIDEO)
     # Without that file, its events do not turn into background.
-    without_file = decisions.annotation("a.mp4", None)
+    without_file = decisions.applied_to(decisions.labels.holding(()))["a.mp4"]
     assert without_file.watched == ((0, 1), (2, 11.5), (12.5, float("inf")))
 
 
@@ -96,9 +97,44 @@ def test_watched_time_says_nothing_of_a_later_class():
     revision = decisions.journal.revision
     decide(decisions, "b.mp4", accepted("fall", 1, 2))
     assert decisions.changed_since(revision) == ["a.mp4", "b.mp4"]
-    assert (merged(decisions).watched, merged(decisions).rejections) == ((), (Span("hug", 0, 60),))
+    assert [merged(decisions).known_time(label) for label in ("hug", "fall")] == [((0, 60),), ()]
     decisions.journal.undo("undo")
-    assert merged(decisions).watched == ((0, 60),)
+    assert merged(decisions).watched_for() == ((0, 60),)
+
+
+def test_the_label_files_watched_time_says_nothing_of_a_class_that_only_decisions_have():
+    decisions = review_of("a,hug,,,2", "b,hug,1,2")
+    decide(decisions, "b.mp4", accepted("fall", 5, 6), rejected("push", 7, 8))
+    as_in_file = VideoAnnotation("a.mp4", points=(Point("hug", 2),))
+    assert merged(decisions) == replace(as_in_file, unsought={"fall", "push"})
+    pipeline.labels(videos="clips", out="all.csv")
+    assert verdicts(open_review("clips", Path("all.csv")), ("fall", 5, 6), ("hug", 5, 6)) == [
+        None,
+        False,
+    ]
+    decide(decisions, "a.mp4", watched(["hug", "push", "fall"], 10, 20))
+    assert merged(decisions).known_time("fall") == ((10, 20),)
+    decide(decisions, "a.mp4", watched(["hug", "push", "fall"]))
+    assert merged(decisions) == as_in_file
+
+
+def test_a_later_file_replaces_nothing_of_a_class_that_it_has_not_sought():
+    Path("first.csv").write_text(HEADER + "a,fall,1,2\na,push\na,hug,3,4\nb,fall,1,2\nb,?,9,")
+    rows = ["hug,5,6", "fall,,,,unsought", "push,,,,unsought"]
+    Path("later.csv").write_text(HEADER + "\n".join(f"{v},{row}" for v in "ab" for row in rows))
+    labels = pipeline.labels(["first.csv", "later.csv"]).labels
+    assert (labels["a"].spans, labels["a"].tags) == (
+        (Span("fall", 1, 2), Span("hug", 5, 6)),
+        {"fall", "hug", "push"},
+    )
+    assert [labels[video].watched_for("fall") for video in "ab"] == [WHOLE_VIDEO, ()]
+
+
+@pytest.mark.parametrize("row", ["a,fall,1,2,,unsought", "a,,,,,unsought", "a,?,,,,unsought"])
+def test_unsought_takes_a_class_and_no_times(row):
+    Path("labels.csv").write_text(HEADER + row)
+    with pytest.raises(InputError, match="unsought"):
+        read_annotations(Path("labels.csv"))
 
 
 def test_every_former_name_means_the_class_and_the_order_stays():

@@ -103,6 +103,16 @@ def test_the_label_file_is_exported_with_its_corrections_and_stays_as_it_is():
     assert Path("spans.csv").read_text() == text
 
 
+def test_the_label_file_gives_no_zero_for_a_class_that_it_never_looked_for():
+    import_collection(["train"] * 2)
+    decide(open_review(labels=Path("spans.csv")), "v0", accepted("new", 7, 8))
+    pipeline.export("csv", "spans.csv", out="again.csv")
+    for source, no_decisions in (("spans.csv", False), ("again.csv", True)):
+        rows = summary(source, "count", "status", no_decisions=no_decisions)
+        assert [rows["v0", "new"], rows["v1", "new"]] == [("1", "partial"), ("", "unwatched")]
+        assert [rows["v0", "a"], rows["v1", "a"]] == [("1", "complete"), ("0", "complete")]
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_writes_the_decisions_when_there_is_no_run(name, tiny):
     clip("a.mp4")

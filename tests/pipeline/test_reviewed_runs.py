@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 import pipeline
+from models.segments import span_lengths
 from pipeline.storage.workspace import Workspace
+from pipeline.training.coverage import row_coverage
 from pipeline.training.holdout import reserve_hold_out
 from tests.decisions import accepted, decide, open_review, rejected, watched
-from tests.runs import import_collection, quick_run, trained_weights
+from tests.runs import import_collection, quick_run, read_rows, trained_weights
 
 QUICK = "--set iterations=2 --set width=8 --set levels=2"
 
@@ -58,11 +60,29 @@ def test_a_run_needs_no_label_file_and_keeps_exactly_the_reserved_videos_out(com
     assert "no labels: write" in command(f"run {QUICK} --no-decisions")[2]
 
 
-def test_a_run_says_that_the_label_file_denies_a_class_that_a_review_has_added(command):
+def test_the_label_files_time_is_no_background_for_a_class_that_a_review_has_added(
+    command, monkeypatch
+):
     import_collection()
     decide(open_review(), "v0", accepted("new", 7, 9))
-    messages = command(f"run {QUICK} --labels spans.csv")[2]
-    assert "spans.csv has no new, so its watched time in 6 videos counts as free" in messages
+    known_rows = set()
+
+    def noting(annotation, classes, row_times):
+        coverage = row_coverage(annotation, classes, row_times)
+        for index, label in enumerate(classes):
+            known_rows.add(
+                (annotation.video, label, int(span_lengths(coverage.known(index)).sum()))
+            )
+        return coverage
+
+    monkeypatch.setattr("pipeline.training.mixed_examples.row_coverage", noting)
+    run = quick_run("auto", truth="spans.csv", changes={"min_confidence": 0})
+    assert {("v0", "new", 8), ("v1", "new", 0), ("v1", "a", 40), ("v1", "b", 40)} <= known_rows
+    assert "new" in {row["label"] for row in read_rows(run.path / "predictions.csv")}
+    assert "new" not in run.scores.events.by_class
+    status, _, messages = command("run wtalc --labels spans.csv")
+    assert status == 2
+    assert "looked for new in the watched time of 4 training videos, which wtalc" in messages
 
 
 def test_folds_keep_the_reserved_videos_out_too():

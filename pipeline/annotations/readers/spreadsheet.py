@@ -79,7 +79,7 @@ def _verdict(row: Row) -> Verdict:
 
 def _boundary(row: Row, times: TimeColumns) -> LabelRow:
     """Read a row of a table of boundaries. One without a time lists its video and annotator."""
-    if _verdict(row) == "rejected":
+    if _verdict(row) != "accepted":
         raise row.fault("the verdict rejects a boundary; remove the row, or empty its time")
     has_time = bool(times.text(row, "time"))
     return LabelRow(
@@ -106,6 +106,8 @@ def _actions(table: Table, label_columns: Sequence[str], times: TimeColumns) -> 
             nothing_places.append(row.place)
         if classes:
             video, verdict = _video(row), _verdict(row)
+            if verdict == "unsought" and times.has_any(row):
+                raise row.fault("unsought holds for the whole video; empty the times")
             span, time = times.of_action(row, may_be_open=verdict == "rejected")
             rows += [
                 LabelRow(row.place, video, name, None, span, time, verdict) for name in classes
@@ -133,6 +135,8 @@ def _without_class(row: Row, words: Sequence[str], times: TimeColumns) -> Iterat
             "it is rejected but has no label; write the class that does not happen, "
             "or empty the verdict to say that nothing does"
         )
+    if _verdict(row) == "unsought":
+        raise row.fault("it is unsought but has no label; write the class that nobody looked for")
     if UNWATCHED in words:
         stretch = None if "" in words else times.of_stretch(row)
         if stretch or row.text("video"):

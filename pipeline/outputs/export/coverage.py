@@ -83,7 +83,7 @@ def label_coverage(
     if label in annotation.untimed_tags:
         return Coverage("untimed", "it happens, but a tag gives no times", has_figures=False)
     video_time = union([(0, seconds)]) if seconds else WHOLE_VIDEO
-    watched = intersection(annotation.watched, video_time)
+    watched = intersection(annotation.watched_for(label), video_time)
     # A point leaves its length unknown, but not the count, so all watched time serves.
     known = union([*watched, *annotation.known_time(label)])
     if intersection(known, video_time) == video_time:
@@ -91,7 +91,7 @@ def label_coverage(
     if not watched and not events:
         return UNWATCHED
     # Events that were picked out of unwatched time would inflate a rate over the watched time.
-    if not all(_touches(event, annotation.watched) for event in events):
+    if not all(_touches(event, annotation.watched_for(label)) for event in events):
         return Coverage("partial", "some events lie in unwatched time, which may hold more")
     return Coverage("partial", "only part of the video was watched", watched)
 

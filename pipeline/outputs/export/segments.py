@@ -153,7 +153,8 @@ class ExportedSegments:
     def unlabelled_time(self, video: str) -> Stretches:
         """Return the time in which a video may have events that are not among its segments."""
         annotation = self.annotation(video)
-        return complement(annotation.empty if annotation.untimed_tags else annotation.watched)
+        watched = annotation.watched_for()
+        return complement(annotation.empty if watched and annotation.untimed_tags else watched)
 
     def path(self, video: str) -> Path:
         """Return a video's file, or raise an InputError if it is not at hand."""

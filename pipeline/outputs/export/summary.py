@@ -251,7 +251,8 @@ class _Summary:
 
         # Most of many classes go unmentioned in any one video, and those are all observed alike.
         actions = (*annotation.timed_actions, *annotation.rejections)
-        mentioned = {*annotation.untimed_tags, *(action.label for action in actions)}
+        mentioned = {action.label for action in actions}
+        mentioned |= annotation.untimed_tags | annotation.unsought
         if predicted := self.exported.predicted.get(video):
             mentioned.update(predicted.unlearnt_classes)
         if review:

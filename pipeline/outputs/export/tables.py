@@ -13,6 +13,7 @@ from pipeline.outputs.export.segments import ExportedSegments
 
 # The table has started so in every release. That tells an earlier export from a user's table.
 _SEGMENTS_HEADER = "video,label,start,end,duration"
+_OPTIONAL_COLUMNS = ("time", "verdict", VERBATIM)
 
 Cells = dict[str, str | float]  # by column; a missing one is empty
 
@@ -31,7 +32,7 @@ def write_segments(job: ExportJob) -> None:
     columns = _SEGMENTS_HEADER.split(",")
     if exported.has_scores:
         columns.append("score")
-    columns += [column for column in ("time", VERBATIM) if any(column in row for row in rows)]
+    columns += [column for column in _OPTIONAL_COLUMNS if any(column in row for row in rows)]
     write_table(job.out, _as_table(columns, rows), exported.provenance)
 
 
@@ -49,7 +50,8 @@ def _video_rows(exported: ExportedSegments, video: str) -> list[Cells]:
     rows += [class_cells(label) for label in sorted(annotation.untimed_tags)]
     for start, end in complement(annotation.watched):
         rows.append({"label": UNWATCHED, "start": start, "end": "" if end == math.inf else end})
-    return rows or [{}]
+    unsought = [class_cells(each) | {"verdict": "unsought"} for each in sorted(annotation.unsought)]
+    return [*(rows or [{}]), *unsought]
 
 
 def _as_table(columns: Sequence[str], rows: Sequence[Cells]) -> str:
