@@ -232,9 +232,20 @@ class Decisions:
         return marked.verdicts(segments, {*map(self.present_name, self._file_classes.mentioned)})
 
     def marked(self, video: str, boundaries: bool) -> MarkedVideo:
-        """Return a video's marks of one kind, over just the labels in its watched stretches."""
+        """Return a video's marks of one kind, over just the labels in its watched stretches.
+
+        Those are the label file's if it has the video, and otherwise the ones that the marks noted.
+        """
+        noted = (self._with_labels(mark, video) for mark in self.marks(video).values())
+        events = sorted(
+            {
+                (self.present_name(label), start, end)
+                for mark in noted
+                if is_of_boundaries(mark) == boundaries
+                for label, start, end in mark.labels
+            }
+        )
         marks = [mark for mark in self._renamed(video) if is_of_boundaries(mark) == boundaries]
-        events = sorted({event for mark in marks for event in mark.labels})
         return MarkedVideo(annotation_of_events(video, events), marks)
 
     def _annotation(

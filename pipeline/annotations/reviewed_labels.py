@@ -1,7 +1,8 @@
 """Reads the label file and a review's decisions as one set of labels."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.annotations.annotation import VideoAnnotation
@@ -11,15 +12,19 @@ from pipeline.annotations.decisions import Decisions, reviewed_videos
 from pipeline.annotations.marks import without_labels
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_for_run
+from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
 from pipeline.storage.holdouts import HOLD_OUT_FILE, HoldOuts
-from pipeline.storage.journal import Journal
+from pipeline.storage.journal import Journal, ReviewedVideo
 from pipeline.storage.records import ImportedSet
+from pipeline.storage.runs import RunInputs
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.folder import VideoFolder
+from pipeline.videos.folder import VideoFolder, choose_source
 from pipeline.videos.names import without_extension
 
 logger = logging.getLogger(__name__)
+
+_INPUTS_FILE = "inputs.json"
 
 
 def find_decisions(workspace: Workspace, source: VideoFolder | ImportedSet) -> Decisions | None:
@@ -55,6 +60,43 @@ def label_file(
     labels, absent = with_absent_named(labels, decisions)
     # Nobody has all of a benchmark's videos.
     return labels.matched([*source.names, *absent], needed=() if labels.is_benchmark else needed)
+
+
+def remember_label_file(workspace: Workspace, path: Path | None, options: ReadOptions) -> None:
+    """Note the label file that a review decides beside. None is the one by the videos."""
+    folder = workspace.review_folder
+    inputs = RunInputs.of(
+        folder,
+        labels=path,
+        truth=None,
+        fps=options.fps,
+        columns=options.columns,
+        encoding=options.encoding,
+    )
+    inputs.save(folder / _INPUTS_FILE)
+
+
+def remembered_labels(journal: Journal, videos: Mapping[str, ReviewedVideo]) -> Annotations:
+    """Read what the last review's label file now says of some videos, which go by their content."""
+    workspace = journal.workspace
+    record, nothing = workspace.review_folder / _INPUTS_FILE, Annotations.of(Path(), ())
+    if not record.exists():
+        return nothing
+    try:
+        inputs, source = RunInputs.load(record), choose_source(workspace, None)
+        own = Decisions(journal, reviewed_videos(source))
+        options = ReadOptions.of(inputs.fps, inputs.columns, inputs.encoding)
+        labels = label_file(source, own, inputs.files(record.parent)[0], options)
+    except (InputError, OSError) as error:
+        logger.warning(f"Taking the label file as it was when time was marked as watched: {error}")
+        return nothing
+    listed = labels.labelled().of_videos(own.videos)
+    by_sha256 = {own.videos[name].sha256: each for name, each in listed.items()}
+    return labels.holding(
+        replace(each, video=name)
+        for name, video in videos.items()
+        if video.sha256 and (each := by_sha256.get(video.sha256))
+    )
 
 
 def with_absent_named(labels: Annotations, decisions: Decisions) -> tuple[Annotations, list[str]]:

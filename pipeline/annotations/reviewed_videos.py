@@ -14,7 +14,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.storage.journal import Journal, ReviewedVideo, VideoKey, relative_path
+from pipeline.storage.journal import Journal, ReviewedVideo, VideoKey
+from pipeline.storage.locations import relative_text
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, size_of, stat_video
@@ -148,7 +149,7 @@ class VideoFinder:
         if name is None:
             place = key.name
             if key.path:
-                place = relative_path(self._workspace.path / key.path, self._folder)
+                place = relative_text(self._workspace.path / key.path, self._folder)
             name = f"{place}#{_tag(key)}"
         self._absent_by_content |= dict.fromkeys(contents, name)
         self.absent[name] = key

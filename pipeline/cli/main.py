@@ -1,6 +1,5 @@
 """The entry point: no traceback for bad input, and the documented exit status."""
 
-import errno
 import io
 import os
 import signal
@@ -8,7 +7,7 @@ import sys
 
 from pipeline.cli.app import make_app
 from pipeline.cli.terminal import show, showing_log_and_progress
-from pipeline.core.errors import InputError
+from pipeline.core.errors import InputError, with_remedy
 from pipeline.core.garbage import skip_needless_collections
 from pipeline.core.namespaces import use_our_own_packages
 
@@ -29,9 +28,7 @@ def main() -> None:
         show(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "free some space" if full else "correct that"
-        show(f"Error: {error}; {remedy} and run again: finished work is kept")
+        show(f"Error: {with_remedy(error)} and run again: finished work is kept")
         sys.exit(2)
     except RuntimeError as error:
         from extractors.device.batching import is_out_of_memory

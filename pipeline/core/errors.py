@@ -1,6 +1,7 @@
 """The error for input that a person has to correct, and checks that raise it."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +19,12 @@ class InputError(Exception):
 
     The command prints that line and exits with status 2.
     """
+
+
+def with_remedy(error: OSError) -> str:
+    """Describe a failure of the system, and say what to do about it."""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return f"{error}; {'free some space' if is_full else 'correct that'}"
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -21,15 +21,17 @@ from pydantic import BaseModel
 from pipeline.core.errors import InputError
 from pipeline.evaluation.results import VideoResult, is_shortlist, predictions_csv, results_json
 from pipeline.storage.files import Record, write_text
+from pipeline.storage.locations import relative_text
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, size_of
-from pipeline.videos.locating import KnownVideo, absolute_text, relative_text
+from pipeline.videos.locating import KnownVideo, absolute_text
 from pipeline.videos.names import VideoNames
 
 logger = logging.getLogger(__name__)
 
+EXAMPLE_SCORE = 1.0  # with which a search lists its own examples. No candidate reaches it.
 _SAVING_SECONDS = 60  # at most, between writing predictions and the copy of their record
 
 Status = Literal["complete", "partial", "failed"]

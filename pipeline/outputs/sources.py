@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.storage.runs import RunFolder, find_run
+from pipeline.storage.runs import RunFolder, find_run, has_trained_run
 from pipeline.storage.workspace import Workspace
 
 _FILE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".eaf")
@@ -25,6 +25,6 @@ def find_source(
     is_file |= path.suffix.lower() in _FILE_SUFFIXES
     if source is not None and is_file and not is_run:
         return path
-    if source is None and workspace.latest_search.exists() and not any(runs_folder.glob("*/")):
+    if source is None and workspace.latest_search.exists() and not has_trained_run(runs_folder):
         return workspace.latest_search
     return find_run(source, runs_folder)

@@ -1,6 +1,5 @@
 """The routes that the page calls. docs/review.md describes them."""
 
-import errno
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -14,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 
-from pipeline.core.errors import InputError, first_fault
+from pipeline.core.errors import InputError, first_fault, with_remedy
 from pipeline.outputs.report.page import served_page
 from pipeline.reviewing.candidates import QueueKind
 from pipeline.reviewing.guard import refusal
@@ -96,8 +95,7 @@ def _endpoint(
         except InputError as error:
             return refusal(400, str(error))
         except OSError as error:  # The page keeps its edit, and tries again.
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            return refusal(507, f"{error}; {'free some space' if is_full else 'correct that'}")
+            return refusal(507, with_remedy(error))
         if isinstance(result, Response):
             return result
         return Response(to_json(result, inf_nan_mode="null"), media_type="application/json")

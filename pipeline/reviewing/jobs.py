@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TextIO
 
-from pipeline.core.errors import InputError
+from pipeline.core.errors import InputError, with_remedy
 from pipeline.core.garbage import skip_needless_collections
 from pipeline.core.namespaces import python_command
 from pipeline.core.progress import ProgressUpdate, on_progress
@@ -79,8 +79,10 @@ class Job:
         if "result" in last:
             try:
                 on_result(last["result"])
-            except (InputError, OSError) as error:
+            except InputError as error:
                 self.error = str(error)
+            except OSError as error:
+                self.error = with_remedy(error)
         elif not self._is_cancelled:
             status = self._process.returncode
             self.error = last.get("error", f"it ended with the status {status}; see the terminal")
@@ -151,5 +153,7 @@ def work_for_parent() -> None:
     try:
         with on_progress(parent.send_progress):
             parent.send(result=work())
-    except (InputError, OSError) as error:
+    except InputError as error:
         parent.send(error=str(error))
+    except OSError as error:
+        parent.send(error=with_remedy(error))

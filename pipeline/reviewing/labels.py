@@ -7,7 +7,12 @@ from pathlib import Path
 
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.decisions import Decisions, reviewed_videos
-from pipeline.annotations.reviewed_labels import label_file, report_absent, with_decisions
+from pipeline.annotations.reviewed_labels import (
+    label_file,
+    remember_label_file,
+    report_absent,
+    with_decisions,
+)
 from pipeline.annotations.table import for_excel
 from pipeline.annotations.writing import annotations_csv
 from pipeline.reviewing.collection import ReviewedCollection
@@ -47,6 +52,9 @@ class ReviewLabels:
         self.truth: Annotations | None = None
         self.held_out: set[str] = set()
         self._reserve: partial[set[str]] | None = None
+        self._remember = partial(
+            remember_label_file, journal.workspace, request.labels, request.read_options
+        )
 
         training, options = collection.training, request.read_options
         is_other = training is not None and not collection.is_training
@@ -67,9 +75,13 @@ class ReviewLabels:
         )
         self.held_out = self._reserve()
 
-    def fix_hold_out(self) -> None:
-        """Make runs keep to this hold-out. Only looking at videos leaves them free to draw one."""
+    def record(self) -> None:
+        """Make runs keep to this hold-out, and exports to this label file.
+
+        That waits for the first decision, so that only looking at videos changes nothing.
+        """
         if self._reserve:
+            self._remember()
             self._reserve(record=True)
             self._reserve = None
 

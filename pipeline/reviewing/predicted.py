@@ -13,7 +13,7 @@ from typing import Self
 from pydantic import Field
 
 from pipeline.core.errors import InputError
-from pipeline.evaluation.provenance import find_provenance
+from pipeline.evaluation.provenance import EXAMPLE_SCORE, find_provenance
 from pipeline.outputs.report.content import ReportContent, Timeline
 from pipeline.outputs.report.of_file import content_of_file
 from pipeline.storage.files import Record, write_text
@@ -114,6 +114,27 @@ class Predicted:
             for name, sha256 in sha256_by_name.items()
         }
         return {name: timeline for name, timeline in found.items() if timeline}
+
+    def learnt_sha256s(self, workspace: Workspace) -> set[str]:
+        """Return the digests of the videos that have shown the model what to find.
+
+        Those are a run's training videos and their copies, or the videos of a search's examples.
+        """
+        sha256s = [each.sha256 for each in self.content.videos if self.has_example(each)]
+        path = self.run.predictions if self.run else self.results
+        if path.exists() and (stored := find_provenance(path, {}, workspace)):
+            predicted = stored.record.videos.values()
+            learnt = [*stored.record.trained_on.values()]
+            learnt += [video for video in predicted if video.was_trained_on]
+            identities = {video.identity for video in learnt} - {None}
+            learnt += [video for video in predicted if video.identity in identities]
+            sha256s += [video.sha256 for video in learnt]
+        return set(filter(None, sha256s))
+
+    def has_example(self, timeline: Timeline) -> bool:
+        """Tell whether a video holds one of the examples that a search was given."""
+        scores = (segment[3] for segment in timeline.segments)
+        return self.content.are_candidates and EXAMPLE_SCORE in scores
 
     @property
     def problems(self) -> dict[str, str]:

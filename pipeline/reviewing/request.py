@@ -47,7 +47,12 @@ class ReviewRequest:
         if not isinstance(self.source, RunFolder):
             return self
         inputs, card = RunInputs.load(self.source.inputs), self.source.card()
-        labels, truth = inputs.files(self.source)
+        labels, truth = inputs.files(self.source.path)
+        if not (self.source.inputs.exists() or self.labels):
+            logger.warning(
+                f"{self.source.name} has no record of its label file; if that was not the one by "
+                "the videos, give it with --labels, or Retrain will not learn from it"
+            )
         read_options = self.read_options
         if read_options == ReadOptions() and not self.labels:
             read_options = ReadOptions.of(inputs.fps, inputs.columns, inputs.encoding)

@@ -31,6 +31,14 @@ class RoundVideo(BaseModel):
     sha256: str | None = None
     listed: list[_Scored] = Field(default_factory=list)
     ranked: list[_Scored] | None = None
+    was_trained_on: bool = False
+
+    def as_result(self, name: str) -> VideoResult:
+        """Return its segments, as those of the video of this name."""
+        return VideoResult(
+            ranked=[Segment(name, *fields) for fields in self.ranked or ()],
+            shortlist=[Segment(name, *fields) for fields in self.listed],
+        )
 
 
 class Round(Record):
@@ -52,20 +60,17 @@ class Round(Record):
     decisions: int
     videos: dict[str, RoundVideo]
 
-    def results(self, sha256_by_name: Mapping[str, str | None]) -> dict[str, VideoResult]:
-        """Return the results of those of these videos that it has, even under another name."""
+    def videos_among(self, sha256_by_name: Mapping[str, str | None]) -> dict[str, RoundVideo]:
+        """Return those of these videos that it has, under whichever name, but never a namesake."""
         by_sha256 = {video.sha256: video for video in self.videos.values() if video.sha256}
-        results = {}
+        videos = {}
         for name, sha256 in sha256_by_name.items():
             video = self.videos.get(name)
-            if video is None or video.sha256 != sha256:
-                video = by_sha256.get(sha256 or "", video)
+            if video is None or (sha256 and video.sha256 not in (None, sha256)):
+                video = by_sha256.get(sha256 or "")
             if video:
-                results[name] = VideoResult(
-                    ranked=[Segment(name, *fields) for fields in video.ranked or ()],
-                    shortlist=[Segment(name, *fields) for fields in video.listed],
-                )
-        return results
+                videos[name] = video
+        return videos
 
 
 def as_stored(segments: Iterable[Segment]) -> list[_Scored]:

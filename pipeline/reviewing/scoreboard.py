@@ -30,16 +30,22 @@ class _ShownRound:
 
     def __init__(self, stored: Round, showing: Showing) -> None:
         self.stored, self._showing = stored, showing
-        self._results = stored.results(showing.collection.sha256_by_name)
+        videos = stored.videos_among(showing.collection.sha256_by_name)
+        self._results = {name: video.as_result(name) for name, video in videos.items()}
+        self._unseen = {name for name, video in videos.items() if not video.was_trained_on}
         listed = (segment for result in self._results.values() for segment in result.shortlist)
         self.shortlist = in_random_order(listed, stored.model_sha256)
         self._scored_on: object = None
         self._scores: RoundScores | None = None
 
+    def can_be_scored(self, truth: Truth) -> bool:
+        """Tell whether it has all the truth's videos, and learnt from none, and so compares."""
+        return truth.keys() <= self._unseen
+
     def scores(self, truth: Truth) -> RoundScores | None:
-        """Score it, unless it lacks one of the truth's videos, and so would not compare."""
+        """Score it, if it can be."""
         decisions = self._showing.decisions
-        if not truth or not truth.keys() <= self._results.keys():
+        if not truth or not self.can_be_scored(truth):
             return None
         if self._scored_on != (scored_on := (truth, decisions.journal.renames)):
             results = {
@@ -120,7 +126,10 @@ class Scoreboard:
                 zip(rounds, all_scores, samples, strict=True), 1
             )
         ]
-        note = _note(showing, truth, has_scores=any(all_scores) or not rounds)
+        comparable = sum(each.can_be_scored(truth) for each in rounds)
+        note = _note(showing, truth, has_scores=any(all_scores) or not comparable)
+        if comparable < len(rounds):
+            note += " A round that learnt from one of those videos, or lacks one, has no scores."
         return {"rounds": rows, "held_out": sorted(showing.labels.held_out), "note": note}
 
 

@@ -146,7 +146,7 @@ class ReviewSession:
     def edit(self, edit: Edit, since: int) -> Json:
         """Save an edit, and return the changes."""
         with self._lock:
-            self._showing.labels.fix_hold_out()
+            self._showing.labels.record()
             self._showing.decisions.apply(edit)
             return self.changes(since)
 
@@ -171,7 +171,7 @@ class ReviewSession:
                 if showing.collection.training is None:
                     raise InputError("the workspace has no videos to learn from; give --videos DIR")
                 with self._lock:
-                    showing.labels.fix_hold_out()
+                    showing.labels.record()
                 self._scoreboard.record()  # before the run that it reads is replaced
                 method = "auto" if showing.has_classes else "sboco"
                 work = partial(retrain, showing.request, method, showing.collection.others)

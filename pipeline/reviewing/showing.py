@@ -20,7 +20,6 @@ from pipeline.reviewing.request import ReviewRequest
 from pipeline.reviewing.rounds import Round, RoundVideo, as_stored
 from pipeline.storage.journal import Journal
 
-_EXAMPLE_SCORE = 1.0  # with which a search lists its own examples
 _FIELDS_OF_LABELS = ("name", "truth", "unknown", "tags")
 
 
@@ -49,12 +48,7 @@ class Showing:
         found = predicted.timelines(digests) if predicted else {}
         self.unpredicted = predicted.unpredicted(digests) if predicted else []
 
-        is_search = predicted is not None and predicted.content.are_candidates
-        with_examples = {
-            video
-            for video, timeline in found.items()
-            if is_search and any(segment[3] == _EXAMPLE_SCORE for segment in timeline.segments)
-        }
+        with_examples = [name for name in found if predicted and predicted.has_example(found[name])]
         self.labels = ReviewLabels(request, collection, journal, spared=with_examples)
         self.content = self._content(found)
         self.timelines = {timeline.name: timeline for timeline in self.content.videos}
@@ -101,7 +95,11 @@ class Showing:
         assert self.predicted
         digests = self.collection.sha256_by_name
         found = self.predicted.timelines(digests)
-        videos = {video: RoundVideo(sha256=digests[video]) for video in found}
+        learnt = self.predicted.learnt_sha256s(self.decisions.journal.workspace)
+        videos = {
+            video: RoundVideo(sha256=digests[video], was_trained_on=digests[video] in learnt)
+            for video in found
+        }
         for segment in self.candidates.shortlist:
             videos[segment.video].listed += as_stored([segment])
         if held_out := videos.keys() & self.labels.held_out:

@@ -11,7 +11,7 @@ from pathlib import Path
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, joined_with_and, named
 from pipeline.evaluation.predictions import Predictions
-from pipeline.evaluation.provenance import Provenance, save_predictions
+from pipeline.evaluation.provenance import EXAMPLE_SCORE, Provenance, save_predictions
 from pipeline.evaluation.results import is_shortlist
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.extraction.features import (
@@ -33,8 +33,6 @@ from pipeline.videos.files import sample_videos, stat_video
 from pipeline.videos.folder import VideoFolder
 
 logger = logging.getLogger(__name__)
-
-_EXAMPLE_SCORE = 1.0  # with which an example itself is listed. No candidate reaches it.
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ def log_candidates(predictions: Predictions, out: Path | str | None) -> None:
     """Say how many candidates each query has, that they are no counts, and how to go on."""
     videos_by_label, example_counts = defaultdict(list), Counter[str]()
     for segment in chain.from_iterable(predictions.shortlist.values()):
-        if segment.score == _EXAMPLE_SCORE:
+        if segment.score == EXAMPLE_SCORE:
             example_counts[segment.label] += 1
         else:
             videos_by_label[segment.label].append(segment.video)

@@ -20,6 +20,7 @@ from pipeline.core.errors import InputError, first_fault
 from pipeline.storage.digests import Digests, sample_of
 from pipeline.storage.edits import Edit, Mark
 from pipeline.storage.files import FORMAT_VERSION, check_version
+from pipeline.storage.locations import relative_text
 from pipeline.storage.workspace import Workspace
 
 __all__ = ["Edit", "Journal", "Mark", "PastEdit", "ReviewedVideo", "Touched", "VideoKey"]
@@ -131,7 +132,7 @@ class Journal:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.path = workspace.path / "review" / "decisions.jsonl"
+        self.path = workspace.review_folder / "decisions.jsonl"
         self.revision = 0
         self.added_classes: tuple[str, ...] = ()
         self.renames: dict[str, str] = {}
@@ -165,6 +166,12 @@ class Journal:
         return self._undone[-1].entry.text if self._undone else None
 
     @property
+    def undone_renames(self) -> dict[str, str]:
+        """The name that a class had before, by each new name that an undo has taken back."""
+        renames = (step.entry.rename_class for step in self._steps if step.is_undone)
+        return {new: old for old, new in filter(None, renames)}
+
+    @property
     def edit_count(self) -> int:
         """How many edits the history has, the undone ones included."""
         return len(self._steps)
@@ -185,7 +192,7 @@ class Journal:
     def key_of(self, video: ReviewedVideo) -> VideoKey:
         """Return the key under which a video's edits are saved. The first call reads its sample."""
         if video not in self._key_by_video:
-            path = relative_path(video.path, self.workspace.path) if video.path else None
+            path = relative_text(video.path, self.workspace.path) if video.path else None
             sample = video.sample(self.workspace.digests)
             self._key_by_video[video] = VideoKey(video.name, video.sha256, sample, path)
         return self._key_by_video[video]
@@ -341,12 +348,6 @@ class Journal:
             self.added_classes, self.renames, self.first_names = step.earlier_classes
         step.is_undone = True
         self._undone.append(step)
-
-
-def relative_path(path: Path, folder: Path) -> str:
-    """Write the way from a folder to a path as text, whatever bytes its names hold."""
-    route = Path(os.path.relpath(path, folder)).as_posix()
-    return os.fsencode(route).decode(errors="replace")
 
 
 def _new_entry(action: Literal["edit", "undo", "redo"], entry_id: str) -> _Entry:

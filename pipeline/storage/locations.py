@@ -48,6 +48,16 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def relative_text(path: Path, folder: Path) -> str:
+    """Return the path from a folder as text to store there, so that both can move together.
+
+    Bytes that are not text are replaced. Such a file is still found by its size and content.
+    """
+    with suppress(ValueError):  # on another drive, where it stays absolute
+        path = Path(os.path.relpath(path, folder))
+    return os.fsencode(path.as_posix()).decode(errors="replace")
+
+
 def _exists(path: Path) -> bool:
     """Say whether a path exists. Another user's home, which cannot be looked into, does not."""
     return os.access(path, os.F_OK)

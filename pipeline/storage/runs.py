@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from pipeline.core.errors import InputError, nearest
 from pipeline.storage.files import Record
+from pipeline.storage.locations import real_path, relative_text
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.recipes import Recipe
 
@@ -45,9 +46,9 @@ class RunCard(Record):
 
 
 class RunInputs(Record):
-    """The label files that a run was given, and how they were read. A review takes the same ones.
+    """The label files that a run or a review was given, and how they were read.
 
-    A file's path starts from the run's folder, so that a project can move.
+    A file's path starts from the folder of this record, so that a project can move.
     """
 
     labels: str | None = None
@@ -59,7 +60,7 @@ class RunInputs(Record):
     @classmethod
     def of(
         cls,
-        run: "RunFolder",
+        folder: Path,
         *,
         labels: Path | str | None,
         truth: Path | str | None,
@@ -67,17 +68,17 @@ class RunInputs(Record):
         columns: Mapping[str, str],
         encoding: str | None,
     ) -> Self:
-        """Describe the options of a run. Each is None if it was not given."""
+        """Describe the options, for a record in `folder`. Each is None if it was not given."""
         labels, truth = (
-            None if path is None else os.path.relpath(Path(path).resolve(), run.path.resolve())
+            None if path is None else relative_text(real_path(Path(path)), real_path(folder))
             for path in (labels, truth)
         )
         return cls(labels=labels, truth=truth, fps=fps, columns=dict(columns), encoding=encoding)
 
-    def files(self, run: "RunFolder") -> tuple[Path | None, Path | None]:
-        """Return the paths of the labels and of the truth, for the record in this run's folder."""
+    def files(self, folder: Path) -> tuple[Path | None, Path | None]:
+        """Return the paths of the labels and of the truth, for the record in this folder."""
         labels, truth = (
-            None if path is None else Path(os.path.normpath(run.path.resolve() / path))
+            None if path is None else Path(os.path.normpath(real_path(folder) / path))
             for path in (self.labels, self.truth)
         )
         return labels, truth
@@ -197,6 +198,11 @@ class RunFolder:
 
 def _latest_run_path(runs_folder: Path) -> Path:
     return runs_folder.with_name("latest-run.json")
+
+
+def has_trained_run(runs_folder: Path) -> bool:
+    """Tell whether any run is finished. One that was cancelled or killed leaves only a folder."""
+    return any(RunFolder(path).state == "trained" for path in runs_folder.glob("*/"))
 
 
 def find_run(run: Path | str | None, runs_folder: Path) -> RunFolder:

@@ -136,7 +136,7 @@ class RunRequest:
     def _save_inputs(self, folder: RunFolder) -> None:
         options = self.read_options
         inputs = RunInputs.of(
-            folder,
+            folder.path,
             labels=self.labels,
             truth=self.truth,
             fps=options.fps,

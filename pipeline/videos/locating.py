@@ -18,16 +18,6 @@ from pipeline.videos.finding import scan_videos
 logger = logging.getLogger(__name__)
 
 
-def relative_text(path: Path, folder: Path) -> str:
-    """Return the path from a folder as text to store there, so that both can move together.
-
-    Bytes that are not text are replaced. Such a file is still found by its size and content.
-    """
-    with suppress(ValueError):  # on another drive, where it stays absolute
-        path = Path(os.path.relpath(path, folder))
-    return os.fsencode(path.as_posix()).decode(errors="replace")
-
-
 def absolute_text(path: Path) -> str:
     """Return the absolute path as text to store. Bytes that are not text are replaced."""
     return os.fsencode(os.path.normpath(path.absolute())).decode(errors="replace")

@@ -6,13 +6,14 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pipeline
 from pipeline import InputError
 from pipeline.core.progress import ProgressUpdate
 from tests.reviews import Client
-from tests.runs import SMALL_SETTINGS, import_collection, quick_run
+from tests.runs import SMALL_SETTINGS, import_collection, quick_run, read_rows
 from tests.videos import panning, write_video
 
 SETTINGS = {"iterations": 3} | SMALL_SETTINGS["auto"]
@@ -229,6 +230,76 @@ def test_a_review_from_no_labels_holds_videos_out_from_its_first_decision_on():
         table = client.api("rounds")
     assert table["held_out"] == held_out
     assert [each["scores"]["true_events"] for each in table["rounds"]] == [1, 1]
+
+
+def test_a_round_is_not_scored_on_videos_that_it_learnt_from():
+    import_collection(["train"] * 10)
+    spans = Path("spans.csv")
+    spans.write_text(spans.read_text().replace(",split", "").replace(",train", ""))
+    quick_run(hold_out=0)
+    with reviewing() as client:
+        client.finished_job()
+        retrained(client)
+        table = client.api("rounds")
+    assert [each["scores"] is None for each in table["rounds"]] == [True, False]
+    assert "learnt from one of those videos" in table["note"]
+
+
+def test_a_search_is_not_scored_on_its_own_examples(found):
+    for example, is_scored in (("a=v0@3-6", True), ("a=v4@3-6", False)):
+        pipeline.find(like=example)
+        with reviewing(labels="spans.csv") as client:
+            assert bool(client.api("rounds")["rounds"][-1]["scores"]) is is_scored
+
+
+def test_a_round_is_not_scored_on_another_recording_of_the_same_name(found):
+    pipeline.find(like="a=v0@3-6")
+    with reviewing(labels="spans.csv") as client:
+        assert client.api("rounds")["rounds"][0]["scores"]
+    np.save("rows/v4.npy", np.load("rows/v4.npy")[::-1])
+    pipeline.import_("rows", "mine", 4)
+    with reviewing(labels="spans.csv") as client:
+        assert client.api("rounds")["rounds"][0]["scores"] is None
+
+
+def test_an_export_has_the_label_files_present_events_in_watched_time(found, capsys):
+    def events():
+        rows = read_rows(pipeline.export("csv", "all.json", overwrite=True).path)
+        return [(row["start"], row["end"]) for row in rows if row["video"] == "v0"]
+
+    pipeline.find(like="b=v1@3-6", out="all.json")
+    with reviewing("all.json", labels="spans.csv") as client:
+        client.mark_watched("v0", "ab")
+    spans = Path("spans.csv")
+    spans.write_text(spans.read_text().replace("v0,a,3,6", "v0,a,3,7,train\nv0,a,8,9"))
+    assert events() == [("3.0", "7.0"), ("8.0", "9.0")]
+    spans.unlink()
+    assert events() == [("3.0", "6.0")]
+    assert "Taking the label file as it was" in capsys.readouterr().err
+
+
+def test_a_moved_projects_review_reads_the_runs_labels_as_the_run_did(monkeypatch, capsys):
+    home = Path.cwd()
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    import_collection()
+    text = "video,was,start_frame,end_frame\n" + "".join(f"v{i},größe,6,12\n" for i in range(6))
+    Path("frames.csv").write_bytes(text.encode("mac-roman"))
+    quick_run(labels="frames.csv", fps=2, columns={"label": "was"}, encoding="mac-roman")
+    monkeypatch.chdir((home / "project").rename(home / "moved"))
+    with reviewing() as client:
+        assert videos_of(client)["v0"]["labels"] == [["größe", 3, 6]]
+    Path("workspace/runs/wtalc/inputs.json").unlink()  # as in a run of release 0.1.0
+    with reviewing():
+        assert "wtalc has no record of its label file" in capsys.readouterr().err
+
+
+def test_only_the_videos_that_a_run_has_not_predicted_are_predicted_for_its_review(found):
+    quick_run()
+    with reviewing() as client:
+        client.finished_job()
+    further = json.loads(Path("workspace/review/predictions.json").read_text())
+    assert [video["name"] for video in further["videos"]] == ["v0", "v1", "v2", "v3"]
 
 
 def test_boundaries_are_scored_and_retrained_as_boundaries(found):

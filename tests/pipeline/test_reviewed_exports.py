@@ -113,6 +113,28 @@ def test_the_label_file_gives_no_zero_for_a_class_that_it_never_looked_for():
         assert [rows["v0", "a"], rows["v1", "a"]] == [("1", "complete"), ("0", "complete")]
 
 
+def test_a_bare_export_is_of_the_last_search_until_a_run_is_finished():
+    import_collection(["train"] * 2)
+    decide(open_review(), "v0", accepted("a", 7, 8))
+    Path("workspace/runs/auto").mkdir(parents=True)  # as a cancelled retraining leaves it
+    assert summary(None, "status") == {("v0", "a"): ("partial",)}
+    pipeline.find(like="a=v0@3-6")
+    assert summary(None, "status") == {(video, "a"): ("unreviewed",) for video in ("v0", "v1")}
+
+
+def test_an_export_warns_of_a_class_whose_renaming_was_undone_after_training(capsys):
+    predict(v0=[("a", 2, 4)])
+    decisions = open_review(classes="b")
+    decide(decisions, "v0", accepted("old", 2, 4))
+    decide(decisions, None, rename_class=("old", "a"))
+    decisions.journal.undo("undo")
+    events("found.csv")
+    assert "renaming of old to a was undone" in capsys.readouterr().err
+    decisions.journal.redo("redo")
+    assert events("found.csv") == [("v0", "a", 2, 4)]
+    assert "undone" not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_writes_the_decisions_when_there_is_no_run(name, tiny):
     clip("a.mp4")

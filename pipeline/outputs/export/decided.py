@@ -11,6 +11,7 @@ from pipeline.annotations.decisions import Decisions, reviewed_files
 from pipeline.annotations.marks import events_of
 from pipeline.annotations.reviewed_labels import (
     is_about_boundaries,
+    remembered_labels,
     report_absent,
     with_absent_named,
     with_decisions,
@@ -36,7 +37,11 @@ def decided_predictions(exported: ExportedSegments, journal: Journal) -> Exporte
     A confirmed event has the score 1. It answers itself, so an export can be exported again.
     """
     decisions = Decisions(journal, _predicted_videos(exported, journal.workspace))
+    all_marks = (mark for video in decisions.videos for mark in decisions.marks(video).values())
+    if any(mark.verdict == "watched" for mark in all_marks):
+        decisions.set_sources(remembered_labels(journal, decisions.videos))
     exported = _with_present_classes(exported, decisions)
+    _warn_of_undone_renames(exported, decisions)
     are_boundaries = exported.classes == [BOUNDARY]
     segments, review = dict(exported.segments), Review()
     right_count = wrong_count = 0
@@ -133,6 +138,17 @@ def _with_present_classes(exported: ExportedSegments, decisions: Decisions) -> E
             for name, video in exported.predicted.items()
         },
     )
+
+
+def _warn_of_undone_renames(exported: ExportedSegments, decisions: Decisions) -> None:
+    """Say so if a model was trained while a class had a name that an undo has since taken back."""
+    classes = exported.classes
+    for new, old in decisions.journal.undone_renames.items():
+        if new in classes and (present := decisions.present_name(old)) not in classes:
+            logger.warning(
+                f"The renaming of {present} to {new} was undone, so the two count apart and an "
+                "event may be in both; rename it again, or retrain"
+            )
 
 
 def _in_order(segments: Sequence[Segment]) -> list[Segment]:

@@ -32,7 +32,7 @@ from pipeline.storage.journal import Journal
 from pipeline.storage.locations import real_path
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.records import ImportedSet, Problem
-from pipeline.storage.runs import RunFolder
+from pipeline.storage.runs import RunFolder, has_trained_run
 from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.finding import default_labels, require_videos
@@ -182,8 +182,9 @@ class ExportJob:
         return workspace_videos(self.workspace)
 
     def _read_source(self) -> ExportedSegments:
-        has_no_run = not any(self.workspace.runs_folder.glob("*/"))
-        if self.source is None and self.journal and has_no_run:
+        workspace = self.workspace
+        has_results = workspace.latest_search.exists() or has_trained_run(workspace.runs_folder)
+        if self.source is None and self.journal and not has_results:
             path = self._default_labels()
             exists = path.exists()
             return ExportedSegments.of_labels(

@@ -18,9 +18,10 @@ from pipeline.evaluation.events.figures import EventScores
 from pipeline.evaluation.results import Curves, VideoResult
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.storage.files import Record, write_text
+from pipeline.storage.locations import relative_text
 from pipeline.storage.runs import RunFolder
 from pipeline.videos.files import VideoFile, size_of
-from pipeline.videos.locating import KnownVideo, absolute_text, relative_text
+from pipeline.videos.locating import KnownVideo, absolute_text
 
 # A video's page holds this many segments below the threshold, and one more for each listed one.
 _UNLISTED_SEGMENTS = 100

@@ -21,12 +21,13 @@ from pipeline.outputs.report.content import ReportContent, Timeline, make_timeli
 from pipeline.outputs.report.of_file import content_of_file
 from pipeline.outputs.report.page import Media, is_report, page_html, write_page
 from pipeline.outputs.report.pictures import VideoPictures
+from pipeline.storage.locations import relative_text
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, map_videos
 from pipeline.videos.finding import scan_videos
-from pipeline.videos.locating import locate_for_display, relative_text
+from pipeline.videos.locating import locate_for_display
 
 logger = logging.getLogger(__name__)
 
