@@ -188,15 +188,22 @@ class Tab:
         else:
             self.drag(target)
 
-    def drag(self, start: Place, *way: Place) -> None:
-        """Press the mouse's button at a place, move through others, and let go."""
+    def double_click(self, selector: str) -> None:
+        """Click twice in quick succession on what a CSS selector finds."""
+        ActionChains(self.driver, duration=0).double_click(self.find(selector)).perform()
+
+    def drag(self, start: Place, *way: Place, keys: str = "") -> None:
+        """Press the mouse's button at a place, move through others, press any keys, and let go."""
         actions = ActionChains(self.driver, duration=0)
         mouse: Any = actions.w3c_actions.pointer_action
         mouse.move_to_location(round(start[0]), round(start[1])).pointer_down()
         for x, y in way:
             mouse.move_to_location(round(x), round(y))
-        mouse.pointer_up()
-        actions.perform()
+        if keys:
+            actions.perform()
+            self.press(keys)
+            actions = ActionChains(self.driver, duration=0)
+        actions.release().perform()
 
     def download(self, selector: str) -> bytes:
         """Click on something, and return the file that the browser then saves."""

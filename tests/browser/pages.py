@@ -49,9 +49,9 @@ def place_of(tab, seconds, row_of=None):
     )
 
 
-def drag(tab, row_of, from_seconds, to_seconds):
+def drag(tab, row_of, from_seconds, to_seconds, keys=""):
     start, end = (place_of(tab, seconds, row_of) for seconds in (from_seconds, to_seconds))
-    tab.drag(start, ((start[0] + end[0]) / 2, end[1]), end)
+    tab.drag(start, ((start[0] + end[0]) / 2, end[1]), end, keys=keys)
 
 
 def seek(tab, seconds):

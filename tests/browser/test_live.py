@@ -157,13 +157,66 @@ def test_the_queue_loops_and_is_worked_by_mouse(tab, serve):
     }
 
 
+@in_one_browser
+def test_reset_in_the_queue_takes_back_the_decision_just_made(tab, serve):
+    review = serve()
+    open_queue(tab, review)
+    first = on_screen(tab)
+    tab.press("a a a ArrowUp ArrowUp ArrowUp r u")
+    assert on_screen(tab) == first
+    tab.press("s s r r")
+    tab.click("#empty [data-command=revisit]")
+    skipped = on_screen(tab)
+    tab.press("a u")  # The next one has a mark too, as it was skipped.
+    assert on_screen(tab) == skipped
+    verdicts = sorted(verdict for verdict, *_ in saved_marks(tab, review).values())
+    assert verdicts == ["accepted", "accepted", "rejected", "rejected", "skipped"]
+
+
+def test_neither_a_drag_nor_a_double_click_reaches_the_next_candidate(tab, serve):
+    review = serve()
+    open_queue(tab, review)
+    first = _, label, start, end = on_screen(tab)
+    drag(tab, start, end, end + 1, keys="a")
+    second = on_screen(tab)
+    tab.double_click("#queue-accept")
+    assert saved_marks(tab, review) == {
+        first: ("accepted", label, start, pytest.approx(end + 1, abs=0.05)),
+        second: ("accepted", *second[1:]),
+    }
+
+
+@in_one_browser
+def test_no_decision_is_taken_while_an_undo_is_on_its_way(tab, serve, monkeypatch):
+    may_answer, undo = threading.Event(), ReviewSession.undo
+    monkeypatch.setattr(ReviewSession, "undo", lambda *given: may_answer.wait(20) and undo(*given))
+    review = serve()
+    open_queue(tab, review)
+    first = on_screen(tab)
+    tab.press("a z r")
+    may_answer.set()
+    tab.wait_for_text("#toast", "Undid: Accept")
+    assert (on_screen(tab), saved_marks(tab, review)) == (first, {})
+
+
+@in_one_browser
+def test_a_candidate_below_the_threshold_is_seen_in_its_video_and_the_threshold_stays(tab, serve):
+    open_videos(tab, serve())
+    tab.find("#threshold").send_keys("\ue010")  # End
+    tab.press("q")
+    tab.wait_for_text("#candidate", "Undecided")
+    tab.press("v")
+    assert (states(tab), tab.text("#threshold-value")) == (["open"], "1.00")
+    assert "Undecided" in tab.text("#selected")
+
+
 def test_the_random_check_hides_the_score_and_shows_its_precision(tab, serve):
     open_queue(tab, serve())
     assert "score" in tab.text("#candidate")
     tab.click("#check")
     tab.wait_for_text("#candidate", "Undecided")
     assert "score" not in tab.text("#candidate")
-    tab.press("a a r a")
+    tab.press("f a a r a")  # It has no filter to open.
     tab.wait_for_text("#sample", "75% precision, from 3 right of 4")
     assert "interval: 50 to 83" in tab.text("#sample")
     tab.press("p")
@@ -191,6 +244,8 @@ def test_videos_are_labelled_from_nothing_by_keyboard(tab, serve):
     tab.press("Shift+w")
     labels = saved_labels(tab, review)
     assert tab.texts(".chip") == ["1 rear", "2 lick"]
+    assert tab.text("#decided") == "3 segments marked"
+    assert tab.find("#tally-bar").get_property("value") == 0.5
     assert [span[:3] for span in labels["u.mp4"].spans] == [
         ("rear", pytest.approx(0.6, abs=0.11), pytest.approx(10.6, abs=0.11)),
         ("lick", pytest.approx(5.6, abs=0.11), pytest.approx(15.6, abs=0.11)),
@@ -330,12 +385,20 @@ def test_retraining_can_be_cancelled_and_leaves_the_candidate_on_screen(tab):
         tab.wait_for_text("#retrain", "Retrain")
 
         generation = tab.evaluate("app.review.report.generation")
+        other = tab.another()
+        open_queue(other, review)
+        other.press("v")
+        other.find("#threshold").send_keys("\ue011")  # Home
+        selected = other.text("#selected")
         tab.press("Shift+t Shift+ArrowLeft")
         shown, card = on_screen(tab), tab.text("#candidate")
         tab.wait_for_text("#job", "Cancel")
         Client(review.address).finished_job()
         tab.wait_for("app.review.report.generation !== arguments[0]", generation)
         assert (on_screen(tab), tab.text("#candidate")) == (shown, card)
+        other.wait_for("app.review.report.generation !== arguments[0]", generation)
+        assert other.text("#selected") == selected != ""
+        assert not other.find("#threshold-reset").is_enabled()
         tab.press("a p")
         assert saved_marks(tab, review)[shown][3] == pytest.approx(shown[3] - 0.1, abs=0.001)
         eventually(lambda: len(tab.texts("#rounds tr")) == 3)

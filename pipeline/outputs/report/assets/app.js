@@ -2,6 +2,7 @@
 
 class App {
   #isRedrawDue = false;
+  #waitingTurns = 0; // the undos and redos that the store has yet to answer
 
   constructor(store) {
     this.store = store;
@@ -17,10 +18,11 @@ class App {
     }
     store.onRefusal = (text) => toast(text, { isError: true });
     store.onChange = (videos) => {
+      if (store.report !== this.review.report) this.view.keepSelected?.();
       this.review.follow(videos);
       this.redraw();
     };
-    listenForCommands((name) => Boolean(this.#commandNamed(name)), (name, details) => this.#commandNamed(name)(details));
+    listenForCommands((name) => Boolean(this.#commandNamed(name)), (name, details) => this.#run(name, details));
     addEventListener("resize", () => this.redraw());
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.redraw();
     addEventListener("beforeunload", (event) => (store.isAtRisk || this.views.videos.marking.running.length > 0) && event.preventDefault());
@@ -56,7 +58,7 @@ class App {
       const { queue } = this.views;
       const entry = this.view === queue && queue.queue.current;
       this.show("videos");
-      if (entry) this.views.videos.show(entry.video, queue.segment.id, queue.segment);
+      if (entry) this.views.videos.show(entry.video, queue.segment.id, queue.segment, entry.candidate);
     },
   };
 
@@ -66,11 +68,13 @@ class App {
     this.stage.player.pause();
     this.viewName = document.body.dataset.view = viewName;
     this.view.enter();
+    document.querySelector(`.figures#${viewName}`)?.focus({ focusVisible: false }); // so that keys scroll it
     this.redraw();
   }
 
   // Sets the threshold or the chosen class.
   filter(fields) {
+    this.review.pin(null);
     this.review.filter(fields);
     this.view.filterChanged?.();
     this.redraw();
@@ -90,6 +94,14 @@ class App {
     });
   }
 
+  #run(name, details) {
+    // An undo is about to change what is on screen, so a key would miss what it was meant for.
+    const isHarmless = ["undo", "redo"].includes(name) || name in this.stage.commands;
+    if (this.#waitingTurns && !isHarmless) return toast("That was ignored, as the server is still undoing or redoing.");
+    this.stage.timeline.letGo({ keepsDrag: name !== "escape" });
+    this.#commandNamed(name)(details);
+  }
+
   #commandNamed(name) {
     const { commands, isEmpty, worksWhenEmpty } = this.view;
     const isUsable = commands && (!isEmpty || worksWhenEmpty?.includes(name));
@@ -98,7 +110,9 @@ class App {
 
   // Undoes or redoes, and shows what has changed.
   async #turn(direction, verb) {
-    const change = await this.store[direction]();
+    this.#waitingTurns++;
+    const change = await this.store[direction]().finally(() => this.#waitingTurns--);
+    this.stage.timeline.letGo({ keepsDrag: false });
     if (!change) return this.store.status.state === "failed" || toast(`There is nothing to ${direction}.`);
     toast(`${verb}: ${change.text}`);
     const video = this.review.videos.get(change.video);

@@ -54,6 +54,9 @@ const COMMANDS_IN_LISTS = { list: { next: "nextVideo", previous: "previousVideo"
 // A held key repeats only these, so that it never decides what nobody has seen.
 const REPEATING = new Set(["next", "previous", "left", "right", "frameBack", "frameOn", "nextVideo", "previousVideo", "zoomIn", "zoomOut"]);
 
+// These move on to another segment or video, which the second half of a double click would then decide unseen.
+const MOVING_ON = "#accept, #reject, #finish, #queue-accept, #queue-reject, #queue-skip, [data-view=queue] .chip";
+
 // Returns the command of a key press, with a class's index for a digit, or else null.
 function commandOf(event) {
   const key = event.key.toLowerCase();
@@ -93,6 +96,7 @@ function listenForCommands(knows, run) {
     const button = event.target.closest("[data-command]");
     // After the mouse has used a control, Space and the arrows are the player's again.
     if (event.detail && !event.target.closest("dialog")) event.target.closest("button, a")?.blur();
+    if (event.detail > 1 && button?.matches(MOVING_ON)) return;
     if (button && knows(button.dataset.command)) run(button.dataset.command, { index: Number(button.dataset.index), shiftKey: event.shiftKey });
   });
   addEventListener("pointerup", () => document.activeElement.matches("input[type=range]") && setTimeout(() => byId("threshold").blur()));

@@ -17,6 +17,7 @@ const STATE_NAMES = {
 //   candidate   [label, start, end] as it was before any decision, or null if a person drew it
 //   mark        the decision on it, or null. A later one has a higher `markNumber`.
 //   isSettled   whether other decisions or labels have answered it
+//   isPinned    whether it is listed whatever its score
 class Segment {
   constructor(origin, label, start, end, candidate) {
     this.origin = origin;
@@ -25,7 +26,7 @@ class Segment {
     this.end = end;
     this.candidate = candidate;
     this.score = this.threshold = this.uncertainty = this.mark = this.markId = this.markNumber = null;
-    this.isSettled = false;
+    this.isSettled = this.isPinned = false;
   }
 
   get id() { return this.markId ?? candidateId(this.candidate, this.origin === "labels"); }
@@ -45,6 +46,7 @@ class Review {
   videos = new Map();
   threshold = null; // null for the run's thresholds, one for each class
   chosenClass = null; // null for all
+  #pinned = null; // {video, row}
   #segments = new Map();
   #summaries = new Map();
 
@@ -71,19 +73,28 @@ class Review {
       // A video stays the same object, so that the views can keep it through a retraining.
       const kept = (video) => Object.assign(this.videos.get(video.name) ?? {}, video, { duration: video.duration || this.videos.get(video.name)?.duration || 0 });
       if (report !== this.report) this.videos = new Map(report.videos.map((video) => [video.name, kept(video)]));
+      if (report.generation !== this.report?.generation) this.threshold = null; // another model scores on another scale
       [this.report, this.signature] = [report, names.signature];
       this.thresholds = new Map(Object.entries(report.thresholds));
       this.#segments.clear();
       const chosenClass = this.present(this.chosenClass);
       this.filter({ chosenClass: this.classes.includes(chosenClass) ? chosenClass : null });
     }
-    for (const name of changedVideos) for (const cache of [this.#segments, this.#summaries]) cache.delete(name);
+    this.#forget(changedVideos);
   }
 
   // Sets the threshold or the chosen class.
   filter(fields) {
     Object.assign(this, fields);
     this.#summaries.clear();
+  }
+
+  // Lists one of a model's rows, also if it is below the threshold or a retraining has replaced it.
+  // This ends the listing of the one before. With no video, it does only that.
+  pin(video, row) {
+    const names = [this.#pinned?.video.name, video?.name];
+    this.#pinned = video && { video, row };
+    this.#forget(names);
   }
 
   // Returns the threshold of each chosen class in a video, as [label, threshold].
@@ -104,7 +115,7 @@ class Review {
   }
 
   isListed(segment) {
-    return segment.origin !== "model" || segment.mark !== null || segment.score >= (this.threshold ?? segment.threshold);
+    return segment.origin !== "model" || segment.mark !== null || segment.isPinned || segment.score >= (this.threshold ?? segment.threshold);
   }
 
   // Returns a candidate with any decision on it, also if a retraining has since replaced it.
@@ -148,12 +159,19 @@ class Review {
     return this.classes.filter((label) => !watched.has(label));
   }
 
+  #forget(videoNames) {
+    for (const name of videoNames) for (const cache of [this.#segments, this.#summaries]) cache.delete(name);
+  }
+
   #joined(video) {
+    const pinned = this.#pinned?.video === video && this.#pinned.row;
+    const isPinned = (row) => Boolean(pinned) && candidateId(row) === candidateId(pinned);
+    const rows = pinned && !video.segments.some(isPinned) ? [...video.segments, pinned] : video.segments;
     const settled = this.store.settledOf(video.name);
     const ofFold = new Map(Object.entries(video.thresholds));
-    const segments = video.segments.map((row, index) => {
+    const segments = rows.map((row, index) => {
       const segment = new Segment("model", this.present(row[0]), row[1], row[2], row);
-      [segment.score, segment.uncertainty] = [row[3], row[4]];
+      [segment.score, segment.uncertainty, segment.isPinned] = [row[3] ?? null, row[4] ?? null, isPinned(row)];
       segment.threshold = ofFold.get(row[0]) ?? this.thresholds.get(row[0]) ?? 0;
       // While a decision is being taken back, the server's view of it is out of date.
       segment.isSettled = Boolean(settled?.has(index)) && !this.store.isSaving(video.name, segment.id);

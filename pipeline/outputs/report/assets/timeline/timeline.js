@@ -13,6 +13,7 @@ class Timeline {
   boxes = []; // where each segment was drawn: {segment, isMovable, left, right, top, bottom}
   drag = null; // {segment, times} while a segment is being dragged
   #tracks = [];
+  #held = null; // the box on which the mouse's button is down
 
   // `listener` has seek(time), pick(segment), timesAfter(segment, by, edge), move(segment, times) and redraw().
   constructor(box, listener) {
@@ -99,6 +100,11 @@ class Timeline {
     return { ...box, edge: x < box.left + inner ? "start" : x > box.right - inner ? "end" : null };
   }
 
+  // Lets go of any segment that the mouse holds, so that a drag never ends on another candidate or video.
+  letGo({ keepsDrag }) {
+    if (this.#held) this.#endPress(keepsDrag);
+  }
+
   #drawGutter({ title, axis, height }, top) {
     const { context } = this;
     const font = getComputedStyle(this.canvas).fontFamily;
@@ -130,6 +136,7 @@ class Timeline {
     const scrubs = !this.canPan || press.offsetY < this.#tracks[0].height;
     const pressedTime = this.time(press.offsetX);
     let isDragged = false;
+    this.#held = hit;
     canvas.setPointerCapture(press.pointerId);
     canvas.onpointermove = (event) => {
       const by = ((event.clientX - press.clientX) / (this.width - GUTTER_PX)) * (to - from);
@@ -143,12 +150,18 @@ class Timeline {
       listener.redraw();
     };
     canvas.onpointerup = canvas.onpointercancel = ({ type }) => {
-      const { drag } = this;
-      this.drag = null;
-      Object.assign(canvas, { onpointermove: (event) => this.#hover(event), onpointerup: null, onpointercancel: null });
-      if (type === "pointerup" && drag) listener.move(drag.segment, drag.times);
-      else if (type === "pointerup" && !isDragged) hit && this.canPan ? listener.pick(hit.segment) : listener.seek(pressedTime);
-      listener.redraw();
+      this.#endPress(type === "pointerup");
+      if (type !== "pointerup" || isDragged) return;
+      if (hit && this.canPan) listener.pick(hit.segment);
+      else listener.seek(pressedTime);
     };
+  }
+
+  #endPress(keepsDrag) {
+    const { drag } = this;
+    this.drag = this.#held = null;
+    Object.assign(this.canvas, { onpointermove: (event) => this.#hover(event), onpointerup: null, onpointercancel: null });
+    if (drag && keepsDrag) this.listener.move(drag.segment, drag.times);
+    this.listener.redraw();
   }
 }

@@ -45,8 +45,11 @@ class Header {
       total.decided += decided;
       total.isWatched += isWatched;
     }
-    const listed = total.open + total.decided;
-    setText("decided", listed ? `${total.decided.toLocaleString("en")} of ${counted(listed, review.report.task.noun)} decided` : "");
+    // Without a model's segments, all that there are have been decided, and the work left is to watch.
+    const listed = review.report.videos.some((video) => video.segments.length) ? total.open + total.decided : 0;
+    const { noun } = review.report.task;
+    const marked = total.decided ? `${counted(total.decided, noun)} marked` : "";
+    setText("decided", listed ? `${total.decided.toLocaleString("en")} of ${counted(listed, noun)} decided` : marked);
     setText("watched-count", `${total.isWatched.toLocaleString("en")} of ${counted(review.videos.size, "video")} watched`);
     Object.assign(byId("tally-bar"), { value: listed ? total.decided / listed : total.isWatched / (review.videos.size || 1) });
   }

@@ -8,6 +8,7 @@ const LISTED_ENTRIES = 3;
 
 class QueueView {
   #playing = null; // the entry that the player has
+  #justDecided = null; // the entry that Reset is meant for, until the person goes to another
   #refillTimer = 0;
   #seenState = "";
 
@@ -42,6 +43,7 @@ class QueueView {
     setStart: () => this.#setEdge("start"),
     setEnd: () => this.#setEdge("end"),
     escape: () => this.#redraft(null),
+    filter: () => (this.queue.kind === "learn" ? this.app.commands.filter() : toast("The random check is of all classes.")),
     learn: () => this.#restart("learn"),
     check: () => this.#restart("check"),
     otherQueue: () => this.#restart(this.queue.kind === "learn" ? "check" : "learn"),
@@ -51,10 +53,10 @@ class QueueView {
     },
   };
 
-  worksWhenEmpty = ["reset", "previous", "learn", "check", "otherQueue", "revisit"];
+  worksWhenEmpty = ["reset", "previous", "filter", "learn", "check", "otherQueue", "revisit"];
 
   enter() {
-    this.#playing = null;
+    this.#playing = this.#justDecided = null;
     const { current } = this.queue;
     const isStale = this.label !== this.review.chosenClass;
     if (isStale) return this.filterChanged();
@@ -206,12 +208,15 @@ class QueueView {
   }
 
   #restart(kind) {
+    this.#justDecided = null;
     this.queue.restart(kind);
     this.app.redraw();
   }
 
   #goTo(entry) {
-    if (entry) this.queue.goTo(entry);
+    if (!entry) return;
+    this.#justDecided = null;
+    this.queue.goTo(entry);
     this.app.redraw();
   }
 
@@ -221,14 +226,15 @@ class QueueView {
     const isNeeded = verdict !== "skipped" || segment.state === "open";
     if (isNeeded && !this.editor.decide(current.video, segment, verdict, { ...current.draft, ...changes })) return;
     current.draft = null;
+    this.#justDecided = segment.isOpen || isNeeded ? current : null;
     this.queue.advance();
     this.app.redraw();
   }
 
-  // Takes back the decision on the candidate on screen or, if it has none, on the one just before.
+  // Takes back the decision just made, or else that on the candidate on screen, or on the one before it.
   #reset() {
     const { queue } = this;
-    const entry = [queue.current, queue.neighbour(-1)].find((each) => each && queue.segmentOf(each).mark);
+    const entry = [this.#justDecided, queue.current, queue.neighbour(-1)].find((each) => each && queue.segmentOf(each).mark);
     if (entry && this.editor.reset(entry.video, queue.segmentOf(entry))) this.#goTo(entry);
   }
 

@@ -6,7 +6,7 @@
 class Queue {
   kind = "learn";
   current = null;
-  trail = []; // the entries that have been on screen, in order
+  trail = []; // the entries that have been on screen, in the order in which they were last left
   isLoading = true;
   problem = "";
   rankingMs = 0; // how long the server took over the latest ranking
@@ -27,11 +27,10 @@ class Queue {
   // Returns what comes after the current entry: any that a step back has left open, and then the server's.
   upcoming(count = Infinity) {
     const [seen, entries] = [new Set(this.current && [this.keyOf(this.current)]), []];
-    const ahead = this.current ? this.trail.slice(this.trail.indexOf(this.current) + 1) : [];
-    for (const entry of [...ahead, ...this.#ranked]) {
+    for (const entry of [...this.#openAhead, ...this.#ranked]) {
       if (entries.length >= count) break;
       const key = this.keyOf(entry);
-      if (!seen.has(key) && !this.#passed.has(key) && this.segmentOf(entry).isOpen) entries.push(entry);
+      if (!seen.has(key) && this.#isDue(entry)) entries.push(entry);
       seen.add(key);
     }
     return entries;
@@ -44,8 +43,14 @@ class Queue {
 
   // Moves on. A candidate that is left open comes up again only when the skipped ones are asked for.
   advance() {
-    if (this.current && this.segmentOf(this.current).isOpen) this.#passed.add(this.keyOf(this.current));
-    this.goTo(this.upcoming(1)[0] ?? null);
+    const left = this.current;
+    if (left && this.segmentOf(left).isOpen) this.#passed.add(this.keyOf(left));
+    const [next = null] = this.upcoming(1);
+    // Wherever these two stood in the trail, a step back must lead from the one to the other.
+    const latest = [...new Set([left, next, ...this.#openAhead])].filter(Boolean);
+    const keys = new Set(latest.map((entry) => this.keyOf(entry)));
+    this.trail = [...this.trail.filter((entry) => !keys.has(this.keyOf(entry))), ...latest];
+    this.current = next;
   }
 
   // Returns the entry that was on screen before the current one, or after it.
@@ -84,5 +89,13 @@ class Queue {
       this.#beyond = Math.max(answer.remaining - answer.items.length, 0);
     }
     this.onRefill();
+  }
+
+  get #openAhead() {
+    return this.current ? this.trail.slice(this.trail.indexOf(this.current) + 1).filter((entry) => this.#isDue(entry)) : [];
+  }
+
+  #isDue(entry) {
+    return !this.#passed.has(this.keyOf(entry)) && this.segmentOf(entry).isOpen;
   }
 }

@@ -96,7 +96,7 @@ class Stage {
   #drawTime() {
     if (!this.video) return;
     setText("time", clock(this.time, 2));
-    setText("duration", `/ ${clock(this.video.duration, 0)}`);
+    setText("duration", `/ ${clock(this.video.duration, this.video.duration < 10 ? 2 : 0)}`);
     this.view().followPlayhead?.(this.time);
   }
 

@@ -64,11 +64,19 @@ class VideoView {
 
   leave() {
     this.marking.finish();
+    this.review.pin(null);
+  }
+
+  // A retraining is about to replace the candidates, but not the one that is being looked at.
+  keepSelected() {
+    const selected = this.video && this.selected;
+    if (selected?.isOpen) this.review.pin(this.video, selected.candidate);
   }
 
   open(video) {
     if (!video || video === this.video) return;
     this.marking.finish();
+    this.review.pin(null);
     this.video = video;
     this.#select(null);
     this.stage.open(video);
@@ -81,13 +89,15 @@ class VideoView {
   }
 
   // Opens a video at a segment or, if that is gone, at where it was. No filter may hide it.
-  show(video, id, times) {
+  // The queue gives its `candidate`, which a retraining may have replaced.
+  show(video, id, times, candidate = null) {
     this.open(video);
-    const segment = this.review.segmentsOf(video).find((each) => each.id === id);
-    if (segment && !this.#visibleWith(id)) {
-      if (!this.review.isChosen(segment.label)) this.review.filter({ chosenClass: null });
-      if (!this.review.isListed(segment)) this.review.filter({ threshold: segment.score });
-    }
+    const find = () => this.review.segmentsOf(video).find((each) => each.id === id);
+    const known = find();
+    if (!known && candidate) this.review.pin(video, candidate);
+    else if (known && !this.review.isListed(known)) this.review.pin(video, known.candidate);
+    const segment = find();
+    if (segment && !this.review.isChosen(segment.label)) this.review.filter({ chosenClass: null });
     this.#select(segment?.state === "watched" ? null : segment);
     if (!times || times.end === null) return;
     this.stage.timeline.reveal(segment ?? times);
