@@ -338,6 +338,7 @@ def test_decisions_made_without_the_server_reach_the_next_one(tab, serve):
         "ArrowDown Shift+ArrowRight a r l k i Enter j ArrowDown s w",
         "@1 1 @4.5 1 @7 Shift+2 @5 Shift+w @16 Shift+w j ArrowDown a r w",
         "ArrowDown a @2.1 n ArrowDown r w e r u n Enter Escape j @1 3 @2 3 Enter z Shift+z",
+        "Enter k w e r u n Enter Escape @5 Shift+w @9 Shift+w j @1 3 @2 3",
     ],
 )
 def test_the_download_and_the_server_give_the_same_labels(tab, serve, steps):
@@ -351,7 +352,13 @@ def test_the_download_and_the_server_give_the_same_labels(tab, serve, steps):
 
     def known(labels):
         return {
-            name: (sorted(each.spans), each.points, sorted(each.rejections), each.watched)
+            name: (
+                sorted(each.spans),
+                each.points,
+                sorted(each.rejections),
+                each.watched,
+                each.unsought,
+            )
             for name, each in labels.items()
             if each.is_labelled
         }

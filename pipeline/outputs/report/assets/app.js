@@ -110,10 +110,11 @@ class App {
 
   // Undoes or redoes, and shows what has changed.
   async #turn(direction, verb) {
+    if (!this.#waitingTurns && !this.store[`${direction}Text`]) return toast(`There is nothing to ${direction}.`);
     this.#waitingTurns++;
     const change = await this.store[direction]().finally(() => this.#waitingTurns--);
     this.stage.timeline.letGo({ keepsDrag: false });
-    if (!change) return this.store.status.state === "failed" || toast(`There is nothing to ${direction}.`);
+    if (!change) return; // the store has said why
     toast(`${verb}: ${change.text}`);
     const video = this.review.videos.get(change.video);
     if (!video || (this.viewName === "queue" && this.view.show(video, change.mark))) return;

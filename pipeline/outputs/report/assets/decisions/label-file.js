@@ -8,7 +8,7 @@ class LabelFile {
     const says = ({ mark }) => mark && mark.verdict !== "skipped";
     const reviewed = [...review.videos.values()].filter((video) => review.segmentsOf(video).some(says));
     const known = reviewed.map((video) => [video.name, new Knowledge(review.segmentsOf(video), review)]);
-    this.happening = [...new Set(known.flatMap(([, { accepted }]) => accepted.map(({ label }) => label)))];
+    this.decidedClasses = [...new Set(known.flatMap(([, { accepted, rejected }]) => [...accepted, ...rejected].map(({ label }) => label)))];
     this.rowsByVideo = known.map(([name, knowledge]) => [name, review.isOfBoundaries ? this.#boundaryRows(knowledge) : this.#spanRows(knowledge)]);
   }
 
@@ -32,17 +32,20 @@ class LabelFile {
     return /[^\0-\x7f]/.test(text) ? `\ufeff${text}` : text;
   }
 
-  // Only watched time says anything of the time outside the decided segments. If a class has been
-  // found since that was not looked for then, it only rejects those that were.
+  // Only watched time says anything of the time outside the decided segments. A class that was
+  // not looked for in all of that time is unsought, and is rejected where it was.
   #spanRows(knowledge) {
-    const isComplete = ({ classes }) => this.happening.every((label) => classes.includes(label));
-    const partly = knowledge.watched.filter((part) => !isComplete(part)).flatMap((part) => part.classes.map((label) => ({ ...part, label })));
+    const { decidedClasses } = this;
+    const watched = knowledge.watched.filter(({ classes }) => !decidedClasses.length || decidedClasses.some((label) => classes.includes(label)));
+    const watchedFor = (label) => watched.filter(({ classes }) => classes.includes(label)).map((part) => ({ ...part, label }));
+    const unsought = decidedClasses.filter((label) => watched.some((part) => uncovered(part, watchedFor(label)).length));
     const rows = [
       ...knowledge.accepted.filter((event) => !knowledge.isClick(event)).map((event) => this.#row(event, "accepted")),
-      ...[...knowledge.rejected, ...partly].flatMap((event) => knowledge.remainsOf(event)).map((event) => this.#row(event, "rejected")),
-      ...gapsBetween(knowledge.watched.filter(isComplete)).map((gap) => ({ label: UNWATCHED, ...gap })),
+      ...[...knowledge.rejected, ...unsought.flatMap(watchedFor)].flatMap((event) => knowledge.remainsOf(event)).map((event) => this.#row(event, "rejected")),
+      ...unsought.map((label) => this.#row({ label }, "unsought")),
+      ...gapsBetween(watched).map((gap) => ({ label: UNWATCHED, ...gap })),
     ];
-    return rows.some((row) => row.verdict !== "rejected") ? rows : [{ label: "" }, ...rows];
+    return rows.some((row) => row.verdict === "accepted" || row.label === UNWATCHED) ? rows : [{ label: "" }, ...rows];
   }
 
   // A reader could split a class such as "a, b", or take one such as "NA" for no class at all.
