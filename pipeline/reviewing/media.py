@@ -219,7 +219,7 @@ class _Media:
         file.path.open("rb").close()
         known, present = self._video_by_file.get(file), signature(file.path)
         if (file.signature and file.changed) or (known and known.signature != present):
-            raise _RefusalError(409, f"{name} has changed. Start `pipeline review` again.")
+            raise _RefusalError(409, f"{name} has changed. Start “pipeline review” again.")
         if known:
             return known
         source_fps = self._workspace.timings.source_fps(file.sha256)

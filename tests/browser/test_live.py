@@ -229,6 +229,8 @@ def test_videos_are_labelled_from_nothing_by_keyboard(tab, serve):
     review = serve(None)
     open_videos(tab, review)
     assert "press E to add a class" in tab.text("#no-segments")
+    tab.press("Shift+w")
+    assert "Add the classes" in tab.text("#toast")
     tab.press("e")
     for name in ("rear", "Rear", "groom"):
         tab.press("Control+a")

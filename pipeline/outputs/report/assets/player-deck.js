@@ -119,7 +119,7 @@ class PlayerDeck extends EventTarget {
     const [way] = this.#ways;
     if (!way) {
       this.#giveUp(this.#addressOf ? "This browser cannot play this video. Try Chromium or Firefox."
-        : "This video cannot be played. If it has moved, run `pipeline report` again.");
+        : "This video cannot be played. If it has moved, run “pipeline report” again.");
       return;
     }
     if (way === "file") {

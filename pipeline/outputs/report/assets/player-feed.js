@@ -13,7 +13,7 @@ async function playerFetch(address, signal) {
     response = await fetch(address, { signal });
     body = await response.arrayBuffer();
   } catch (error) {
-    throw signal?.aborted ? error : new PlayerRefusal("The server does not answer. Start `pipeline review` again.");
+    throw signal?.aborted ? error : new PlayerRefusal("The server does not answer. Start “pipeline review” again.");
   }
   const json = () => JSON.parse(new TextDecoder().decode(body));
   if (response.ok) return { headers: response.headers, body, json };

@@ -5,6 +5,7 @@ const POLL_MS = 1000;
 const ANSWER_MS = 30_000;
 const ORPHANED_MS = 5000; // an edit that another tab has left waiting this long is sent from here
 const MOST_WAITING = 500;
+const NEEDS_SERVER = "That needs the server, which does not answer.";
 
 // The server has understood a request, and will not do it.
 class Refusal extends Error {}
@@ -68,7 +69,7 @@ class ServerStore {
   get status() {
     if (!this.#failure) return this.#outbox.length ? { state: "saving", text: "Saving…" } : { state: "saved", text: "Saved" };
     const count = this.#waitingEdits.length;
-    const place = this.isAtRisk ? "only in this tab, so keep it open" : "in this browser until it can be saved";
+    const place = this.isAtRisk ? "only in this tab, so keep it open" : "in this browser until the server is back";
     const waiting = count ? `${counted(count, "decision is", "decisions are")} kept ${place}.` : "All that you have decided is saved.";
     let cause = "The server does not answer. Start “pipeline review” again, and open the address that it prints.";
     if (this.#isLockedOut) cause = "The server has been restarted. Open the new address that “pipeline review” printed.";
@@ -116,7 +117,7 @@ class ServerStore {
 
   // Asks for an action once the edits before it are saved.
   async #inTurn(action) {
-    if (this.#failure) return this.onRefusal("That needs the server, which does not answer.");
+    if (this.#failure) return this.onRefusal(NEEDS_SERVER);
     return new Promise((resolve) => {
       this.#outbox.push({ id: randomId(), action, resolve });
       this.#announce([]);
@@ -156,6 +157,7 @@ class ServerStore {
   // Only edits wait for the server's return. An undo that came minutes later would be a surprise.
   #fail(error) {
     this.#failure = error;
+    if (this.#outbox.some((entry) => entry.action)) this.onRefusal(NEEDS_SERVER);
     for (const entry of this.#outbox) entry.resolve?.(null);
     this.#outbox = this.#outbox.filter((entry) => entry.edit);
     this.#announce([]);

@@ -50,7 +50,7 @@ function inRows(segments, mostRows) {
   const rows = segments.map(({ start, end }) => {
     let row = ends.findIndex((rowEnd) => rowEnd <= start);
     if (row < 0) row = Math.min(ends.length, mostRows - 1);
-    ends[row] = Math.max(end, ends[row] ?? 0);
+    ends[row] = Math.max(end, start + 0.001, ends[row] ?? 0); // so that nothing starts on top of a point
     return row;
   });
   return { rows, rowCount: Math.max(ends.length, 1) };

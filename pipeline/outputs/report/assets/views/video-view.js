@@ -40,8 +40,8 @@ class VideoView {
       pickClass(this.app, shiftKey ? "Mark a point of" : "Start or end a span of", (label) => this.#mark(label, shiftKey));
     },
     add: () => this.#add(),
-    watched: () => this.#toggleWatched(),
-    watchStretch: () => this.marking.toggle(WATCHING),
+    watched: () => this.#withClasses(() => this.#toggleWatched()),
+    watchStretch: () => this.#withClasses(() => this.marking.toggle(WATCHING)),
     finish: () => this.#acceptTheRest(),
     nextVideo: () => this.open(this.list.neighbour(1)),
     previousVideo: () => this.open(this.list.neighbour(-1)),
@@ -181,6 +181,12 @@ class VideoView {
     else toast(`Choose a ${this.review.report.task.noun} first: click it, or press ↓.`);
   }
 
+  // Watched time tells only of the classes that there are.
+  #withClasses(act) {
+    if (this.review.classes.length) act();
+    else toast("Add the classes that you looked for first: press E.");
+  }
+
   // With none selected, the playhead says where to start.
   #stepSegment(by) {
     const [segments, { selected }, { time }] = [this.review.visible(this.video), this, this.stage];
@@ -250,7 +256,6 @@ class VideoView {
 
   #toggleWatched() {
     const { editor, review, video } = this;
-    if (!review.classes.length) return toast("Add the classes that you looked for first: press E.");
     if (review.summaryOf(video).isWatched) return editor.unwatch(video);
     this.marking.finish();
     const count = editor.undecidedIn(video, 0, null).length;
