@@ -39,10 +39,6 @@ _PICTURE_HEADERS = {
     "mpeg4": {0xB6},
 }
 _LENGTH_PREFIXED_CODECS = ("h264", "hevc")  # some containers store lengths for start codes
-# A title need not be UTF-8. PyAV 18 has to be told so, and later releases refuse the argument.
-_ANY_TAG_ENCODING: dict[str, Any] = (
-    {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-)
 
 
 def open_container(path: Path, hardware: HWAccel | None = None) -> InputContainer:
@@ -66,8 +62,8 @@ def open_container(path: Path, hardware: HWAccel | None = None) -> InputContaine
                 "enable_drefs": "0",
             },
             options={"max_pixels": str(MAX_FRAME_PX)},
+            metadata_errors="replace",
             hwaccel=hardware,
-            **_ANY_TAG_ENCODING,
         )
     except av.FFmpegError as error:
         raise VideoError(

@@ -30,6 +30,7 @@ from extractors.video.skipping import SkippingVideo
 from pipeline.storage.digests import signature
 from pipeline.videos.decoder_process import (
     Cancel,
+    DecoderDiedError,
     Done,
     FrameReply,
     Heartbeat,
@@ -76,6 +77,8 @@ def serve() -> None:
                 send(error)
             except CancelledError:
                 send(Done())
+            except Exception as error:  # Nobody would see a traceback from this process.
+                send(DecoderDiedError(f"the decoder failed with {error!r}; please report that"))
 
 
 class _Inbox:

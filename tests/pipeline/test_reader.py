@@ -54,6 +54,13 @@ def path(tmp_path_factory):
     return with_sound(picture, folder / "a.mkv", 0.5, 2.5)
 
 
+def test_an_unforeseen_error_in_the_decoder_is_named_and_not_blamed_on_the_video(path):
+    with VideoReader(path) as reader:
+        with pytest.raises(DecoderDiedError, match=r"failed with TypeError\(.*report that"):
+            reader.stills([None], 48)
+        assert len(reader.stills([1.0], 48)) == 1
+
+
 def test_frames_are_the_decoders(path):
     with Video(path) as video:
         expected = [frame.rgb for frame in video.frames(Fraction(10), 48)]
