@@ -74,8 +74,8 @@ def labels(
     Raises:
         InputError: If a file cannot be read or merged, or `out` exists already.
     """
+    from pipeline.annotations.gathering import check_labels
     from pipeline.annotations.options import ReadOptions
-    from pipeline.annotations.summary import check_labels
     from pipeline.annotations.writing import annotations_csv, template_csv, write_new_csv
     from pipeline.evaluation.provenance import warn_of_candidates
     from pipeline.storage.workspace import Workspace

@@ -18,7 +18,7 @@ from pipeline.annotations.writing import annotations_csv
 from pipeline.reviewing.collection import ReviewedCollection
 from pipeline.reviewing.request import ReviewRequest
 from pipeline.storage.journal import Journal
-from pipeline.training.holdout import reserve_hold_out
+from pipeline.training.reserving import reserve_hold_out
 
 
 class ReviewLabels:

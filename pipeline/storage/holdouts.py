@@ -32,6 +32,11 @@ class Sides(BaseModel):
         """Note a video's side under both of its keys."""
         self.by_content[content] = self.by_name[name] = side
 
+    def identify(self, content: str, name: str) -> None:
+        """Let a video that has a side only under its name keep that if it is renamed."""
+        if side := self.by_name.get(name):
+            self.by_content.setdefault(content, side)
+
     def adopt(self, other: "Sides") -> None:
         """Take another hold-out's side for each video that has none here."""
         self.by_content = other.by_content | self.by_content

@@ -6,17 +6,17 @@ not know which of its videos are one recording; `annotations/reviewed_videos.py`
 
 import gc
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from pipeline.core.errors import InputError, first_fault
+from pipeline.storage.appended_lines import AppendedLines
 from pipeline.storage.digests import Digests, sample_of
 from pipeline.storage.edits import Edit, Mark
 from pipeline.storage.files import FORMAT_VERSION, check_version
@@ -24,8 +24,6 @@ from pipeline.storage.locations import relative_text
 from pipeline.storage.workspace import Workspace
 
 __all__ = ["Edit", "Journal", "Mark", "PastEdit", "ReviewedVideo", "Touched", "VideoKey"]
-
-_TORN = b" [torn]"  # closes a line whose writing was cut short, so that readers pass over it
 
 
 @dataclass(frozen=True)
@@ -144,11 +142,9 @@ class Journal:
         self._undone: list[_Step] = []
         self._ids: set[str] = set()
         self._key_by_video: dict[ReviewedVideo, VideoKey] = {}
-        self._read_bytes = self._read_lines = 0
-        self._closing = b""  # what the file's last line needs before another may follow
-        self._is_folder_synced = False
-        with suppress(FileNotFoundError), self.path.open("rb") as file, _collector_paused():
-            self._read_on(file)
+        self._lines = AppendedLines(self.path, lambda *line: self._replay(self._parse(*line)))
+        with _collector_paused():
+            self._lines.read()
 
     @property
     def marks_by_video(self) -> Mapping[VideoKey, Mapping[str, NumberedMark]]:
@@ -233,57 +229,9 @@ class Journal:
     # The file
 
     def _append(self, entry: _Entry) -> None:
-        line = _ENTRY.dump_json(entry, exclude_defaults=True) + b"\n"
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a+b", buffering=0) as file:
-            size_bytes = file.seek(0, os.SEEK_END)
-            if size_bytes < self._read_bytes:
-                raise InputError(f"{self.path} was cut short or removed; start the review again")
-            self._read_on(file)
-            unwritten = self._closing + line
-            try:
-                while unwritten:
-                    unwritten = unwritten[file.write(unwritten) :]
-                os.fsync(file.fileno())
-                self._sync_folders()
-            except OSError:
-                with suppress(OSError):  # Whatever is left then is read as any other tail is.
-                    file.truncate(size_bytes)
-                raise
-            self._read_on(file)
+        self._lines.append(_ENTRY.dump_json(entry, exclude_defaults=True))
 
-    def _sync_folders(self) -> None:
-        """Make the names of the file, its folder and the workspace as durable as its lines."""
-        if self._is_folder_synced:
-            return
-        for folder in self.path.absolute().parents[:3]:
-            with suppress(OSError):  # Some file systems cannot, and some folders cannot be read.
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
-        self._is_folder_synced = True
-
-    def _read_on(self, file: BinaryIO) -> None:
-        """Replay the lines that have not been read yet. So the state is always the file's."""
-        file.seek(self._read_bytes)
-        *lines, tail = file.read().split(b"\n")
-        for line in lines:
-            if line.strip() and not line.rstrip().endswith(_TORN):
-                self._replay(self._parse(line))
-            self._read_bytes += len(line) + 1
-            self._read_lines += 1
-        self._closing = b""
-        if tail:
-            # A line that lacks only its end counts, as after an editor has saved the file.
-            self._closing = _TORN + b"\n"
-            # One with a carriage return in it is several, and is not to be taken for torn.
-            if _is_json(tail) or b"\r" in tail.strip():
-                self._replay(self._parse(tail))
-                self._closing = b"\n"
-
-    def _parse(self, line: bytes) -> _Entry:
+    def _parse(self, line: bytes, number: int) -> _Entry:
         line = line.removeprefix(b"\xef\xbb\xbf")
         try:
             entry = _ENTRY.validate_json(line)
@@ -291,7 +239,7 @@ class Journal:
             with suppress(ValueError, RecursionError, AttributeError):
                 check_version(json.loads(line).get("format_version"), self.path)
             raise InputError(
-                f"{self.path}, line {self._read_lines + 1} is damaged ({first_fault(error)}); "
+                f"{self.path}, line {number} is damaged ({first_fault(error)}); "
                 "keep a copy of the file, and correct that line or take it out"
             ) from error
         check_version(entry.format_version, self.path)
@@ -353,12 +301,6 @@ class Journal:
 def _new_entry(action: Literal["edit", "undo", "redo"], entry_id: str) -> _Entry:
     time = datetime.now().astimezone().isoformat(timespec="seconds")
     return _Entry(format_version=FORMAT_VERSION, time=time, action=action, id=entry_id)
-
-
-def _is_json(text: bytes) -> bool:
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(text), dict)
-    return False
 
 
 @contextmanager

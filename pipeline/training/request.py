@@ -26,13 +26,10 @@ from pipeline.storage.workspace import Workspace
 from pipeline.training.copies import identify_recordings
 from pipeline.training.cross_validation import CrossValidation, check_fold_count, with_test_split
 from pipeline.training.experiment import Experiment, ReportWriter
-from pipeline.training.holdout import (
-    with_hold_out,
-    with_reserved_split,
-    without_training_on_held_out,
-)
+from pipeline.training.holdout import with_hold_out
 from pipeline.training.outcome import Run
 from pipeline.training.prediction import class_scores_for
+from pipeline.training.reserving import with_reserved_split, without_training_on_held_out
 from pipeline.training.reviewed import ReviewedLabels
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import (

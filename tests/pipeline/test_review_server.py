@@ -15,7 +15,6 @@ import pytest
 import pipeline
 from pipeline import InputError
 from pipeline.reviewing import guard
-from pipeline.storage import journal
 from tests.reviews import Client
 from tests.runs import import_collection
 
@@ -125,7 +124,7 @@ def test_a_full_disk_is_an_answer_that_the_page_tries_again(client, monkeypatch)
     client.decide(SPAN, "accepted")
     edit = {"id": "x", "add_class": "c"}
     with monkeypatch.context() as patch:
-        patch.setattr(journal.os, "fsync", full)
+        patch.setattr("os.fsync", full)
         response = client.request("/api/edit", edit)
     assert (response.status, b"free some space" in response.content) == (507, True)
     assert client.api("changes")["classes"] == ["a"]

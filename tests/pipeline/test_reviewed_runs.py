@@ -9,7 +9,8 @@ import pipeline
 from models.segments import span_lengths
 from pipeline.storage.workspace import Workspace
 from pipeline.training.coverage import row_coverage
-from pipeline.training.holdout import reserve_hold_out
+from pipeline.training.reserving import reserve_hold_out
+from tests.clips import clip
 from tests.decisions import accepted, decide, open_review, rejected, watched
 from tests.runs import import_collection, quick_run, read_rows, trained_weights
 
@@ -85,6 +86,19 @@ def test_the_label_files_time_is_no_background_for_a_class_that_a_review_has_add
     assert "looked for new in the watched time of 4 training videos, which wtalc" in messages
 
 
+def test_a_video_that_was_reserved_before_it_was_hashed_stays_held_out_under_another_name(tiny):
+    for index in range(5):
+        clip(f"{index}.mp4", seed=index)
+    decisions = open_review("clips")
+    (held,) = reserve(decisions, spared={"0.mp4"}, record=True)
+    decide(decisions, "0.mp4", accepted("hug", 0, 0.8), watched(["hug"]))
+    quick_run(labels=None, videos="clips", features="tiny-rgb")
+    Path("clips", held).rename("clips/renamed.mp4")
+    decide(open_review(), "renamed.mp4", accepted("hug", 0, 0.8), watched(["hug"]))
+    quick_run(labels=None)
+    assert trained_videos("wtalc") == {"0.mp4"}
+
+
 def test_folds_keep_the_reserved_videos_out_too():
     import_without_splits()
     decisions = open_review()
@@ -156,5 +170,5 @@ def test_boundary_marks_serve_only_methods_of_boundaries(command):
 
 
 def test_the_hold_out_is_reserved_without_pytorch():
-    code = "import sys, pipeline.training.holdout; sys.exit('torch' in sys.modules)"
+    code = "import sys, pipeline.training.reserving; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
