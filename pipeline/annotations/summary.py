@@ -106,6 +106,9 @@ def _coverage_lines(labels: Annotations, duration_by_video: Mapping[str, float])
         lines.append(
             f"Unwatched in {counted(partial_count, 'labelled video')}: {' and '.join(amounts)}"
         )
+    unsought_counts = Counter(label for each in labels.values() for label in each.unsought)
+    for label, count in sorted(unsought_counts.items()):
+        lines.append(f"Not looked for in {counted(count, 'watched video')}: {label}")
     if unlabelled_count := len(labels) - len(labels.labelled()):
         lines.append(f"Not watched at all: {counted(unlabelled_count, 'video')}")
     return lines

@@ -1,7 +1,6 @@
 """The command that opens a page on which to decide, label and retrain."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,11 +72,12 @@ def review(
             workspace is being reviewed already.
     """
     from pipeline.annotations.options import ReadOptions
-    from pipeline.reviewing.request import ReviewRequest, choose_shown
+    from pipeline.reviewing.request import ReviewRequest, check_features, choose_shown
     from pipeline.reviewing.server import Review
     from pipeline.storage.workspace import Workspace
 
     opened = Workspace(workspace)
+    check_features(features, opened)
     request = ReviewRequest(
         source=choose_shown(source, opened),
         workspace=opened.path,
@@ -87,7 +87,8 @@ def review(
         truth=Path(truth) if truth else None,
         read_options=ReadOptions.of(fps, columns, encoding),
         device=device,
-        train=partial(learning.run, settings=settings and dict(settings)),
+        settings=dict(settings or {}),
+        train=learning.run,
     )
     running = Review(request.with_inputs_of_run(), port)
     if browser:

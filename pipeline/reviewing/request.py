@@ -1,15 +1,16 @@
 """Holds the options of `pipeline review`, and chooses what they leave open."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from extractors.backbones.streams import FEATURE_SETS, streams_of
 from pipeline.annotations.options import ReadOptions
 from pipeline.core.devices import Device
-from pipeline.core.errors import InputError
+from pipeline.core.errors import InputError, look_up
 from pipeline.outputs.sources import find_source
 from pipeline.storage.runs import RunFolder, RunInputs, find_run
 from pipeline.storage.workspace import Workspace
@@ -26,7 +27,7 @@ class ReviewRequest:
 
     Attributes:
         source: The run or the file whose segments are shown; None for the videos alone.
-        train: `pipeline.run`, with those of its options that only it needs.
+        train: `pipeline.run`, which this layer cannot import.
     """
 
     source: RunFolder | Path | None
@@ -37,7 +38,15 @@ class ReviewRequest:
     truth: Path | None
     read_options: ReadOptions
     device: Device
+    settings: Mapping[str, object]
     train: Callable[..., "Run"]
+
+    def check_settings(self, method: str) -> None:
+        """Raise an InputError now, and not at the first retraining, if a setting is wrong."""
+        if self.settings:
+            from pipeline.training.settings import choose_settings  # It loads PyTorch.
+
+            choose_settings(method, None, self.settings)
 
     def with_inputs_of_run(self) -> Self:
         """Take the features and the label files of the run that is shown, unless others are given.
@@ -63,6 +72,17 @@ class ReviewRequest:
             truth=self.truth or _if_still_there(truth, "--truth"),
             read_options=read_options,
         )
+
+
+def check_features(features: str | None, workspace: Workspace) -> None:
+    """Raise an InputError if `--features` names none. They need not have been extracted yet."""
+    if features and not workspace.imported(features):
+        from pipeline.extraction.other_models import feature_set_name
+
+        name = feature_set_name(workspace, features)
+        if not (streams_of(name) or name in workspace.choices.recipe_by_stream):
+            known = [*workspace.choices.imported_sets, *FEATURE_SETS]
+            look_up(name, dict.fromkeys(known), "feature set")
 
 
 def choose_shown(source: Path | str | None, workspace: Workspace) -> RunFolder | Path | None:

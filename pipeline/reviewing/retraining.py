@@ -50,6 +50,7 @@ def retrain(request: ReviewRequest, method: str, others: OtherVideos) -> str:
         fps=request.read_options.fps,
         columns=request.read_options.columns,
         encoding=request.read_options.encoding,
+        settings=request.settings,
         device=request.device,
         workspace=request.workspace,
     )

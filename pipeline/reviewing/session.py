@@ -45,6 +45,7 @@ class ReviewSession:
         predicted = Predicted.of(source, workspace, request.videos) if source else None
         collection = ReviewedCollection.choose(request, workspace, predicted)
         self._showing = Showing(request, collection, predicted, self._journal)
+        request.check_settings(self._showing.retraining_method)
         self._lock = threading.RLock()  # of the journal, and of all that follows it
         self._scoreboard = Scoreboard(workspace, self._lock)
         self._scoreboard.add(self._showing, self._showing.decisions.count())
@@ -173,8 +174,8 @@ class ReviewSession:
                 with self._lock:
                     showing.labels.record()
                 self._scoreboard.record()  # before the run that it reads is replaced
-                method = "auto" if showing.has_classes else "sboco"
-                work = partial(retrain, showing.request, method, showing.collection.others)
+                method, others = showing.retraining_method, showing.collection.others
+                work = partial(retrain, showing.request, method, others)
                 self._start(_RETRAINING, work)
         return self.changes(since)
 

@@ -67,6 +67,11 @@ class Showing:
         """Whether the segments are actions. Otherwise they are boundaries."""
         return TASKS[self.content.task].has_classes
 
+    @property
+    def retraining_method(self) -> str:
+        """The method that learns from decisions on these segments."""
+        return "auto" if self.has_classes else "sboco"
+
     @cached_property
     def collection_key(self) -> str:
         """What a round's `collection` is for these videos."""

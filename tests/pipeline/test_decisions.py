@@ -107,7 +107,8 @@ def test_the_label_files_watched_time_says_nothing_of_a_class_that_only_decision
     decide(decisions, "b.mp4", accepted("fall", 5, 6), rejected("push", 7, 8))
     as_in_file = VideoAnnotation("a.mp4", points=(Point("hug", 2),))
     assert merged(decisions) == replace(as_in_file, unsought={"fall", "push"})
-    pipeline.labels(videos="clips", out="all.csv")
+    check = pipeline.labels(videos="clips", out="all.csv")
+    assert "Not looked for in 2 watched videos: fall" in str(check)
     assert verdicts(open_review("clips", Path("all.csv")), ("fall", 5, 6), ("hug", 5, 6)) == [
         None,
         False,

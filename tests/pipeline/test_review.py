@@ -325,6 +325,18 @@ def test_retraining_on_rejections_alone_says_what_to_do(found):
         assert "accept or mark some events" in client.finished_job()["job_error"]
 
 
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ({"settings": {"iteration": 3}}, "did you mean 'iterations'"),
+        ({"features": "mien"}, "did you mean 'mine'"),
+    ],
+)
+def test_an_option_that_would_spoil_retraining_is_refused_at_the_start(found, options, fault):
+    with pytest.raises(InputError, match=fault), reviewing(found, **options):
+        pass
+
+
 def test_a_rounds_file_of_a_later_version_is_refused(found):
     with reviewing(found) as client:
         client.api("rounds")
