@@ -190,12 +190,16 @@ def test_a_killed_server_loses_nothing_and_takes_its_job_along():
     import_collection()
     server, client = start()
     with server:
-        for video in ("v0", "v1", "v2", "v3", "v4", "v5"):
-            saved = client.decide((video, "a", 3, 6), "accepted")
-        client.api("retrain", {})
-        (job,) = psutil.Process(server.pid).children()
-        server.kill()
-    assert psutil.wait_procs([job], timeout=60)[1] == [] or job.status() == psutil.STATUS_ZOMBIE
+        try:
+            for video in ("v0", "v1", "v2", "v3", "v4", "v5"):
+                saved = client.decide((video, "a", 3, 6), "accepted")
+            client.api("retrain", {})
+            children = psutil.Process(server.pid).children()  # the job, and the player's decoder
+        finally:
+            server.kill()
+    assert children
+    remaining = psutil.wait_procs(children, timeout=60)[1]
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in remaining)
 
     server, client = start()
     with server:
