@@ -6,10 +6,12 @@ Such labels judge an unfair sample of the segments, in two ways:
   those count only by the share of their class's events that have a span or a click.
 - An event that was accepted in unwatched time comes without the wrong segments around it. Hours
   of new video hold harder ones than a few rejections do. So the threshold is then kept just below
-  the scores of the right segments, however far below those the known wrong ones lie.
+  the scores of the right segments, unless the class stands very far above all else that was seen.
   In watched time that is done only where it costs hardly any of them.
 """
 
+import heapq
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,10 +41,12 @@ _LEAST_CEILING = 0.25
 _EVENTS_PER_TAGGED_VIDEO = 2.0
 _EVENTS_PER_OTHER_CLASS_EVENT = 0.1
 
-# "Just below" the right segments is a margin below their mean score, in log odds. It is this share
-# of the way down to the highest tenth of the wrong ones, within a range.
-_SHARE_OF_GAP = 0.2
-_MARGIN_RANGE = (0.25, 1.0)
+# "Just below" the right segments is a margin below their mean score, in log odds. Within its range,
+# it is as wide as keeps the threshold so far above the class's background, which new scenes raise.
+_MARGIN_RANGE = (0.5, 2.0)
+_CLEARANCE = 3.0
+_BACKGROUND_RANK = 4  # among the segments that are not known to be right, as the best few may be
+_WATCHED_MARGIN = 0.75
 _SPARED_QUANTILE = 0.05  # In watched time, the margin may cost this share of the right segments.
 _POOLED_MEAN_EVENTS = 10  # In a class's mean, that of all classes counts as so many segments.
 
@@ -62,9 +66,12 @@ def mixed_thresholds(
     right_scores = list(map(_unseen_right_scores, classes, judged))
     if_unwatched, if_watched = by_tags, np.zeros(len(classes))
     if any(map(len, right_scores)):
-        if_unwatched = _just_below(right_scores, verdicts)
+        usual_right = log_odds(_mean_scores(right_scores))
+        background = log_odds(np.array(list(map(_background_score, classes, judged))))
+        margins = np.clip(usual_right - background - _CLEARANCE, *_MARGIN_RANGE)
+        if_unwatched = sigmoid(usual_right - margins)
         faint = np.quantile(np.concatenate(right_scores), _SPARED_QUANTILE)
-        if_watched = np.minimum(if_unwatched, faint)
+        if_watched = np.minimum(sigmoid(usual_right - _WATCHED_MARGIN), faint)
     # Each line is lowered until the faintest scores to be listed only just reach that threshold.
     unwatched_drops, watched_drops = (
         (calibration.calibrated_log_odds(labels, faintest) - by_times).clip(min=0)
@@ -139,16 +146,28 @@ def _unseen_right_scores(label: str, examples: Sequence[JudgedExample]) -> Score
     return np.array(scores)
 
 
-def _just_below(right_scores: Sequence[Scores], verdicts: Sequence[ClassVerdicts]) -> Scores:
-    """Return, for each of K classes, a score that most of its right segments reach."""
+def _background_score(label: str, examples: Sequence[JudgedExample]) -> float:
+    """Return how high a class's segments score that are wrong or, in unwatched time, may be so.
+
+    With too few of them to tell, that is 1.
+    """
+    scores: Counter[float] = Counter()
+    for example in examples:
+        candidates = example.candidates_of(label)
+        verdicts = verdicts_by_time(example.truth, label, candidates, EVENT_IOU)
+        scores.update(segment.score for segment in candidates)
+        scores.subtract(score for score, is_right in verdicts if is_right)
+    highest = heapq.nlargest(_BACKGROUND_RANK, scores.elements())
+    return highest[-1] if len(highest) == _BACKGROUND_RANK else 1.0
+
+
+def _mean_scores(right_scores: Sequence[Scores]) -> Scores:
+    """Return the mean score of each of K classes' right segments, drawn towards that of all."""
     # The mean is of the scores, since in log odds a few faint chance matches would drag it down.
     pooled_mean = np.concatenate(right_scores).mean()
     sums = np.array([each.sum() for each in right_scores]) + _POOLED_MEAN_EVENTS * pooled_mean
-    means = sums / (np.array([len(each) for each in right_scores]) + _POOLED_MEAN_EVENTS)
-    wrong = np.concatenate([each.scores[~each.is_right] for each in verdicts])
-    high_wrong = np.quantile(wrong, 0.9) if len(wrong) else 0.0
-    (gap,) = np.diff(log_odds(np.array([high_wrong, pooled_mean])))
-    return sigmoid(log_odds(means) - np.clip(_SHARE_OF_GAP * gap, *_MARGIN_RANGE))
+    counts = np.array([len(each) for each in right_scores])
+    return np.asarray(sums / (counts + _POOLED_MEAN_EVENTS))
 
 
 def _unwatched_share(label: str, examples: Sequence[JudgedExample]) -> float:

@@ -119,7 +119,21 @@ def test_easy_rejections_do_not_let_the_harder_segments_of_new_videos_in(seed):
     assert f1_on_new_videos(list(map(reviewed, videos(9, seed)))) > 85
 
 
-def test_a_segment_in_unwatched_time_has_no_say():
+def test_fainter_events_are_listed_only_of_a_class_that_stands_far_above_all_that_was_seen():
+    examples = []
+    for example in map(reviewed, videos(9)):
+        quieter = [
+            each._replace(score=each.score / 30)
+            if each.label == "a" and each.start_seconds >= 100
+            else each
+            for each in example.candidates
+        ]
+        examples.append(replace(example, candidates=quieter))
+    clear, cluttered = least_listed_scores(examples)
+    assert 0.1 < clear < 0.25 < 0.4 < cluttered
+
+
+def test_a_loud_segment_in_unwatched_time_is_not_taken_to_be_wrong():
     examples = list(map(reviewed, videos(9)))
     loud = [Segment("v", label, 500, 505, 0.99) for label in CLASSES]
     with_loud = [replace(each, candidates=[*each.candidates, *loud]) for each in examples]
