@@ -16,6 +16,7 @@ from models.segments import Labels, Scores, runs, span_lengths
 
 _SAMPLE_ACTIONS = 4096  # whose lengths size the detector
 _REJECTION = -1  # stands in place of a class
+_GUESS_WEIGHT = 0.25  # of a guessed action against a labelled one, whose bounds teach far more
 
 
 def list_anchors(labels: Sequence[VideoLabels], guesses: Sequence[PseudoSpans]) -> Anchors:
@@ -28,7 +29,7 @@ def list_anchors(labels: Sequence[VideoLabels], guesses: Sequence[PseudoSpans]) 
         counts.append(len(given.spans) + len(rejections) + len(guessed.spans))
         spans += [given.spans, rejections, guessed.spans]
         classes += [given.span_labels, np.full(len(rejections), _REJECTION), guessed.labels]
-        weights += [np.ones(len(given.spans) + len(rejections)), guessed.shares()]
+        weights += [np.ones(len(given.spans) + len(rejections)), _GUESS_WEIGHT * guessed.shares()]
     videos = np.arange(len(labels)).repeat(counts)
     return Anchors(videos, np.concatenate(spans), np.concatenate(classes), np.concatenate(weights))
 
@@ -39,7 +40,7 @@ def sample_actions(anchors: Anchors, rng: np.random.Generator) -> tuple[Scores, 
     if not weights.any():
         return np.ones(1), np.zeros(1, np.int64)
     sample = np.flatnonzero(weights)
-    if (weights[sample] < 1).any():  # Rival guesses count by their shares.
+    if (weights[sample] < 1).any():  # Guesses count by their weights.
         sample = rng.choice(len(weights), _SAMPLE_ACTIONS, p=weights / weights.sum())
     return span_lengths(anchors.spans[sample]), anchors.labels[sample]
 

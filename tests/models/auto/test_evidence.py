@@ -85,6 +85,14 @@ def test_only_the_steps_of_labelled_rows_have_a_loss(monkeypatch):
     assert (weights[:, 1] > 0).tolist() == (accepted | rejected | watched).tolist()
 
 
+def test_a_labelled_action_draws_more_crops_than_all_the_rival_guesses_at_another():
+    given = [video_labels(timed((0, 8, 12), watched=[], known={0: [8, 12]}))]
+    rivals = PseudoSpans(
+        np.array([[20.0, 26], [21, 28]]), np.zeros(2, int), np.zeros(2), np.ones(2)
+    )
+    assert crops.list_anchors(given, [rivals]).weights.tolist() == [1, 0.125, 0.125]
+
+
 def loss_reaches(loss, logits):
     """Tell which of (B, T, K) logits have a gradient for any class."""
     return (torch.autograd.grad(loss, logits)[0] != 0).any(dim=2)
