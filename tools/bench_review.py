@@ -9,6 +9,7 @@ review`, and marks no time as watched. The scores are the page's own, on the tes
 A WAY says which candidate comes next: `queue`, `random` (any open one), or `listed` (any open one
 of the short list). With `:strict`, as in `queue:strict`, the person never moves an end.
 For one seed, all ways set out from copies of the same start. The workspace is left as it is.
+The spans must name each video exactly as the workspace does.
 """
 
 import shutil

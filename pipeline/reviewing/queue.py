@@ -7,8 +7,8 @@ So a candidate's *worth* is its chance of being an event, lowered by how much of
 
 - **Its class.** The n-th label of a class adds about 1/n to what is known of it. So classes take
   turns, and one with few timed labels goes ahead until it has caught up.
-- **Its class in its video.** Events of one video look alike, so a new video teaches more. This
-  counts for less, since rare events are missing from most videos.
+- **Its class in its video.** Events of one video look alike, so a new video teaches more, by
+  the same rule.
 - **Its moment.** A moment is often proposed under several classes. One look settles that, and a
   span counts against the other classes there, so its *twins* wait.
 
@@ -36,7 +36,6 @@ Groups = NDArray[np.int64]  # (N,), the number of each segment's class, video, o
 _ODDS_POWER = 3
 _USUAL_THRESHOLD = 0.5  # for a class that has none above 0
 _FAINT_RATIO = 1e-4  # of a score to its threshold
-_VIDEO_POWER = 0.3  # The n-th label of a class in one video is worth 1 / n to this power.
 
 _TWIN_IOU = 0.5
 _TWIN_WORTH = 0.02  # as a share of what it would be worth alone
@@ -71,7 +70,7 @@ def teaching_order(
         if annotation is None or names[index] not in annotation.untimed_tags:
             worth[index] *= _TWIN_WORTH
 
-    worth /= _turns(video_numbers * (classes.max() + 1) + classes, worth) ** _VIDEO_POWER
+    worth /= _turns(video_numbers * (classes.max() + 1) + classes, worth)
     worth /= _turns(classes, worth)
     return [candidates[index] for index in np.argsort(-worth[:count], kind="stable").tolist()]
 

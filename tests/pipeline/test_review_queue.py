@@ -50,7 +50,8 @@ def test_classes_take_turns_though_one_scores_higher():
     ],
 )
 def test_a_class_with_few_timed_labels_goes_ahead(labels):
-    candidates = apart("a", "hug", [0.9] * 3) + apart("b", "kick", [0.6] * 3)
+    candidates = [Segment(video, "hug", 0, 4, 0.9) for video in "def"]
+    candidates += [Segment(video, "kick", 0, 4, 0.6) for video in "ghi"]
     order = teaching_order(candidates, EVEN, unwatched("c", **labels))
     assert [each.label for each in order] == ["kick"] * 3 + ["hug"] * 3
 
