@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from pipeline.commands.caches import clean as clean
     from pipeline.commands.caches import extract as extract
     from pipeline.commands.caches import flow as flow
-    from pipeline.commands.caches import import_ as import_
     from pipeline.commands.caches import status as status
-    from pipeline.commands.learning import demo as demo
+    from pipeline.commands.demo import demo as demo
+    from pipeline.commands.importing import import_ as import_
     from pipeline.commands.learning import labels as labels
-    from pipeline.commands.learning import predict as predict
     from pipeline.commands.learning import run as run
+    from pipeline.commands.predicting import predict as predict
     from pipeline.commands.results import evaluate as evaluate
     from pipeline.commands.results import export as export
     from pipeline.commands.results import report as report
@@ -37,16 +37,16 @@ _MODULES = {
     "ProgressUpdate": "pipeline.core.progress",
     "Workspace": "pipeline.storage.workspace",
     "clean": "pipeline.commands.caches",
-    "demo": "pipeline.commands.learning",
+    "demo": "pipeline.commands.demo",
     "evaluate": "pipeline.commands.results",
     "export": "pipeline.commands.results",
     "extract": "pipeline.commands.caches",
     "find": "pipeline.commands.searching",
     "flow": "pipeline.commands.caches",
-    "import_": "pipeline.commands.caches",
+    "import_": "pipeline.commands.importing",
     "labels": "pipeline.commands.learning",
     "on_progress": "pipeline.core.progress",
-    "predict": "pipeline.commands.learning",
+    "predict": "pipeline.commands.predicting",
     "report": "pipeline.commands.results",
     "review": "pipeline.commands.reviewing",
     "run": "pipeline.commands.learning",

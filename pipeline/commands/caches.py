@@ -18,14 +18,13 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
 )
-from pipeline.core.errors import InputError, validated
+from pipeline.core.errors import validated
 
 if TYPE_CHECKING:
     from pipeline.extraction.batch import Extraction
     from pipeline.extraction.cleaning import Cleaning
     from pipeline.extraction.flow_files import FlowFiles
     from pipeline.extraction.status import Status
-    from pipeline.storage.records import ImportedSet
 
 
 def extract(
@@ -100,53 +99,6 @@ def extract(
         flow_cache=flow_cache,
         dry_run=dry_run,
     )
-
-
-def import_(
-    source: Annotated[
-        PathLike, Option("Per-video .npy, .npz or .pt, or JOINTFeatures.", "DIR", flags=("--from",))
-    ],
-    features: Annotated[str, Option("What to call the set.", "NAME")],
-    rows_per_second: Annotated[
-        Rate | None, Option("The rows' rate, such as 25/16. Required.", "R")
-    ] = None,
-    *,
-    streams: Annotated[
-        int | None, Option("2 halves a row into RGB and flow.", "1|2", "as stored")
-    ] = None,
-    transpose: Annotated[
-        bool | None, Option("Whether the arrays are (width, rows).", default_help="checked")
-    ] = None,
-    drop_missing: Annotated[bool, Option("Drop the videos that have left DIR.")] = False,
-    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
-) -> "ImportedSet":
-    """Bring in features that were made elsewhere.
-
-    They are copied into the workspace as a new set, or added to the set that has this name.
-    Videos that have left a folder since it was last imported stay, unless `drop_missing` is set.
-
-    Returns:
-        The whole set, with the files that could not be imported among its `problems`.
-
-    Raises:
-        InputError: If an option is bad, or no file could be imported.
-    """
-    from pipeline.extraction.importing import ImportOptions, import_features
-    from pipeline.storage.workspace import Workspace
-
-    if rows_per_second is None:
-        raise InputError(
-            "give --rows-per-second: feature files do not hold their rate. It is frames a second "
-            "over frames a row: 25/16 for the I3D of W-TALC and DELU, 2.5 for UntrimmedNet"
-        )
-    options = validated(
-        ImportOptions,
-        rows_per_second=rows_per_second,
-        streams=streams,
-        transpose=transpose,
-        drop_missing=drop_missing,
-    )
-    return import_features(Workspace(workspace), Path(source), features, options)
 
 
 def flow(

@@ -1,11 +1,9 @@
-"""The commands that take labels to a model, and a model to segments."""
+"""The commands that check labels and learn from them."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pipeline.commands.caches import extract
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
     ClassesFromOption,
@@ -19,7 +17,6 @@ from pipeline.commands.options import (
     NoDecisionsOption,
     Option,
     PathLike,
-    PredictionsOutOption,
     ProtocolOption,
     SourceFpsOption,
     ToleranceOption,
@@ -30,11 +27,7 @@ from pipeline.commands.options import (
 
 if TYPE_CHECKING:
     from pipeline.annotations.summary import LabelCheck
-    from pipeline.evaluation.predictions import Predictions
-    from pipeline.outputs.demo import Demo
     from pipeline.training.outcome import Run
-
-logger = logging.getLogger(__name__)
 
 
 def labels(
@@ -191,75 +184,3 @@ def run(
         no_decisions=no_decisions,
     )
     return request.run(save_report)
-
-
-def predict(
-    run: Annotated[
-        PathLike | None,
-        Option("A run; by default the latest.", is_positional=True, names_run=True),
-    ] = None,
-    videos: VideosOption = None,
-    *,
-    features: Annotated[
-        str | None, Option("For a run on imported features.", "SET", "the run's")
-    ] = None,
-    out: PredictionsOutOption = None,
-    classes_from: ClassesFromOption = None,
-    source_fps: SourceFpsOption = None,
-    weights: WeightsOption = None,
-    device: DeviceOption = "auto",
-    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
-) -> "Predictions":
-    """Find timed segments in videos. Needs no labels.
-
-    The features of `videos` are extracted with the run's recipe. Without `videos`, the workspace's
-    features must have that recipe. A record of the videos and classes is written beside `out`, and
-    earlier predictions there that were edited are kept under another name.
-
-    Returns:
-        Each video's short list and ranked segments, and the videos that failed.
-
-    Raises:
-        InputError: There is no such run, its features cannot be had, or `out` holds something
-            other than predictions.
-    """
-    from pipeline.evaluation.predictions import check_destination
-    from pipeline.extraction.features import FeatureOptions
-    from pipeline.storage.workspace import Workspace
-    from pipeline.training.prediction import predict_videos
-
-    opened = Workspace(workspace)
-    check_destination(out)
-    options = FeatureOptions(
-        features=features, weights=weights, source_fps=source_fps, device=device
-    )
-    predictions = predict_videos(opened, run, videos, options, classes_from)
-    predictions.save(out, opened)
-    return predictions
-
-
-def demo(
-    folder: Annotated[PathLike, Option("Where it goes.", "DIR")] = "untrimmed-demo",
-    *,
-    weights: WeightsOption = None,
-    device: DeviceOption = "auto",
-) -> "Demo":
-    """Generate a small collection, and take it through extract, run and predict.
-
-    Raises:
-        InputError: If the folder holds other files.
-    """
-    from pipeline.outputs.demo import Demo, write_demo_project
-
-    folder = Path(folder)
-    workspace = folder / "workspace"
-    new_spans = write_demo_project(folder)
-    logger.info("$ pipeline extract --videos clips/ --features resnet50")
-    extract(
-        folder / "clips", features="resnet50", weights=weights, device=device, workspace=workspace
-    )
-    logger.info("$ pipeline run --truth truth.csv")
-    trained = run(truth=folder / "truth.csv", device=device, workspace=workspace)
-    logger.info("$ pipeline predict auto --videos new/")
-    predictions = predict("auto", folder / "new", device=device, workspace=workspace)
-    return Demo(trained, predictions, new_spans)
