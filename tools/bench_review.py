@@ -30,7 +30,7 @@ from pipeline.annotations.reading import read_for_run
 from pipeline.annotations.writing import annotations_csv
 from pipeline.evaluation.matching import by_label
 from pipeline.reviewing.server import Review
-from tools.simulated_person import Page, Person, Picker
+from pipeline.reviewing.simulated_person import Page, Person, Picker
 from tools.timing import row, table
 
 Start = Literal["examples", "tags"]

@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.core.segments import Segment
-from tools.simulated_person import Person
+from pipeline.reviewing.simulated_person import Person
 
 HUG, KICK = Segment("a", "hug", 10, 20), Segment("a", "kick", 18, 28)
 

@@ -69,11 +69,15 @@ class Page:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self._load()
 
+    def first_in_queue(self) -> Segment | None:
+        """Return the candidate that the page would play next, if any is left."""
+        items = self._ask("queue", kind="learn")["items"]
+        return self._segments[items[0]["video"]][items[0]["index"]] if items else None
+
     def pick(self, picker: Picker, rng: np.random.Generator) -> Segment | None:
         """Return the queue's first candidate, or a random open one, or a random listed one."""
         if picker == "queue":
-            items = self._ask("queue", kind="learn")["items"]
-            return self._segments[items[0]["video"]][items[0]["index"]] if items else None
+            return self.first_in_queue()
         pool = [
             segment
             for video, segments in self._segments.items()
@@ -96,6 +100,10 @@ class Page:
             "marks": {mark_id: mark | {"candidate": candidate[1:4]}},
         }
         self._follow(self._ask("edit", edit, since=self._revision))
+
+    def decision_count(self) -> int:
+        """Return how many edits the workspace's reviews have saved."""
+        return int(self._ask("history")["total"])
 
     def retrain(self) -> None:
         """Press Retrain, and wait for the new candidates."""
@@ -142,3 +150,12 @@ class Page:
                 return json.load(response)
         except HTTPError as refusal:
             raise RuntimeError(f"/api/{route} answered {refusal.read().decode()}") from refusal
+
+
+def answer_queue(address: str, truth: Iterable[Segment], decision_count: int) -> None:
+    """Answer a review's queue from the truth, until the workspace has so many decisions."""
+    page, person = Page(address), Person(truth, moves_ends=True)
+    for _ in range(page.decision_count(), decision_count):
+        if (candidate := page.first_in_queue()) is None:
+            return
+        page.decide(candidate, person.answer(candidate))
