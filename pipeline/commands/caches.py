@@ -18,6 +18,7 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
 )
+from pipeline.core.arguments import checks_types
 from pipeline.core.errors import validated
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pipeline.extraction.status import Status
 
 
+@checks_types
 def extract(
     videos: VideosOption = None,
     *,
@@ -101,6 +103,7 @@ def extract(
     )
 
 
+@checks_types
 def flow(
     video: Annotated[PathLike, Option("A video, or a folder of them.", is_positional=True)],
     out: Annotated[
@@ -170,6 +173,7 @@ def flow(
     return write_flow(Path(video), out, options, device, overwrite=overwrite)
 
 
+@checks_types
 def status(*, workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> "Status":
     """Show what is done, failed and pending, and the disk used.
 
@@ -181,6 +185,7 @@ def status(*, workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> "Status":
     return status_of(Workspace(workspace))
 
 
+@checks_types
 def clean(
     kinds: Annotated[
         Collection[str] | None,

@@ -24,12 +24,14 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
 )
+from pipeline.core.arguments import checks_types
 
 if TYPE_CHECKING:
     from pipeline.annotations.summary import LabelCheck
     from pipeline.training.outcome import Run
 
 
+@checks_types
 def labels(
     labels: Annotated[
         PathLike | Sequence[PathLike] | None,
@@ -93,6 +95,7 @@ def _method_names() -> list[str]:
     return list(METHODS)
 
 
+@checks_types
 def run(
     method: Annotated[
         str, Option("What to train", is_positional=True, choices=_method_names)

@@ -22,6 +22,7 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
 )
+from pipeline.core.arguments import checks_types
 from pipeline.core.errors import look_up
 from pipeline.outputs.export import FORMATS, Export
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from pipeline.evaluation.scores import Scores
 
 
+@checks_types
 def evaluate(
     truth: Annotated[PathLike, Option("Labels, in any layout.", "FILE")],
     results: Annotated[PathLike, Option("A results.json or predictions.csv.", "FILE")],
@@ -88,6 +90,7 @@ def evaluate(
     return evaluation.score(task, rules)
 
 
+@checks_types
 def report(
     run: Annotated[
         PathLike | None,
@@ -153,6 +156,7 @@ def _format_names() -> list[str]:
     return list(FORMATS)
 
 
+@checks_types
 def export(
     format: Annotated[  # noqa: A002
         str, Option("What to write", is_positional=True, choices=_format_names)

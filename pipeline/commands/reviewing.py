@@ -16,11 +16,13 @@ from pipeline.commands.options import (
     PathLike,
     WorkspaceOption,
 )
+from pipeline.core.arguments import checks_types
 
 if TYPE_CHECKING:
     from pipeline.reviewing.server import Review
 
 
+@checks_types
 def review(
     source: Annotated[
         PathLike | None,

@@ -15,6 +15,7 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
 )
+from pipeline.core.arguments import checks_types
 
 if TYPE_CHECKING:
     from pipeline.evaluation.predictions import Predictions
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 NamedStrings = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 
 
+@checks_types
 def find(
     texts: Annotated[
         NamedStrings | None,
