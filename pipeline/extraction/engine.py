@@ -1,7 +1,9 @@
 """Turns videos into cached flow and features: what is read, computed and written for each chunk."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +23,7 @@ from pipeline.extraction.chunks import Chunk, ChunkReader, FlowInputs, crop_fiel
 from pipeline.extraction.overlap import Prefetcher
 from pipeline.extraction.sections import Ending, Section, SplitVideo
 from pipeline.extraction.weights import reporting_weights_errors
+from pipeline.storage.digests import signature
 from pipeline.storage.features import FeatureEntry
 from pipeline.storage.flow import FlowBudget, FlowEntry
 from pipeline.storage.records import Problem
@@ -28,6 +31,10 @@ from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
 
 OnAdvance = Callable[[int, float], None]  # takes a computed chunk's first row and its seconds
+# By stream and device: the signature of the weights file, and the network that was loaded from it.
+KeptNetworks = dict[tuple[str, str], tuple[str, Network]]
+
+_kept_networks: ContextVar[KeptNetworks | None] = ContextVar("kept networks", default=None)
 
 _MAX_CONCURRENT_VIDEOS = 12
 _GPU_BYTES_PER_VIDEO = 2**30  # for its chunks, and its share of the batches
@@ -54,8 +61,23 @@ def nvdec_sessions(device: str, cores: int | None = None) -> int:
 
 def load_network(stream: str, weights: Path, device: str, model: StoredModel | None) -> Network:
     """Load a stream's network, and raise `InputError` if the file does not hold its weights."""
+    kept, key = _kept_networks.get(), (stream, device)
     with reporting_weights_errors():
-        return Network(stream, weights, device, model=model)
+        if kept is None:
+            return Network(stream, weights, device, model=model)
+        if key not in kept or kept[key][0] != signature(weights):
+            kept[key] = signature(weights), Network(stream, weights, device, model=model)
+    return kept[key][1]
+
+
+@contextmanager
+def keeping_networks(kept: KeptNetworks) -> Iterator[None]:
+    """Within this block, `load_network` takes its networks from `kept`, and adds new ones to it."""
+    token = _kept_networks.set(kept)
+    try:
+        yield
+    finally:
+        _kept_networks.reset(token)
 
 
 class NewFlow:

@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar
 from zipfile import BadZipFile, ZipFile
@@ -45,11 +45,15 @@ class Features:
         values: The rows, with the shape (T, D).
         times: Each row's start and end in seconds, with the shape (T, 2).
         stream_widths: How many of the D columns each stream has, in order.
+        recipes: How each stream was made, if that is known.
+        damage: Why the rows cover only a part of the video, as `extract_video` reports it.
     """
 
     values: NDArray[np.float32]
     times: Seconds
     stream_widths: tuple[int, ...]
+    recipes: tuple[Recipe, ...] = field(default=(), repr=False)
+    damage: str | None = None
 
     def __post_init__(self) -> None:
         if self.values.shape != (len(self.times), sum(self.stream_widths)):
@@ -86,7 +90,7 @@ class FeatureFile:
 
     def __init__(self, folder: Path, video_sha256: str, recipe: Recipe) -> None:
         self.path = folder / recipe.stream / f"{video_sha256[:32]}-{recipe.fingerprint}.h5"
-        self._video_sha256, self._recipe = video_sha256, recipe
+        self._video_sha256, self.recipe = video_sha256, recipe
 
     @property
     def done(self) -> bool:
@@ -116,13 +120,13 @@ class FeatureFile:
         """
         if "entry" in h5.attrs:
             return bytes(h5.attrs["entry"]) == self.path.stem.encode()
-        recipe = type(self._recipe).model_validate_json(h5.attrs["recipe"])  # format version 1
-        return (recipe, h5.attrs["video_sha256"]) == (self._recipe, self._video_sha256)
+        recipe = type(self.recipe).model_validate_json(h5.attrs["recipe"])  # format version 1
+        return (recipe, h5.attrs["video_sha256"]) == (self.recipe, self._video_sha256)
 
     def discard(self) -> None:
         """Take a damaged file out of the cache. Imported rows may exist nowhere else, and stay."""
         with suppress(FileNotFoundError):
-            if isinstance(self._recipe, StreamRecipe):
+            if isinstance(self.recipe, StreamRecipe):
                 self.path.unlink()
             else:
                 self.path.replace(self.path.with_suffix(".damaged"))
@@ -141,7 +145,7 @@ class FeatureFile:
             chunks = ChunkedRows.locate(self.path, h5["values"])
             return make_trailer(times, chunks) if chunks else b""
 
-        recipe, sha256 = self._recipe.model_dump_json(), self._video_sha256
+        recipe, sha256 = self.recipe.model_dump_json(), self._video_sha256
         with writing_h5(self.path, CHECKSUMMED, trailer, recipe=recipe, video_sha256=sha256) as h5:
             h5.attrs["entry"] = np.bytes_(self.path.stem)
             h5.create_dataset("times", data=times, fletcher32=True)
@@ -159,7 +163,7 @@ class FeatureFile:
         Raises:
             DamagedCacheError: The file is missing or damaged, or is another entry's.
         """
-        verb = "extract" if isinstance(self._recipe, StreamRecipe) else "import"
+        verb = "extract" if isinstance(self.recipe, StreamRecipe) else "import"
         try:
             with reading_h5(self.path) as h5:
                 if "entry" in h5.attrs and not self._is_this_entry(h5):
@@ -179,9 +183,10 @@ class FeatureFile:
 class FeatureEntry(FeatureFile):
     """A feature file that is being extracted, and is kept meanwhile as a folder of parts."""
 
+    recipe: StreamRecipe
+
     def __init__(self, folder: Path, video_sha256: str, recipe: StreamRecipe) -> None:
         super().__init__(folder, video_sha256, recipe)
-        self.recipe = recipe
         self.parts_folder = self.path.with_suffix(".parts")
 
     def in_section(self, section_name: str) -> Self:
@@ -298,6 +303,7 @@ class StoredFeatures:
 
     def __init__(self, files: Sequence[FeatureFile]) -> None:
         self._streams = [_StoredStream(file) for file in files]
+        self._recipes = tuple(file.recipe for file in files)
         self.times = self._streams[0].times
         self.stream_widths = tuple(stream.width for stream in self._streams)
 
@@ -316,4 +322,4 @@ class StoredFeatures:
 
     def read(self) -> Features:
         """Read all the rows into memory."""
-        return Features(self[:], self.times, self.stream_widths)
+        return Features(self[:], self.times, self.stream_widths, self._recipes)

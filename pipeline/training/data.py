@@ -18,6 +18,7 @@ from pipeline.core.grid import Seconds, span_rows
 from pipeline.core.segments import WHOLE_VIDEO
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.features import StoredFeatures
+from pipeline.training.given_features import GivenFeatures
 
 RowRanges = tuple[tuple[int, int], ...]  # Each is a first row, and the row after the last.
 
@@ -67,7 +68,8 @@ class HeldFeatures:
         return self._values[rows]
 
 
-VideoFeatures = StoredFeatures | Excerpt | HeldFeatures  # (T, D) rows, with their (T, 2) `times`
+# (T, D) rows, with their (T, 2) `times`
+VideoFeatures = StoredFeatures | Excerpt | HeldFeatures | GivenFeatures
 
 
 @dataclass(frozen=True, order=True)
