@@ -19,6 +19,7 @@ from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, stat_video
 from pipeline.videos.finding import require_videos
 from pipeline.videos.folder import VideoFolder, choose_source
+from pipeline.videos.given import ListedVideos, VideoSource, folder_of
 from pipeline.videos.locating import workspace_videos
 from pipeline.videos.names import VideoNames
 
@@ -57,7 +58,7 @@ class ReviewedCollection:
         training = _training_source(request, workspace, is_needed=predicted is None)
         is_of_file = predicted is not None and predicted.run is None
         if request.videos and isinstance(training, VideoFolder) and not is_of_file:
-            is_same = real_path(request.videos) == real_path(training.path)
+            is_same = _are_same(request.videos, training)
             given = training if is_same else VideoFolder.choose(workspace, request.videos)
             return cls._of(given, training, request, workspace)
         if training:
@@ -109,7 +110,8 @@ class ReviewedCollection:
     def title(self) -> str:
         """The name of the videos' folder or imported set."""
         if isinstance(self.source, VideoFolder):
-            return printable(real_path(self.source.path).name)
+            listed = self.source.listed or ListedVideos.load(self.source.path)
+            return printable(real_path(folder_of(listed) if listed else self.source.path).name)
         return self.source.name if self.source else ""
 
     @property
@@ -150,6 +152,14 @@ def _training_source(
     return VideoFolder.choose(workspace, request.videos) if request.videos or is_needed else None
 
 
+def _are_same(videos: VideoSource, folder: VideoFolder) -> bool:
+    if isinstance(videos, Path):
+        return real_path(videos) == real_path(folder.path)
+    return videos == folder.listed or (
+        videos.are_followed and len(videos.paths) == len(folder.names)
+    )
+
+
 def _stat_all(paths: Mapping[str, Path], workspace: Workspace) -> dict[str, VideoFile]:
     return {name: stat_video(name, path, workspace.digests) for name, path in paths.items()}
 
@@ -161,7 +171,7 @@ def _imported_set_of(predicted: Predicted, workspace: Workspace) -> ImportedSet 
 
 
 def _files_of_imported(
-    names: Collection[str], workspace: Workspace, videos: Path | None
+    names: Collection[str], workspace: Workspace, videos: VideoSource | None
 ) -> dict[str, Path]:
     """Find the files that imported features were made of, among the given or the workspace's."""
     paths = require_videos(videos) if videos else workspace_videos(workspace)

@@ -19,6 +19,7 @@ from pipeline.outputs.report.of_file import content_of_file
 from pipeline.storage.files import Record, write_text
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
+from pipeline.videos.given import VideoSource
 from pipeline.videos.locating import locate_for_display
 
 
@@ -72,7 +73,7 @@ class Predicted:
     run: RunFolder | None = None
 
     @classmethod
-    def of(cls, source: RunFolder | Path, workspace: Workspace, videos: Path | None) -> Self:
+    def of(cls, source: RunFolder | Path, workspace: Workspace, videos: VideoSource | None) -> Self:
         """Read a run or a file. A file's videos are first looked for in `videos`.
 
         Raises:

@@ -14,6 +14,7 @@ from pipeline.core.errors import InputError, look_up
 from pipeline.outputs.sources import find_source
 from pipeline.storage.runs import RunFolder, RunInputs, find_run
 from pipeline.storage.workspace import Workspace
+from pipeline.videos.given import VideoSource
 
 if TYPE_CHECKING:
     from pipeline.training.outcome import Run
@@ -32,7 +33,7 @@ class ReviewRequest:
 
     source: RunFolder | Path | None
     workspace: Path
-    videos: Path | None
+    videos: VideoSource | None
     features: str | None
     labels: Path | None
     truth: Path | None

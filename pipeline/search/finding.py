@@ -29,6 +29,7 @@ from pipeline.search.sources import choose_videos_and_features
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
+from pipeline.videos import Videos
 from pipeline.videos.files import sample_videos, stat_video
 from pipeline.videos.folder import VideoFolder
 
@@ -46,7 +47,7 @@ class _Inputs:
 
 @again_if_damaged
 def find_events(
-    workspace: Workspace, request: Request, videos: Path | str | None, options: FeatureOptions
+    workspace: Workspace, request: Request, videos: Videos | None, options: FeatureOptions
 ) -> Predictions:
     """Search videos for what a request describes, extracting whatever features are missing.
 
@@ -61,7 +62,11 @@ def find_events(
             can be known without the features is refused before any are extracted.
     """
     source, feature_set = choose_videos_and_features(
-        workspace, videos, options.features, has_words=bool(request.words)
+        workspace,
+        videos,
+        options.features,
+        has_words=bool(request.words),
+        source_fps=options.source_rate(),
     )
     examples = locate_examples(request, source)
     _log_queries(request, examples)

@@ -1,13 +1,14 @@
 """Chooses the videos that a search goes through, and the feature set in which it does."""
 
 from contextlib import suppress
-from pathlib import Path
+from fractions import Fraction
 
 from extractors.backbones.streams import STREAMS, streams_of
 from pipeline.core.errors import InputError
 from pipeline.extraction.words import takes_words
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
+from pipeline.videos import Videos
 from pipeline.videos.folder import VideoFolder
 
 DEFAULT_FEATURE_SET = "siglip"
@@ -17,7 +18,12 @@ _IMPORTABLE_MODELS = ("siglip", "xclip")
 
 
 def choose_videos_and_features(
-    workspace: Workspace, videos: Path | str | None, features: str | None, *, has_words: bool
+    workspace: Workspace,
+    videos: Videos | None,
+    features: str | None,
+    *,
+    has_words: bool,
+    source_fps: Fraction | None = None,
 ) -> tuple[VideoFolder | ImportedSet, str]:
     """Return what to search, and the name of the feature set.
 
@@ -32,7 +38,7 @@ def choose_videos_and_features(
         is_known = imported or streams_of(features)  # Planning says what is wrong with any other.
         if has_words and is_known and not _suits_words(imported, features):
             raise _no_words_error(imported, features)
-        return imported or VideoFolder.choose(workspace, videos), features
+        return imported or VideoFolder.choose(workspace, videos, source_fps), features
 
     has_folder = videos is not None or workspace.choices.videos_folder is not None
     folder, uncached = None, []
@@ -43,13 +49,16 @@ def choose_videos_and_features(
         if imported and videos is None:
             return imported, name
         if has_folder and not imported:
-            folder = folder or VideoFolder.choose(workspace, videos)
+            folder = folder or VideoFolder.choose(workspace, videos, source_fps)
             if _has_any_cached(folder, name):
                 return folder, name
             uncached.append(name)
     if not has_folder and (imported := workspace.imported()):
         raise _no_words_error(imported, imported.name)
-    return folder or VideoFolder.choose(workspace, videos), [*uncached, DEFAULT_FEATURE_SET][0]
+    return folder or VideoFolder.choose(workspace, videos, source_fps), [
+        *uncached,
+        DEFAULT_FEATURE_SET,
+    ][0]
 
 
 def _preferred_sets(workspace: Workspace, has_words: bool) -> list[str]:

@@ -19,6 +19,7 @@ from pipeline.core.wording import counted
 from pipeline.storage.locations import CHOICES_FILE, real_path
 from pipeline.storage.outputs import RECORD_NAME, written_files
 from pipeline.storage.text import read_text
+from pipeline.videos.given import ListedVideos, VideoSource, absolute_path, described
 
 logger = logging.getLogger(__name__)
 
@@ -128,8 +129,7 @@ def scan_folder(folder: Path, extensions: Collection[str]) -> FolderScan:
         for path, kind in kind_by_path.items():
             if not _is_visible(path.name) or path.name in cache_folders:
                 continue
-            # A name must be text, though a path need not be.
-            name = prefix + os.fsencode(path.name).decode(errors="backslashreplace")
+            name = prefix + _as_text(path.name)
             extension = path.suffix.lower()
             if kind == "folder":
                 visit(path, f"{name}/", ancestors | {real_subfolder}, outputs)
@@ -160,22 +160,33 @@ def find_files(folder: Path, extensions: Collection[str]) -> dict[str, Path]:
     return {name: path for name, path in scan.paths.items() if name not in broken_links}
 
 
-def scan_videos(source: Path) -> FolderScan:
-    """Find the videos below a folder, or those that a text file lists, one path to a line.
+def is_one_video(path: Path) -> bool:
+    """Tell whether a path stands for one video, and not for a folder or text file of them."""
+    return path.suffix.lower() in VIDEO_EXTENSIONS and path.is_file()
+
+
+def scan_videos(source: VideoSource) -> FolderScan:
+    """Find the videos below a folder, in a list of paths, or in a text file with one on each line.
 
     Raises:
-        InputError: If `source` is neither a folder nor such a list.
+        InputError: If `source` is none of those, nor a video.
     """
+    if isinstance(source, ListedVideos):
+        return _scan_listed(source)
+    if listed := ListedVideos.load(source):
+        return _scan_listed(listed)
+    if is_one_video(source):
+        return FolderScan(files={_as_text(source.name): source})
     if source.is_dir():
         return scan_folder(source, VIDEO_EXTENSIONS)
     if source.is_symlink() and not source.exists():
         raise InputError(f"{source} is {why_unreachable(source)}")
-    if not source.is_file() or source.suffix.lower() in VIDEO_EXTENSIONS:
-        raise InputError(f"{source} is not a folder; give --videos one, or a text file of paths")
+    if not source.is_file():
+        raise InputError(f"{source} is not a folder, a video or a list of them; check --videos")
     return FolderScan(files=_listed_videos(source))
 
 
-def require_videos(source: Path) -> dict[str, Path]:
+def require_videos(source: VideoSource) -> dict[str, Path]:
     """Return `scan_videos(source).paths`, and log how many files were passed over.
 
     Raises:
@@ -189,15 +200,15 @@ def require_videos(source: Path) -> dict[str, Path]:
     return scan.paths
 
 
-def no_videos_error(source: Path, scan: FolderScan) -> InputError:
+def no_videos_error(source: VideoSource, scan: FolderScan) -> InputError:
     """Return the error that says what a folder or list without videos holds, and what to do."""
-    if not source.is_dir():
+    if isinstance(source, Path) and source.is_file() and not ListedVideos.load(source):
         return InputError(f"there are no videos in {source}; write a path on each of its lines")
     remedy = "check --videos, or convert them" if scan.remark else "check --videos"
     if not scan.passed_over:
         remedy = f"mount its disk, or {remedy}"
     return InputError(
-        f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {source}: "
+        f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {described(source)}: "
         f"{scan.contents}; {remedy}"
     )
 
@@ -243,11 +254,31 @@ def _listed_videos(listing: Path) -> dict[str, Path]:
                 f"{listing} is not UTF-8 text; save it as that, with a path on each line"
             )
         if written:
-            # Path.expanduser would raise for a file whose name merely starts with a tilde.
-            paths.append(Path(os.path.normpath(root / os.path.expanduser(written))))  # noqa: PTH111
+            paths.append(absolute_path(Path(written), root))
     if not all(path.is_relative_to(root) for path in paths):
         root = Path(os.path.commonpath([path.parent for path in paths]))
     return _by_name({path.relative_to(root).as_posix(): path for path in paths})
+
+
+def _scan_listed(listed: ListedVideos) -> FolderScan:
+    """Take each listed path as a video, and each listed folder for the videos that it holds."""
+    scan = FolderScan()
+    for path in listed.paths:
+        name = _as_text(path.relative_to(listed.folder).as_posix())
+        if is_one_video(path) or not path.is_dir():
+            scan.files[name] = path
+            continue
+        below, prefix = scan_videos(path), "" if path == listed.folder else f"{name}/"
+        scan.files |= {prefix + name: path for name, path in below.usable.items()}
+        scan.unreachable |= {prefix + name: path for name, path in below.unreachable.items()}
+        scan.passed_over += below.passed_over
+    scan.files = _by_name(scan.files)
+    return scan
+
+
+def _as_text(name: str) -> str:
+    """Return a name as text, which a path need not be."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _by_name(path_by_name: dict[str, Path]) -> dict[str, Path]:

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Self
 
@@ -14,14 +15,24 @@ from pipeline.core.errors import InputError
 from pipeline.storage.locations import real_path
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
+from pipeline.videos import Videos
 from pipeline.videos.files import VideoFile, identify_videos, sample_videos, size_of, stat_video
 from pipeline.videos.finding import (
     FolderScan,
     default_labels,
     is_empty_folder,
+    is_one_video,
     no_videos_error,
     scan_videos,
     why_unreachable,
+)
+from pipeline.videos.given import (
+    ListedVideos,
+    VideoSource,
+    absolute_path,
+    as_paths,
+    described,
+    folder_of,
 )
 
 logger = logging.getLogger(__name__)
@@ -86,13 +97,16 @@ class VideoFolder:
 
     Attributes:
         workspace: The workspace.
-        path: The folder, or the text file that lists the videos.
+        path: The folder, or the file that lists the videos. A list of paths is written to that
+            file only once the workspace follows it.
         path_by_name: The videos, sorted by name; None if the whole folder is out of reach.
         is_given: Whether this command named the folder, and did not take it from the workspace.
         is_followed: Whether the workspace follows it, so that what it knows of each name holds.
         out_of_reach: The names of the known videos in subfolders that are out of reach.
         unreachable_folders: Those subfolders, by name. Each is reported like a video that failed.
         remarks: What the user should be told about the folder.
+        listed: The paths that were given, if the videos were given as such.
+        other_names: The folder's other videos, if this command was given only some of them.
     """
 
     workspace: Workspace
@@ -104,26 +118,35 @@ class VideoFolder:
     out_of_reach: frozenset[str] = frozenset()
     unreachable_folders: dict[str, VideoFile] = field(default_factory=dict)
     remarks: Sequence[str] = ()
+    listed: ListedVideos | None = None
+    other_names: Sequence[str] = ()
 
     @classmethod
-    def choose(cls, workspace: Workspace, videos: Path | str | None) -> Self:
-        """Return the folder that `--videos` gives, or else the workspace's, and log its remarks.
+    def choose(
+        cls, workspace: Workspace, videos: Videos | None, source_fps: Fraction | None = None
+    ) -> Self:
+        """Return the videos that `--videos` gives, or else the workspace's, and log the remarks.
 
         Raises:
             InputError: If there is no such folder, or it has no videos.
         """
-        if videos is None:
+        source = given_videos(videos, workspace)
+        if source is None:
             folder = cls.followed(workspace)
             if not (folder.names or folder.unreachable_folders):
                 raise no_videos_error(folder.path, scan_videos(folder.path))
+        elif isinstance(source, ListedVideos) and source.are_followed:
+            folder = cls.followed(workspace)._only(source)
         else:
-            path = Path(videos)
-            scan = scan_videos(path)
+            listed = source if isinstance(source, ListedVideos) else None
+            path = source if isinstance(source, Path) else source.place_in(workspace.path)
+            scan = scan_videos(source)
             followed = workspace.choices.videos_folder
             is_followed = followed is not None and real_path(path) == real_path(followed)
-            folder = replace(cls._from_scan(workspace, path, scan, is_followed), is_given=True)
+            folder = cls._from_scan(workspace, path, scan, is_followed)
+            folder = replace(folder, is_given=True, listed=listed)
             if not (folder.names or folder.unreachable_folders):
-                raise no_videos_error(path, scan)
+                raise no_videos_error(source, scan)
         for remark in folder.remarks:
             logger.info(remark)
         return folder
@@ -165,7 +188,34 @@ class VideoFolder:
     @property
     def labels(self) -> Path:
         """The default label file, in the folder or beside the list. It need not exist."""
-        return default_labels(self.path.parent if self.path.is_file() else self.path)
+        return default_labels(
+            folder_of(self.listed if self.is_given and self.listed else self.path)
+        )
+
+    @property
+    def all_names(self) -> list[str]:
+        """The names of all the folder's videos, also where this command was given only some."""
+        return sorted([*self.names, *self.other_names])
+
+    def follow(self) -> bool:
+        """Make these the workspace's videos, and say whether they now are. Choices are not saved.
+
+        One video from elsewhere never takes the place of a collection.
+        """
+        workspace, followed = self.workspace, self.workspace.choices.videos_folder
+        if followed and real_path(followed) != real_path(self.path):
+            is_one = self.listed is not None and len(self.names) == 1
+            if is_one and (len(workspace.sha256_by_name) > 1 or followed.is_dir()):
+                logger.info(f"The workspace still follows {described(followed)}")
+                return False
+            source = self.listed or self.path
+            logger.info(f"The workspace now follows {source}; its other cached features are kept")
+            workspace.sha256_by_name = {}
+        if self.is_given:
+            if self.listed:
+                self.listed.save(workspace.path)
+            workspace.choices.videos_folder = workspace.locator.remember(self.path)
+        return True
 
     def files(self, selection: Selection = _ALL) -> list[VideoFile]:
         """Return the selected videos and the unreachable folders, sorted by name.
@@ -189,6 +239,19 @@ class VideoFolder:
             if self.is_followed and not video.expected_sha256 and last_sha256 in forgotten:
                 videos[index] = replace(video, likely_sha256=last_sha256)
         return videos
+
+    def _only(self, listed: ListedVideos) -> Self:
+        """Narrow the workspace's videos to some of them."""
+        path_by_name = scan_videos(listed).files
+        other_names = [name for name in self.names if name not in path_by_name]
+        return type(self)(
+            self.workspace,
+            self.path,
+            path_by_name,
+            is_followed=True,
+            listed=listed,
+            other_names=other_names,
+        )
 
     def _listed(self, selection: Selection) -> list[VideoFile]:
         if self.path_by_name is None:
@@ -241,8 +304,56 @@ class VideoFolder:
         return VideoFile(name, path, sha256, unreadable="" if sha256 else "was never read")
 
 
+def given_videos(videos: Videos | None, workspace: Workspace) -> VideoSource | None:
+    """Read a `videos` argument, which may be a generator, into a form that can be used again.
+
+    One video counts as a list of one. A list's names start below the folder that holds all its
+    paths, but videos that the workspace follows keep the names that they have there.
+
+    Raises:
+        InputError: If `videos` is an empty list, or neither a path nor paths.
+    """
+    if videos is None or isinstance(videos, ListedVideos):
+        return videos
+    if isinstance(videos, str | os.PathLike):
+        path = Path(os.fsdecode(videos))
+        if not is_one_video(path):
+            return path
+        paths = [absolute_path(path.absolute(), Path())]
+    else:
+        paths = as_paths(videos)
+    folders = {path for path in paths if path.is_dir() and not is_one_video(path)}
+    if len(paths) == len(folders) == 1:
+        return paths[0]
+    if not folders and (followed := _among_followed(paths, workspace)):
+        return followed
+    folder = os.path.commonpath([path if path in folders else path.parent for path in paths])
+    return ListedVideos(Path(folder), tuple(paths))
+
+
+def _among_followed(paths: Sequence[Path], workspace: Workspace) -> ListedVideos | None:
+    """Return these videos under the workspace's names, if it follows every one of them."""
+    followed = workspace.choices.videos_folder
+    if followed is None or not os.access(followed, os.F_OK):
+        return None
+    real_folder = functools.cache(real_path)  # A link to a video is a video of its own.
+    known = {
+        real_folder(path.parent) / path.name: (name, path)
+        for name, path in scan_videos(followed).files.items()
+    }
+    places = {real_folder(path.parent) / path.name for path in paths}
+    if not places <= known.keys():
+        return None
+    name, path = known[min(places)]
+    own_paths = tuple(sorted(known[place][1] for place in places))
+    return ListedVideos(path.parents[name.count("/")], own_paths, are_followed=True)
+
+
 def choose_source(
-    workspace: Workspace, videos: Path | str | None, features: str | None = None
+    workspace: Workspace,
+    videos: Videos | None,
+    features: str | None = None,
+    source_fps: Fraction | None = None,
 ) -> VideoFolder | ImportedSet:
     """Choose where a command's videos come from: a folder, or a set of imported features.
 
@@ -251,10 +362,21 @@ def choose_source(
     """
     imported = workspace.imported(features) if videos is None else None
     if imported is None:
-        return VideoFolder.choose(workspace, videos)
+        return VideoFolder.choose(workspace, videos, source_fps)
     if remark := workspace.locator.remarks.get(imported.labels.parent):
         logger.info(f"{remark} for its default labels")
     return imported
+
+
+def names_beside(source: VideoFolder | ImportedSet) -> list[str]:
+    """Name the videos that lie beside those of a list of paths, and share its default labels."""
+    if isinstance(source, ImportedSet):
+        return []
+    listed = source.listed or ListedVideos.load(source.path)
+    # Without labels there, it may be a whole disk that merely happens to hold them all.
+    if listed is None or listed.are_followed or not source.labels.exists():
+        return list(source.other_names)
+    return sorted(scan_videos(listed.folder).files.keys() - source.names)
 
 
 def _remarks_on_moves(workspace: Workspace, path: Path, scan: FolderScan) -> list[str]:
@@ -262,7 +384,11 @@ def _remarks_on_moves(workspace: Workspace, path: Path, scan: FolderScan) -> lis
     remarks = []
     if remark := workspace.locator.remarks.get(path):
         remarks.append(f"{remark}; give --videos to choose")
-    if path.is_file() and (original := workspace.locator.original_project(scan.files.values())):
+    if (
+        path.is_file()
+        and not ListedVideos.load(path)
+        and (original := workspace.locator.original_project(scan.files.values()))
+    ):
         remarks.append(
             f"{path.name} names the videos of {original}; "
             "for this copy's own, write their paths relative to the list"

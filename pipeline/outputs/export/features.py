@@ -27,6 +27,7 @@ from pipeline.outputs.export.destination import check_unedited, exporting_to, fi
 from pipeline.outputs.export.job import ExportJob
 from pipeline.videos.finding import default_labels
 from pipeline.videos.folder import VideoFolder
+from pipeline.videos.given import folder_of
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def _read_spans(job: ExportJob, videos: Sequence[str]) -> Mapping[str, VideoAnno
     elif imported := workspace.imported(job.features):
         path = imported.labels
     else:
-        path = default_labels(workspace.choices.videos_folder or workspace.path)
+        path = default_labels(folder_of(workspace.choices.videos_folder or workspace.path))
     has_file = bool(job.source) or path.exists()
     warn_of_candidates(path, workspace)
     annotations = job.read_labels(path) if has_file else Annotations.of(path, ())

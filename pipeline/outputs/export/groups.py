@@ -10,6 +10,7 @@ from pipeline.core.wording import counted, named
 from pipeline.outputs.export.job import ExportJob
 from pipeline.outputs.export.segments import ExportedSegments, likely_path
 from pipeline.videos.finding import default_labels
+from pipeline.videos.given import folder_of
 from pipeline.videos.names import top_folder
 
 logger = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ def _default_label_files(
     for folder, its_videos in videos_by_folder.items():
         files[default_labels(folder)] |= its_videos | exported.trained_on.keys()
     if given := job.videos_folder:
-        files[default_labels(given.parent if given.is_file() else given)] |= set(videos)
+        files[default_labels(folder_of(given))] |= set(videos)
     for imported in filter(None, map(job.workspace.imported, job.workspace.choices.imported_sets)):
         for video, entry in {**exported.predicted, **exported.trained_on}.items():
             is_same = entry.sha256 in (None, imported.sha256_by_name.get(video))

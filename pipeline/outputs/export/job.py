@@ -37,6 +37,7 @@ from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.finding import default_labels, require_videos
 from pipeline.videos.folder import VideoFolder
+from pipeline.videos.given import VideoSource, folder_of
 from pipeline.videos.locating import workspace_videos
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class ExportJob:
     source: Path | str | None
     out: Path
     workspace: Workspace
-    videos_folder: Path | None
+    videos_folder: VideoSource | None
     features: str | None
     read_options: ReadOptions
     min_score: float | None
@@ -95,7 +96,8 @@ class ExportJob:
 
     def read_labels(self, path: Path, *, is_for_groups: bool = False) -> Annotations:
         """Read a label file with the videos at hand, since some layouts need their lengths."""
-        folder = self.videos_folder or self.workspace.choices.videos_folder
+        videos = self.videos_folder or self.workspace.choices.videos_folder
+        folder = videos if isinstance(videos, Path) else None
         options = with_video_files(self.read_options, self._files, folder)
         options = replace(options, is_for_groups=is_for_groups)
         return read_annotations(
@@ -225,14 +227,14 @@ class ExportJob:
         if not self.videos_folder and (imported := self.workspace.imported()):
             return imported.labels
         folder = self.videos_folder or self.workspace.choices.videos_folder or self.workspace.path
-        return default_labels(folder.parent if folder.is_file() else folder)
+        return default_labels(folder_of(folder))
 
     def _is_default_labels(self) -> bool:
         """Tell whether the source is the label file that lies among the workspace's videos."""
         path, folder = Path(self.source or "").absolute(), self.workspace.choices.videos_folder
         if folder is None or path.stem != "labels":
             return False
-        return real_path(path.parent) == real_path(folder)
+        return real_path(path.parent) == real_path(folder_of(folder))
 
 
 def _check_labels(exported: ExportedSegments, labels: Annotations) -> None:

@@ -27,6 +27,7 @@ from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, map_videos
 from pipeline.videos.finding import scan_videos
+from pipeline.videos.given import ListedVideos, VideoSource
 from pipeline.videos.locating import locate_for_display
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def make_report(
     workspace: Workspace,
     source: RunFolder | Path,
     *,
-    videos: Path | None,
+    videos: VideoSource | None,
     feature_options: FeatureOptions,
     truth: Path | None,
     read_options: ReadOptions,
@@ -67,7 +68,7 @@ def make_report(
 def _report_run(
     workspace: Workspace,
     run: RunFolder,
-    videos: Path | None,
+    videos: VideoSource | None,
     options: FeatureOptions,
     truth: Annotations | None,
     out: Path | None,
@@ -81,7 +82,8 @@ def _report_run(
         _find_files(content, run, workspace)
 
     # This says which videos the page is about, in a way that survives a move of the project.
-    subject = f"videos {relative_text(videos, run.path)}" if videos else f"set {feature_set}"
+    place = videos.place_in(workspace.path) if isinstance(videos, ListedVideos) else videos
+    subject = f"videos {relative_text(place, run.path)}" if place else f"set {feature_set}"
     page = out or _default_page(run, videos, feature_set, subject)
     media = _make_media(content.videos, workspace)
     if page == run.report:
@@ -94,7 +96,7 @@ def _report_run(
 def _report_file(
     workspace: Workspace,
     predictions: Path,
-    videos: Path | None,
+    videos: VideoSource | None,
     truth: Annotations | None,
     out: Path | None,
 ) -> Path:
@@ -123,9 +125,11 @@ def _write_other_page(
 
 
 def _read_truth(
-    path: Path, options: ReadOptions, videos: Path | None, workspace: Workspace
+    path: Path, options: ReadOptions, videos: VideoSource | None, workspace: Workspace
 ) -> Annotations:
     """Read the truth with the videos at hand, since some layouts need their lengths."""
+    if isinstance(videos, ListedVideos):
+        return read_annotations(path, with_video_files(options, scan_videos(videos).paths))
     folder = videos or workspace.choices.videos_folder
     path_by_name = scan_videos(folder).paths if folder and folder.exists() else {}
     return read_annotations(path, with_video_files(options, path_by_name, folder))
@@ -135,7 +139,7 @@ def _predict_again(
     content: ReportContent,
     workspace: Workspace,
     run: RunFolder,
-    videos: Path | None,
+    videos: VideoSource | None,
     options: FeatureOptions,
     truth: Annotations | None,
 ) -> None:
@@ -188,10 +192,12 @@ def _find_files(content: ReportContent, run: RunFolder, workspace: Workspace) ->
 
 
 def _default_page(
-    run: RunFolder, videos: Path | None, feature_set: str | None, subject: str
+    run: RunFolder, videos: VideoSource | None, feature_set: str | None, subject: str
 ) -> Path:
     """Name the page after its videos, with a number if other videos have that name's page."""
-    if videos:
+    if isinstance(videos, ListedVideos):
+        name = videos.paths[0].stem if len(videos.paths) == 1 else videos.folder.name
+    elif videos:
         path = videos.resolve()
         name = path.stem if path.is_file() else path.name
     elif feature_set:

@@ -14,13 +14,14 @@ from pipeline.outputs.report.content import ReportContent, make_timelines
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, identify_videos, stat_video, stated_lengths_seconds
 from pipeline.videos.finding import require_videos
+from pipeline.videos.given import VideoSource
 from pipeline.videos.locating import locate_for_display, workspace_videos
 
 
 def content_of_file(
     path: Path,
     workspace: Workspace,
-    videos: Path | None,
+    videos: VideoSource | None,
     truth: Annotations | None,
     *,
     keeps_imported: bool = False,
