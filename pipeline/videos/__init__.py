@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from pathlib import Path
 
 # What a `videos` argument takes: one video, a folder, a text file of paths, or several paths.
-Videos = str | PathLike[str] | Iterable[str | PathLike[str]]
+Videos = Path | str | PathLike[str] | Iterable[str | PathLike[str]]

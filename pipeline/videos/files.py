@@ -49,6 +49,11 @@ class VideoFile:
         return self.sha256 or self.likely_sha256
 
     @property
+    def last_change_time(self) -> float:
+        """When it was last written to or moved, in seconds since the epoch; 0 if not known."""
+        return int(self.signature.split(":")[2]) / 1e9 if self.signature else 0.0
+
+    @property
     def changed(self) -> bool:
         """Whether the file has been written to or removed since it was looked at."""
         current = signature(self.path) if self.path.exists() else ""

@@ -123,17 +123,22 @@ class VideoFolder:
 
     @classmethod
     def choose(
-        cls, workspace: Workspace, videos: Videos | None, source_fps: Fraction | None = None
+        cls,
+        workspace: Workspace,
+        videos: Videos | None,
+        source_fps: Fraction | None = None,
+        *,
+        may_be_empty: bool = False,
     ) -> Self:
         """Return the videos that `--videos` gives, or else the workspace's, and log the remarks.
 
         Raises:
-            InputError: If there is no such folder, or it has no videos.
+            InputError: If there is no such folder, or it has no videos and may not be empty.
         """
         source = given_videos(videos, workspace)
         if source is None:
             folder = cls.followed(workspace)
-            if not (folder.names or folder.unreachable_folders):
+            if not (folder.names or folder.unreachable_folders or may_be_empty):
                 raise no_videos_error(folder.path, scan_videos(folder.path))
         elif isinstance(source, ListedVideos) and source.are_followed:
             folder = cls.followed(workspace)._only(source)
@@ -145,7 +150,7 @@ class VideoFolder:
             is_followed = followed is not None and real_path(path) == real_path(followed)
             folder = cls._from_scan(workspace, path, scan, is_followed)
             folder = replace(folder, is_given=True, listed=listed)
-            if not (folder.names or folder.unreachable_folders):
+            if not (folder.names or folder.unreachable_folders or may_be_empty):
                 raise no_videos_error(source, scan)
         for remark in folder.remarks:
             logger.info(remark)
