@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pipeline.commands.importing import import_ as import_
     from pipeline.commands.learning import labels as labels
     from pipeline.commands.learning import run as run
+    from pipeline.commands.library import extract_video as extract_video
+    from pipeline.commands.library import load as load
     from pipeline.commands.predicting import predict as predict
     from pipeline.commands.results import evaluate as evaluate
     from pipeline.commands.results import export as export
@@ -26,25 +28,33 @@ if TYPE_CHECKING:
     from pipeline.core.errors import InputError as InputError
     from pipeline.core.progress import ProgressUpdate as ProgressUpdate
     from pipeline.core.progress import on_progress as on_progress
+    from pipeline.core.segments import Segment as Segment
+    from pipeline.evaluation.segment_list import SegmentList as SegmentList
     from pipeline.storage.features import Features as Features
     from pipeline.storage.workspace import Workspace as Workspace
     from pipeline.training.dataset import FeatureDataset as FeatureDataset
+    from pipeline.training.loaded_detector import LoadedDetector as LoadedDetector
 
 _MODULES = {
     "FeatureDataset": "pipeline.training.dataset",
     "Features": "pipeline.storage.features",
     "InputError": "pipeline.core.errors",
+    "LoadedDetector": "pipeline.training.loaded_detector",
     "ProgressUpdate": "pipeline.core.progress",
+    "Segment": "pipeline.core.segments",
+    "SegmentList": "pipeline.evaluation.segment_list",
     "Workspace": "pipeline.storage.workspace",
     "clean": "pipeline.commands.caches",
     "demo": "pipeline.commands.demo",
     "evaluate": "pipeline.commands.results",
     "export": "pipeline.commands.results",
     "extract": "pipeline.commands.caches",
+    "extract_video": "pipeline.commands.library",
     "find": "pipeline.commands.searching",
     "flow": "pipeline.commands.caches",
     "import_": "pipeline.commands.importing",
     "labels": "pipeline.commands.learning",
+    "load": "pipeline.commands.library",
     "on_progress": "pipeline.core.progress",
     "predict": "pipeline.commands.predicting",
     "report": "pipeline.commands.results",
