@@ -32,9 +32,12 @@ class Settings(BaseModel):
 
     A subclass adds its own fields, and may give these other defaults. `resolve_auto` replaces
     the value `auto` with one that suits the training set.
+    The string below a field is its description in the manual.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     # The settings that training never reads, so that one trained model serves all their values.
     after_training: ClassVar[frozenset[str]] = frozenset({"min_confidence"})
@@ -44,16 +47,20 @@ class Settings(BaseModel):
     least_spread: ClassVar[float] = 0.0
 
     iterations: PositiveInt | Literal["auto"] = "auto"
+    """The number of training steps."""
     learning_rate: PositiveFloat = 1e-3
+    """The optimizer's learning rate."""
     weight_decay: NonNegativeFloat = 1e-4
-    # Each stream is centred, reduced by PCA to at most this width, and scaled to this root mean
-    # square. `none` leaves the features as they are.
+    """The optimizer's weight decay."""
     projection_width: PositiveInt | Literal["none"] = 128
+    """Each stream is centred, and narrowed by PCA to at most this width. The PCA is fitted on the
+    training videos. `none` leaves the features as they are."""
     projection_rms: PositiveFloat = 1.0
-    # The weights that are kept are the mean over this last share of the iterations.
+    """Each projected stream is scaled, as a whole, to this root mean square."""
     averaged_share: Share = 0.0
-    # The confidence that puts a segment on the short list. `auto` sets one for each class.
+    """The weights that are kept are the mean over this last share of the iterations."""
     min_confidence: Share | Literal["auto"] = "auto"
+    """The score that puts a segment on the short list. `auto` sets one for each class."""
 
     @property
     @abstractmethod

@@ -49,57 +49,111 @@ class ActionFormerSettings(Settings):
         "voting_iou",
     }
 
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """The number of training steps. `auto` is 1,000 * (spans / 1,000)^0.6, from 400 to 6,000, or as
+    many as `epochs` takes."""
+
     # The optimizer
     learning_rate: PositiveFloat = 3e-3
+    """AdamW's highest learning rate."""
     weight_decay: NonNegativeFloat = 0.05
     averaged_share: Share = 0.3
     warmup_share: Dropout = 0.1
+    """The share of the iterations over which the learning rate rises."""
     max_gradient_norm: NonNegativeFloat = 1.0
-    weight_momentum: Dropout = 0.0  # if above 0, the weights kept are a running mean
+    """Gradients are clipped to this norm. At 0 they are not clipped."""
+    weight_momentum: Dropout = 0.0
+    """Above 0, the weights that are kept are a running mean with this momentum."""
 
     # Crops
-    epochs: PositiveInt | Literal["none"] = "none"  # `none` draws crops at random
+    epochs: PositiveInt | Literal["none"] = "none"
+    """With a number, an epoch takes one crop of each video, as in the paper, and none is stretched.
+    `none` draws crops at random."""
     crop_rows: PositiveInt | Literal["auto"] = "auto"
+    """The length of a training crop. `auto` is 2 long spans (the 98th percentile), or 4 with
+    confusion, within 64 to 256 steps. It is at least 1.5 long spans, unless no video is that
+    long."""
     batch_crops: PositiveInt | Literal["auto"] = "auto"
-    crop_slack_rows: NonNegativeFloat = 0.0  # see `Crop.cut`
-    span_share: Share = 0.5  # of the random crops, which are drawn around a span
+    """The number of crops in a batch. `auto` is as many as make 512 steps, from 2 to 16."""
+    crop_slack_rows: NonNegativeFloat = 0.0
+    """How far a span may reach beyond a crop's end without being cut there."""
+    span_share: Share = 0.5
+    """The share of the random crops that are drawn around a span, favouring rare classes. The
+    others come from anywhere, idle time included."""
 
     # Augmentation
-    stretch: Share = 0.15  # a random crop is up to this share faster or slower
+    stretch: Share = 0.15
+    """A random crop is played up to this share faster or slower."""
     input_dropout: Dropout = 0.2
-    disturbed_share: Share | Literal["auto"] = "auto"  # see `augmented`
+    """The share of the features that are dropped in training."""
+    disturbed_share: Share | Literal["auto"] = "auto"
+    """The share of stretches that are confused, and of crops that are blended and shifted. `auto`
+    is spans / 500 and at most 0.6, because with few spans it does harm."""
     confusion: Share | Literal["auto"] = "auto"
+    """How strongly stretches are mixed with others of their crop, so that the network heeds the
+    actions around them. It does harm where actions are sparse, so `auto` rises from 0 to 1 as spans
+    cover 60% to 80% of the time."""
     blend: Share = 1.0
+    """How far a crop fades in and out of random rows."""
     shift: NonNegativeFloat = 0.2
+    """How much of the difference of two random rows is added to a crop."""
 
     # The network
-    pooled_rows: PositiveInt | Literal["auto"] = "auto"  # in a step of the finest level
-    offset_rows: NonNegativeFloat = 0.0  # by which a row's frames are later than its time says
+    pooled_rows: PositiveInt | Literal["auto"] = "auto"
+    """The rows that are averaged into a step of the finest level. `auto` leaves a short span 4
+    steps. That is the 10th percentile, or the median of the shortest class if that is less."""
+    offset_rows: NonNegativeFloat = 0.0
+    """By how many rows a row's frames are later than its time says."""
     levels: Annotated[int, Field(ge=1, le=10)] | Literal["auto"] = "auto"
+    """The number of levels of the pyramid. `auto` is from 4 to 7, so that a long span is at most 8
+    steps of the coarsest."""
     width: PositiveInt = 64
+    """The width of the network."""
     stem_blocks: NonNegativeInt = 1
-    attention: bool = True  # without it, max pooling alone makes the coarser levels
+    """The number of transformer blocks before the first halving."""
+    attention: bool = True
+    """Whether attention makes the coarser levels. Without it, max pooling alone does."""
     heads: PositiveInt = 4
+    """The number of attention heads, which must divide `width`."""
     window_steps: Annotated[int, Field(ge=3)] = 37
+    """The number of steps that local attention sees. It is odd."""
     mlp_ratio: PositiveInt = 2
+    """How many times wider than `width` a block's hidden layer is."""
     branch_scale: PositiveFloat = 0.3
+    """The initial scale of each residual branch."""
     drop_path: Dropout = 0.1
-    head_layers: NonNegativeInt = 1  # before each head's last convolution
-    initial_distance: NonNegativeFloat = 2.0  # in strides
+    """How often training skips a residual branch."""
+    head_layers: NonNegativeInt = 1
+    """The number of layers before each head's last convolution."""
+    initial_distance: NonNegativeFloat = 2.0
+    """The distance to start and end that the untrained network gives, in strides."""
 
     # The losses
-    centre_radius: PositiveFloat = 1.5  # in strides
+    centre_radius: PositiveFloat = 1.5
+    """A span is taught to the steps within this many strides of its centre."""
     regression_weight: NonNegativeFloat = 1.0
-    dense_weight: NonNegativeFloat = 0.2  # at 0 there is no dense head
+    """The weight of the distance-IoU loss."""
+    dense_weight: NonNegativeFloat = 0.2
+    """The weight of a head that classifies every step of the finest level, and gives the report's
+    curves. At 0 there is no such head, and no contrast."""
 
-    # Decoding. The caps hold for a video of up to `cap_rows`, and grow in proportion beyond that.
+    # Decoding
     min_score: Share = 0.005
-    max_candidates: PositiveInt = 500  # of each level
+    """Candidates and segments that score less are dropped."""
+    max_candidates: PositiveInt = 500
+    """The most candidates of each level, before soft-NMS."""
     max_segments: PositiveInt = 300
+    """The most segments of a video, after soft-NMS."""
     cap_rows: PositiveInt = 1024
-    contrast_power: NonNegativeFloat = 1.5  # see `with_contrast`
+    """In a longer video, `max_candidates` and `max_segments` grow in proportion."""
+    contrast_power: NonNegativeFloat = 1.5
+    """How strongly a candidate loses score if it does not stand out from its flanks in the dense
+    head's curves."""
     nms_sigma: PositiveFloat = 0.3
-    voting_iou: float = Field(0.6, ge=0.1, le=1)  # candidates so like a segment vote on its bounds
+    """The width of soft-NMS's Gaussian. Lower suppresses overlapping segments more."""
+    voting_iou: float = Field(0.6, ge=0.1, le=1)
+    """A segment moves to the weighted mean of the candidates that overlap it this much. At 1 there
+    is no voting."""
 
     @model_validator(mode="after")
     def _check_attention(self) -> Self:

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from models.actionformer.settings import ActionFormerSettings, schedule_for
 from models.contract import Share, Supervision, clamp
@@ -32,15 +32,29 @@ class AutoSettings(ActionFormerSettings):
     teacher can tell. So `auto` stays in them, and the values are stored with the weights.
     """
 
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """The training steps of both stages. With `auto` the detector's are ActionFormer's, with a tag
+    counted as five spans, or 200 for the small network."""
+    averaged_share: Share = 0.3
+    """The weights that are kept are the mean over this last share of all the iterations or, if that
+    would reach into the teacher's stage, of the detector's."""
     epochs: Literal["none"] = "none"
-    # A detector without attention or a stem takes under half of the time.
+    """Always `none`: crops are drawn at random."""
     small_network: bool | Literal["auto"] = "auto"
-    # The share of the iterations that train the teacher. They come first.
+    """Whether the detector goes without attention and a stem, which takes under half of the time.
+    `auto` is true up to 100 labels, unless a setting of either part is given."""
     teacher_share: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
+    """The share of the iterations that train the teacher, which come first. `auto` gives it three
+    for each watched video, up to 3,000, and at least 250 with tags, 150 with clicks and 100
+    otherwise. It is 0 where the teacher has nothing to do."""
     teacher_learning_rate: PositiveFloat = 4e-3
-    teacher_ridge: NonNegativeFloat = 0.01  # the penalty on its squared weights
-    # How far the teacher has a part in the scores. At 0 they are the detector's alone.
+    """The teacher's learning rate."""
+    teacher_ridge: NonNegativeFloat = 0.01
+    """The penalty on the teacher's squared weights."""
     teacher_weight: Share | Literal["auto"] = "auto"
+    """The teacher's part in the scores. `auto` is 1 up to 100 spans, or where half of the actions
+    lack a span or half of the rows are unwatched. From 300 spans in watched time, and no other
+    label, it is 0, and the model is ActionFormer's, weight for weight."""
 
     @property
     def learns_from(self) -> Supervision:

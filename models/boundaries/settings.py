@@ -20,25 +20,43 @@ class BoundarySettings(Settings):
     least_spread = 0.6  # a codec's key frames move a still picture's features by up to a tenth
     iteration_range: ClassVar[tuple[int, int]] = (200, 2000)
 
-    weight_decay: NonNegativeFloat = 0.01  # decoupled, as in AdamW
-    epochs: PositiveInt | Literal["none"] = "none"  # `none` draws windows at random
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """The number of training steps. `auto` draws each window five times, in 200 to 2,000 steps for
+    UBoCo and 600 to 3,000 for SBoCo, or as many as `epochs` takes."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
+    epochs: PositiveInt | Literal["none"] = "none"
+    """The number of passes over the windows. `none` draws windows at random."""
     max_gradient_norm: NonNegativeFloat = 0.0
+    """Gradients are clipped to this norm. At 0 they are not clipped."""
     batch_windows: PositiveInt = 8
+    """The number of windows in a batch."""
 
-    granularity: float = Field(1.0, ge=0.1, le=1000)  # 4 finds events four times as long
+    granularity: float = Field(1.0, ge=0.1, le=1000)
+    """Scales the step of 0.25 s. At 4, it finds events that are four times as long."""
     window_steps: int = Field(40, ge=8, le=256)
+    """The size of a temporal self-similarity matrix (TSM)."""
     width: PositiveInt = 128
-    identity_start: bool = True  # the untrained encoder keeps the features' own similarities
+    """The width of the encoder."""
+    identity_start: bool = True
+    """Whether the untrained encoder keeps the features' own similarities."""
     input_dropout: Dropout = 0.3
-    appearance_shift: NonNegativeFloat = 1.0  # adds so much of a random step to a whole window
+    """The share of the features that are dropped in training."""
+    appearance_shift: NonNegativeFloat = 1.0
+    """Training adds this much of a random step to a whole window."""
     similarity: Literal["cosine", "distance"] = "cosine"
-    gap_steps: PositiveInt = 8  # the BoCo loss takes pairs up to this far apart
-    # The loss pushes no pair below this. Neighbouring events that are driven to be opposites
-    # end up alternating along a single axis.
+    """How two steps are compared in the TSM."""
+    gap_steps: PositiveInt = 8
+    """The contrastive loss takes pairs up to this far apart."""
     least_similarity: float | Literal["none"] = 0.0
+    """The loss pushes no pair below this. Neighbouring events that are driven to be opposites end
+    up alternating along a single axis."""
 
-    min_gap_steps: NonNegativeFloat = 2.4  # of two boundaries this near, the stronger stays
-    min_change: NonNegativeFloat = 0.2  # as a share of the features' spread; 0 lets noise through
+    min_gap_steps: NonNegativeFloat = 2.4
+    """Of two boundaries this near, the stronger stays."""
+    min_change: NonNegativeFloat = 0.2
+    """The features must change by this share of their spread, and by more than their jitter, so
+    that a still video has no boundaries. At 0, noise gets through."""
 
     @property
     def hop_steps(self) -> int:
@@ -60,7 +78,7 @@ class BoundarySettings(Settings):
 
 
 class UBoCoSettings(BoundarySettings):
-    """The settings of UBoCo. The symbols in the comments are those of RTP."""
+    """The settings of UBoCo."""
 
     after_training = BoundarySettings.after_training | {
         "parser",
@@ -78,28 +96,41 @@ class UBoCoSettings(BoundarySettings):
     window_steps: int = Field(80, ge=8, le=256)
     input_dropout: Dropout = 0.0
     appearance_shift: NonNegativeFloat = 0.0
-    min_gap_steps: NonNegativeFloat = 3.0  # within its reach, the kernel sees one change twice
+    min_gap_steps: NonNegativeFloat = 3.0
+    """Of two boundaries this near, the stronger stays. Within its reach, the kernel sees one change
+    twice."""
     min_confidence: Share = 0.0
-    encoder: bool = True  # false parses the features as they are, and trains nothing
-    # So many times a window's typical change in one step is added to all its features. Centring
-    # puts a mostly still scene at the origin, where cosines would measure only its noise.
+    """The score that puts a boundary on the short list."""
+    encoder: bool = True
+    """Whether there is an encoder. Without one, the features are parsed as they are, and nothing is
+    trained."""
     feature_offset: NonNegativeFloat = 1.0
+    """So many times a window's typical change in one step is added to all its features. Centring
+    puts a mostly still scene at the origin, where cosines would measure only its noise."""
     parser: Literal["recursive", "threshold", "maxima"] = "recursive"
-    # `absolute` is the paper's kernel, whose scores depend on the scale of the TSM.
+    """How a TSM becomes boundaries. `threshold` and `maxima` are the paper's ablations."""
     contrast: Literal["relative", "absolute"] = "relative"
-    kernel_reach_steps: int = Field(3, ge=1, le=8)  # h
-    min_block_steps: PositiveInt = 5  # T1
-    training_contrast: NonNegativeFloat = 0.5  # T2, for the pseudo-labels
-    min_contrast: NonNegativeFloat = 0.4  # T2, for the result
-    # Where a window's boundaries stand out clearly, its much weaker contrasts are mere movement.
+    """The kernel. `absolute` is the paper's, whose scores depend on the scale of the TSM, are
+    clipped at 1, and need thresholds of their own."""
+    kernel_reach_steps: int = Field(3, ge=1, le=8)
+    """The steps that the kernel sees on either side: the paper's h."""
+    min_block_steps: PositiveInt = 5
+    """A shorter block is not split: the paper's T1."""
+    training_contrast: NonNegativeFloat = 0.5
+    """The least contrast of a pseudo-label: the paper's T2, in training."""
+    min_contrast: NonNegativeFloat = 0.4
+    """The least contrast of a boundary: the paper's T2. Lower gives more boundaries."""
     min_share_of_best: Share = 0.6
-    top_share: Share = 0.0  # k: pseudo-labels are drawn from this share of a block's steps
-    # The input features' share in the TSM that gives the pseudo-labels; the rest is the encoder's.
-    # An encoder that learns only from itself sharpens any drift into a boundary.
+    """A boundary needs this share of its window's best score. Lower keeps more faint changes beside
+    a clear one, which are often mere movement."""
+    top_share: Share = 0.0
+    """Pseudo-labels are drawn from this best share of a block's steps: the paper's k."""
     anchor_share: Share = 1.0
-    # The weight of a loss that holds the encoder's TSM near the input features'. Without it, the
-    # encoder keeps only the differences that it was trained on, and misses those of new footage.
+    """The features' own share in the TSM that gives the pseudo-labels; the rest is the encoder's.
+    An encoder that learns only from itself sharpens any drift into a boundary."""
     anchor_weight: NonNegativeFloat = 5.0
+    """The weight of a loss that holds the encoder's TSM near the features'. Without it, the encoder
+    keeps only the differences that it was trained on, and misses those of new footage."""
 
     @model_validator(mode="after")
     def _check_reach(self) -> Self:
@@ -122,11 +153,17 @@ class SBoCoSettings(BoundarySettings):
 
     averaged_share: Share = 0.5
     min_confidence: Share = 0.35
-    decoder_width: PositiveInt = 8  # its stages are 1, 2, 4 and 2 times this
+    """The score that a peak needs to count as a boundary."""
+    decoder_width: PositiveInt = 8
+    """The width of the ResNet on the matrices, whose stages are 1, 2, 4 and 2 times this."""
     contrastive_weight: NonNegativeFloat = 0.5
-    splice_share: Share = 0.3  # so many of the windows are joined from two
-    target_spread: Share = 0.5  # the target of the steps beside a boundary
-    peak_steps: PositiveInt = 5  # a boundary has the highest score in a window this wide
+    """The weight of the boundary contrastive loss."""
+    splice_share: Share = 0.3
+    """The share of the training windows that are joined from two."""
+    target_spread: Share = 0.5
+    """The target of the steps beside a boundary."""
+    peak_steps: PositiveInt = 5
+    """A boundary has the highest score in a window this wide."""
 
     @property
     def learns_from(self) -> Supervision:

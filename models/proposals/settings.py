@@ -28,49 +28,90 @@ class BsnSettings(Settings):
         "labels_per_proposal",
     }
 
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """The number of training steps. `auto` is one for each span, from 400 to 3,000, or as many as
+    `epochs` takes."""
     learning_rate: PositiveFloat = 2e-3
-    epochs: PositiveInt | Literal["none"] = "none"  # `none` draws windows at random
-    slow_after: Share = 0.7  # after this share of the training, the learning rate is a tenth
+    epochs: PositiveInt | Literal["none"] = "none"
+    """The number of passes over the windows that hold a span. `none` draws windows at random."""
+    slow_after: Share = 0.7
+    """After this share of the training, the learning rate is a tenth."""
     max_gradient_norm: NonNegativeFloat = 0.0
+    """Gradients are clipped to this norm. At 0 they are not clipped."""
     batch_windows: PositiveInt = 8
+    """The number of windows in a batch."""
 
-    # Windows. Each further scale doubles the step, for proposals too long for the last.
-    whole_video: bool = False  # one window, to which the video is rescaled
+    # Windows
+    whole_video: bool = False
+    """Whether each video is rescaled to a single window."""
     step_rows: PositiveInt | Literal["auto"] = "auto"
-    duration_steps: int | Literal["auto"] = "auto"  # L, the longest proposal; the papers' D
-    window_steps: int | Literal["auto"] = "auto"  # T
+    """The rows that are pooled into a step. `auto` keeps the median span under 24 steps."""
+    duration_steps: int | Literal["auto"] = "auto"
+    """The longest proposal: the papers' D, and L in the code's shapes. `auto` is 1.2 times the 90th
+    percentile of the spans, from 8 to 24."""
+    window_steps: int | Literal["auto"] = "auto"
+    """The length of a window, the papers' T. `auto` is twice `duration_steps`."""
     scales: Annotated[int, Field(ge=1, le=12)] | Literal["auto"] = "auto"
-    min_coverage: Share = 0.0  # a span counts in a window that covers this share of it
-    stretch: float = Field(0.25, ge=0, le=1)  # random windows' steps vary by this share
+    """The number of scales, each with twice the step of the last. One network serves all. `auto`
+    doubles up to five times, until the 99th percentile of the spans fits."""
+    min_coverage: Share = 0.0
+    """A span counts in a window that covers this share of it."""
+    stretch: float = Field(0.25, ge=0, le=1)
+    """The steps of random windows vary in length by this share."""
     input_dropout: Dropout = 0.3
+    """The share of the features that are dropped in training."""
 
     # The network
     base_width: PositiveInt = 64
+    """The width of the base convolutions."""
     boundary_width: PositiveInt = 64
+    """The width of the boundary generator."""
     matching_width: PositiveInt = 64
+    """The width of the boundary matching layer."""
     map_width: PositiveInt = 32
-    bins: PositiveInt = 16  # the BM layer samples so many for each proposal
-    key_pool: PositiveInt = 2  # position attention looks at the maxima of squares this wide
+    """The width of the map of proposals."""
+    bins: PositiveInt = 16
+    """The number of bins into which boundary matching samples each proposal."""
+    key_pool: PositiveInt = 2
+    """Position attention looks at the maxima of squares this wide."""
     nested_unet: bool = True
+    """Whether the boundary generator is a nested U-Net."""
     deep_supervision: bool = True
+    """Whether a second head, on the U-Net's middle unit, is trained too."""
     reversed_pass: bool = True
+    """Whether the reversed window is scored too. The two passes are fused by their geometric
+    mean."""
     position_attention: bool = True
+    """Whether the relation block attends across proposals."""
     channel_attention: bool = True
-    soft_attention: bool = True  # scaled softmaxes, and residual branches that start at zero
+    """Whether the relation block attends across channels."""
+    soft_attention: bool = True
+    """Whether both softmaxes are scaled, and both residual branches start at zero."""
 
     # The losses
     consistency_weight: NonNegativeFloat = 1.0
+    """The weight of the loss that draws the two passes' features together."""
     regression_weight: NonNegativeFloat = 10.0
+    """The weight of the loss on the regressed IoU."""
     classification_weight: NonNegativeFloat = 10.0
-    iou_balance: Literal["none", "halves", "thirds"] = "thirds"  # `halves` is the paper's
+    """The weight of the loss on the classified IoU."""
+    iou_balance: Literal["none", "halves", "thirds"] = "thirds"
+    """The bands of IoU from which the regression draws equally. `halves` is the paper's."""
     scale_balance: bool = True
+    """Whether rare lengths are drawn more often within a band."""
 
     # Decoding
     fusion_root: bool = True
+    """Whether a proposal's score takes the square root of the regressed times the classified
+    IoU."""
     soft_nms: Literal["none", "gaussian", "activitynet"] = "gaussian"
+    """The kind of soft-NMS, which runs once over the whole video. `activitynet` is thresholded."""
     nms_sigma: PositiveFloat = 0.9
-    min_proposals: PositiveInt = 100  # a long video keeps one for every two steps
+    """The width of soft-NMS's Gaussian. Lower suppresses overlapping proposals more."""
+    min_proposals: PositiveInt = 100
+    """A video keeps this many proposals, or one for every two steps if that is more."""
     labels_per_proposal: PositiveInt = 1
+    """The number of classes under which each proposal is listed."""
 
     @model_validator(mode="after")
     def _check_windows_fit(self) -> Self:

@@ -33,50 +33,85 @@ class TimestampSettings(Settings):
     after_training = Settings.after_training | {"smoothing_seconds"}
     former_values = _PLAIN_VALUES
 
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """The number of training steps. `auto` is as many as `epochs` takes."""
     learning_rate: PositiveFloat | Literal["auto"] = "auto"  # type: ignore[assignment]
-    epochs: PositiveInt | Literal["auto"] = "auto"  # each visits every selected click once
+    """Adam's learning rate. `auto` is 0.01, or 0.001 with `fine_tune`."""
+    epochs: PositiveInt | Literal["auto"] = "auto"
+    """The number of passes over the selected clicks. `auto` is about 100, or 300 with `fine_tune`,
+    and at least 50. A given `iterations` overrules it."""
     batch_actions: PositiveInt = 256
+    """The number of clicks in a batch."""
     dropout: Dropout = 0.5
-    fine_tune: bool = False  # whether the backbone is trained too, on frames or flow
-    # The backbone's share of the learning rate. At the paper's 1, small batches learn nothing.
+    """The dropout before the classifier."""
+    fine_tune: bool = False
+    """Whether the backbone is trained too, on frames or flow."""
     backbone_rate_share: Share = 0.01
-    actions_at_once: PositiveInt = 4  # so many of a batch pass through a backbone together
+    """The backbone's share of the learning rate. At the paper's 1, small batches learn nothing."""
+    actions_at_once: PositiveInt = 4
+    """How many of a batch's clicks pass through a backbone together."""
 
-    # Where frames are drawn from. `click` and `spans` are baselines; only `spans` sees true spans.
     supervision: Literal["plateaus", "click", "spans"] = "plateaus"
-    simulated_clicks: ClickSimulation = "ts"  # how clicks are made where the labels are spans
-    half_width_seconds: float = Field(1.5, ge=0.01, le=600)  # w
-    steepness: float = Field(22.5, ge=0.1, le=FPS)  # s, per second
-    curriculum_share: float = Field(0.5, gt=0, le=1)  # h; 1 is no curriculum
-    curriculum_step: Share = 0.05  # h grows by this with each update that moves a plateau
+    """Where frames are drawn from. `click` (the clicked row only) and `spans` are baselines, and
+    only `spans` sees true spans."""
+    simulated_clicks: ClickSimulation = "ts"
+    """How a span becomes a click. `ts` draws it evenly, from a second before the span to a second
+    after. `ts-in-gt` draws it normally around the middle, with a deviation of 1 s, until it lies
+    inside."""
+    half_width_seconds: float = Field(1.5, ge=0.01, le=600)
+    """Half of a plateau's first width: the paper's w."""
+    steepness: float = Field(22.5, ge=0.1, le=FPS)
+    """The first steepness of a plateau's edges, per second: the paper's s."""
+    curriculum_share: float = Field(0.5, gt=0, le=1)
+    """The share of each class's frames that are kept at first, the surest ones: the paper's h. At 1
+    there is no curriculum."""
+    curriculum_step: Share = 0.05
+    """That share grows by this with each update that moves a plateau."""
 
     # Updating the plateaus
     updates: NonNegativeInt = 25
-    base_share: Share = 0.5  # of the epochs, before the first update
-    updated_share: Share = 0.5  # z
-    centre_step: float = Field(0.5, ge=0, le=0.5)  # more could let neighbours pass each other
+    """How many times the plateaus are updated. At 0 they stay fixed."""
+    base_share: Share = 0.5
+    """The share of the epochs before the first update."""
+    updated_share: Share = 0.5
+    """The share of the plateaus that an update moves, those with the largest gain: the paper's
+    z."""
+    centre_step: float = Field(0.5, ge=0, le=0.5)
+    """How far an update moves a plateau's centre towards its proposal's. Over 0.5, neighbours could
+    pass each other."""
     width_step: Share = 0.25
+    """How far an update moves a plateau's width towards its proposal's."""
     steepness_step: Share = 0.25
+    """How far an update moves a plateau's steepness towards its proposal's."""
     min_run_seconds: NonNegativeFloat = 0.5
-    max_shift_seconds: NonNegativeFloat | Literal["none"] = 1.0  # from a click to a proposal's edge
-    # A plateau is fitted to at most this many of a run's frames, which are evenly spaced.
+    """The shortest run of the response that makes a proposal."""
+    max_shift_seconds: NonNegativeFloat | Literal["none"] = 1.0
+    """A proposal must reach to within this of its click. Raise it for rougher clicks, such as
+    narrations."""
     fitted_frames: Annotated[int, Field(ge=3)] | Literal["all"] = 32
-    # This share of the response beside a plateau is taken off its confidence. With none, the
-    # narrowest proposal wins.
+    """A plateau is fitted to at most this many evenly spaced frames of a run, so a long run costs
+    no more than a short one."""
     flank_weight: Share = 0.75
-    # The classifier gives idle time a class too, so the detector's background lowers its response.
+    """This share of the response beside a plateau is taken off its confidence. At 0, the narrowest
+    proposal wins."""
     background_weight: Share = 1.0
-    # Dips in a response are filled if they last up to this share of its class's median plateau.
-    # Otherwise a long action breaks into many runs, and its plateau never grows beyond one.
+    """The response falls by this times the second head's probability of background, which keeps a
+    plateau from spreading over idle time."""
     filled_share: Share = 0.5
-    exclusive_plateaus: bool = True  # whether a proposal may cover no other centre of its class
+    """Dips in a response are filled if they last up to this share of its class's median plateau. So
+    a plateau can grow from 3 s to a minute, across pauses."""
+    exclusive_plateaus: bool = True
+    """Whether a proposal is refused if it covers the centre of another plateau of its class."""
 
-    # Detection, which the paper does not have. `rows` detects with the head that learns beside the
-    # classifier, and `context` with one that is fitted to the last plateaus.
+    # Detection
     detection: Literal["context", "rows"] = "context"
-    ridge: PositiveFloat = 0.5  # the penalty on the context head's squared weights
-    # `auto` is a share of each class's typical length, or 1 s where that is unknown, under `rows`.
+    """`context` detects with a head that is fitted to the last plateaus, and `rows` with the one
+    that learns beside the classifier."""
+    ridge: PositiveFloat = 0.5
+    """The penalty on the context head's squared weights."""
     smoothing_seconds: NonNegativeFloat | Literal["auto"] = "auto"
+    """The width over which each class's probability is smoothed. `auto` is 0.3 of its median
+    plateau, or 1 s with `detection=rows`."""
 
     @property
     def learns_from(self) -> Supervision:

@@ -42,28 +42,49 @@ class WeakSettings(Settings):
     after_training = Settings.after_training | {"decoding", "smoothing_rows", "sub_row_bounds"}
     former_values = MappingProxyType({"mining_rounds": 0, "presence_weight": 0.0})
 
+    iterations: PositiveInt | Literal["auto"] = "auto"
+    """The number of training steps. `auto` draws each video 35 times, in 500 to 5,000 steps."""
     learning_rate: PositiveFloat = 3e-3
+    """Adam's learning rate, which stays constant."""
     projection_width: PositiveInt | Literal["none"] = 64
     projection_rms: PositiveFloat = 0.3
     averaged_share: Share = 0.5
 
-    sequence_rows: PositiveInt | Literal["auto"] = "auto"  # the papers' T
+    sequence_rows: PositiveInt | Literal["auto"] = "auto"
+    """The length of a training sample, the papers' T. `auto` is the longest video for W-TALC and
+    the median one for DELU, up to 128."""
     batch_videos: PositiveInt = 10
-    pairs: NonNegativeInt = 3  # of videos in a batch that share a class
-    top_k_divisor: PositiveInt | Literal["auto"] = "auto"  # top-k pooling has k = T / this
-    background_videos: bool = True  # whether videos without tags are drawn
-    min_video_rows: PositiveInt = 1  # a shorter video is drawn only for pairs, and has no segments
-    # So many times, the videos longer than T are searched for rare events (`models.weak.mining`).
+    """The number of videos in a batch."""
+    pairs: NonNegativeInt = 3
+    """The number of pairs of videos in a batch that share a class."""
+    top_k_divisor: PositiveInt | Literal["auto"] = "auto"
+    """A sample's score pools its best rows, one in this many. `auto` is the paper's value, or down
+    to 3 for short videos."""
+    background_videos: bool = True
+    """Whether videos without tags are drawn."""
+    min_video_rows: PositiveInt = 1
+    """A shorter video is drawn only for pairs, and has no segments."""
     mining_rounds: NonNegativeInt = 4
-    presence_weight: NonNegativeFloat = 3.0  # of a loss that is in neither paper
+    """How many times the videos that are longer than a sample are searched for rare events."""
+    presence_weight: NonNegativeFloat = 3.0
+    """The weight of a binary loss on each class against the background, which makes logits compare
+    between videos. It is in neither paper."""
 
-    # Augmentation. The shift adds this much of a random training row to every row of a video.
+    # Augmentation
     input_dropout: Dropout = 0.15
+    """The share of the features that are dropped in training."""
     appearance_shift: NonNegativeFloat = 0.5
+    """Training adds this much of a random row to all of a video's rows, to hide who is in view."""
 
     decoding: Literal["contrast", "peaks", "paper"] = "contrast"
+    """How curves become segments. `paper` is the method's own inference, `contrast` ranks runs by
+    how they stand out, and `peaks` ranks them mostly by height."""
     smoothing_rows: NonNegativeInt = 3
-    sub_row_bounds: bool = False  # unless decoding=paper, bounds may lie within a row
+    """The width of a moving mean over the curves, which is triangular for `contrast`. DELU's
+    `paper` decoding has none."""
+    sub_row_bounds: bool = False
+    """Whether a segment ends where its score crosses the level, within a row. `decoding=paper`
+    ignores it."""
 
     @model_validator(mode="after")
     def _check_pairs_fit(self) -> Self:

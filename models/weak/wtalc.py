@@ -34,21 +34,30 @@ class WTalcSettings(WeakSettings):
     after_training = WeakSettings.after_training | {"threshold_drop", "min_rows"}
     former_values = MappingProxyType({**WeakSettings.former_values, "long_videos": "crop"})
 
-    long_videos: Literal["thin", "crop"] = "thin"  # how they are brought down to `sequence_rows`
+    long_videos: Literal["thin", "crop"] = "thin"
+    """How a video is brought down to `sequence_rows`. `thin` samples it evenly, as DELU always
+    does. `crop` takes one stretch, which can miss the action."""
     weight_decay: NonNegativeFloat = 5e-3
+    """Adam's weight decay, a coupled L2 penalty."""
     projection_rms: PositiveFloat = 0.5
     appearance_shift: NonNegativeFloat = 0.7
     presence_weight: NonNegativeFloat = 1.5
     dropout: Dropout = 0.7
-    # The paper's softmax has nothing to learn from a single class or a video without tags.
-    # `background` adds a class to it for such videos, whose logit is always 0.
+    """The dropout before the classifier."""
     classification: Literal["background", "softmax", "sigmoid"] = "background"
+    """`softmax` is the paper's, and learns nothing from a single class or a video without tags.
+    `background` adds a class for such videos, whose logit is always 0. `sigmoid` judges each class
+    alone."""
     mill_weight: NonNegativeFloat = 0.5
+    """The weight of the multiple instance learning loss."""
     casl_weight: NonNegativeFloat = 0.5
+    """The weight of the co-activity similarity loss."""
 
-    # With decoding=paper
-    threshold_drop: float = Field(0.5, gt=0, le=1)  # below a class's peak, as a share of its range
-    min_rows: PositiveInt = 2  # of a detection
+    threshold_drop: float = Field(0.5, gt=0, le=1)
+    """With `decoding=paper`, how far the threshold lies below a class's peak, as a share of its
+    range."""
+    min_rows: PositiveInt = 2
+    """With `decoding=paper`, the length of the shortest detection."""
 
     def auto_values(self, stats: DatasetStats) -> dict[str, int]:
         """Train on short videos whole, and pool a larger share of very short ones."""

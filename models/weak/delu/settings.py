@@ -18,28 +18,49 @@ class DeluSettings(WeakSettings):
     after_training = WeakSettings.after_training | {"class_threshold", "thresholds", "min_rows"}
 
     weight_decay: NonNegativeFloat = 1e-3
+    """Adam's weight decay, a coupled L2 penalty."""
 
     # The network
     attention_dropout: Dropout = 0.5
+    """The dropout in the attention branches."""
     dropout: Dropout = 0.5
-    pool_rows: PositiveInt = 1  # the width of a moving mean over the CAS and the attention
+    """The dropout in the fusion layer and the classifier."""
+    pool_rows: PositiveInt = 1
+    """The width of a moving mean over the class activation sequence and the attention. It is
+    odd."""
 
     # The losses
-    evidence_divisor: PositiveInt | Literal["auto"] = "auto"  # the paper's r_a; top_k_divisor is r
-    evidence_loss: Literal["balanced", "squared"] = "balanced"  # THUMOS14's; ActivityNet's
-    progressive_amplitude: float = Field(0.7, ge=0, le=1)  # the paper's Δ
-    progressive_order: Literal["argsort", "rank"] = "rank"  # the code's; the paper's
+    evidence_divisor: PositiveInt | Literal["auto"] = "auto"
+    """A video's evidence pools its most attended rows, one in this many. It is the paper's r_a, as
+    `top_k_divisor` is r. `auto` is 9, or down to 3 for short videos."""
+    evidence_loss: Literal["balanced", "squared"] = "balanced"
+    """The form of the evidential loss: `balanced` as for THUMOS14, or `squared` as for
+    ActivityNet."""
+    progressive_amplitude: float = Field(0.7, ge=0, le=1)
+    """How far the progressive loss weights rows up and down: the paper's Δ."""
+    progressive_order: Literal["argsort", "rank"] = "rank"
+    """How the progressive weights go to the rows: `rank` as the paper describes, or `argsort` as
+    its code does."""
     casl_weight: NonNegativeFloat = 1.0
+    """The weight of the co-activity similarity loss."""
     mutual_weight: NonNegativeFloat = 1.0
+    """The weight of the loss that makes the two streams' attention agree."""
     norm_weight: NonNegativeFloat = 0.8
+    """The weight of the loss that keeps the attention sparse."""
     guide_weight: NonNegativeFloat = 0.4
+    """The weight of the loss that makes the attention the opposite of the background's
+    probability."""
     edl_weight: NonNegativeFloat = 1.3
+    """The weight of the video-level evidential loss."""
     progressive_weight: NonNegativeFloat = 0.4
+    """The weight of the snippet-level progressive loss."""
 
-    # With decoding=paper
-    class_threshold: float = Field(0.2, ge=0, le=1)  # the video-level score that keeps a class
-    thresholds: PositiveInt = 10  # so many, from 0.1 to 0.9, are applied to the attention
-    min_rows: PositiveInt = 1  # of a detection
+    class_threshold: float = Field(0.2, ge=0, le=1)
+    """With `decoding=paper`, the video-level score that keeps a class."""
+    thresholds: PositiveInt = 10
+    """With `decoding=paper`, how many thresholds from 0.1 to 0.9 are applied to the attention."""
+    min_rows: PositiveInt = 1
+    """With `decoding=paper`, the length of the shortest detection."""
 
     @field_validator("pool_rows")
     @classmethod
