@@ -1,0 +1,93 @@
+"""Writes the reference of the commands, from the command line that their signatures declare."""
+
+import inspect
+import re
+from typing import Any, Literal, get_args, get_origin
+
+import typer
+
+import pipeline
+from pipeline.cli.app import make_app
+from tools.manual.markdown import code, table
+
+
+def command_line() -> Any:
+    """Give the `pipeline` command as Typer builds it, with its `params` and its `commands`."""
+    return typer.main.get_command(make_app())
+
+
+def function_name(command: str) -> str:
+    """Name a command's Python function. `import` is a keyword, so its function is `import_`."""
+    return command if command in dir(pipeline) else f"{command}_"
+
+
+def command_reference() -> str:
+    """Write a table of the commands, and a section for each with all its options."""
+    program = command_line()
+    summaries = [
+        (f"[{code(name)}](#{name})", command.help) for name, command in program.commands.items()
+    ]
+    return "\n\n".join(
+        [
+            table(["Command", "What it does"], summaries),
+            "These options stand before the command:",
+            _options_table(program),
+            *(_section(name, command) for name, command in program.commands.items()),
+        ]
+    )
+
+
+def _section(name: str, command: Any) -> str:
+    function = function_name(name)
+    docstring = inspect.getdoc(getattr(pipeline, function)) or ""
+    description = re.split(r"^(?:Args|Returns|Raises):", docstring, flags=re.MULTILINE)[0]
+    arguments = [_usage(command, parameter) for parameter in command.params if _is_argument(parameter)]
+    return "\n\n".join(
+        [
+            f"## {name}",
+            "    " + " ".join(["pipeline", name, *arguments, "[OPTIONS]"]),
+            description.strip(),
+            _options_table(command),
+            f"In Python it is [`pipeline.{function}`](python.md#pipeline.{function}).",
+        ]
+    )
+
+
+def _options_table(command: Any) -> str:
+    rows = [
+        (code(_usage(command, parameter)), parameter.help or "", _default(parameter))
+        for parameter in command.params
+        if not parameter.hidden
+    ]
+    return table(["Option", "Meaning", "Default"], rows)
+
+
+def _is_argument(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "argument")
+
+
+def _usage(command: Any, parameter: Any) -> str:
+    """Write an option or an argument as it is typed, such as `--videos DIR` or `[RUN]`."""
+    annotation = getattr(command.callback, "__annotations__", {}).get(parameter.name)
+    choices = "|".join(_choices(annotation))
+    value = parameter.metavar or choices or parameter.name.upper()
+    if _is_argument(parameter):
+        return value if parameter.required or value.startswith("[") else f"[{value}]"
+    flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    return flags if parameter.is_flag else f"{flags} {value}"
+
+
+def _choices(annotation: Any) -> list[str]:
+    """List the values of the `Literal` types within an annotation."""
+    if get_origin(annotation) is Literal:
+        return [str(value) for value in get_args(annotation)]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+def _default(parameter: Any) -> str:
+    if parameter.required:
+        return "required"
+    if isinstance(parameter.show_default, str):
+        return parameter.show_default
+    is_unset = parameter.default is None or parameter.default is False or parameter.default == ()
+    return "" if is_unset else code(parameter.default)

@@ -1,0 +1,62 @@
+"""Writes the reference of the Python names, as instructions that mkdocstrings fills in."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import get_args
+
+import griffe
+
+import pipeline
+from pipeline.commands.options import Option
+from tools.manual.commands import command_line, function_name
+from tools.manual.markdown import code, table
+
+
+def python_reference() -> str:
+    """Write an entry for each public name, and for each of our classes that one returns."""
+    commands = {function_name(name): command for name, command in command_line().commands.items()}
+    others = [name for name in dir(pipeline) if name not in commands and name[0] != "_"]
+    parts = ["## Functions and classes", *(f"::: pipeline.{name}" for name in others)]
+    parts.append("## Commands as functions")
+    for name, command in commands.items():
+        flags = {parameter.name: parameter.opts[0] for parameter in command.params}
+        # The table has the types, which would bury the names in so long a signature.
+        parts.append(f"::: pipeline.{name}\n    options:\n      show_signature_annotations: false")
+        parts.append(_arguments_table(name, flags))
+    parts.append("## Results")
+    parts += [
+        f"::: {path}\n    options:\n      show_root_full_path: false" for path in result_classes()
+    ]
+    return "\n\n".join(parts)
+
+
+def result_classes() -> list[str]:
+    """List the paths of our classes that public functions return, but that have no public name."""
+    package = griffe.load("pipeline", search_paths=[Path(pipeline.__file__).parents[1]])
+    paths = set()
+    for name in dir(pipeline):
+        function = getattr(pipeline, name)
+        if inspect.isfunction(function) and function.__module__.startswith("pipeline."):
+            returned = package[f"{function.__module__}.{name}".removeprefix("pipeline.")].returns
+            parts = returned.iterate(flat=True) if isinstance(returned, griffe.Expr) else ()
+            paths |= {
+                part.canonical_path
+                for part in parts
+                if isinstance(part, griffe.ExprName) and part.name not in dir(pipeline)
+            }
+    ours = [path for path in paths if path.startswith("pipeline.")]
+    return sorted(ours, key=lambda path: path.rpartition(".")[2])
+
+
+def _arguments_table(name: str, flags: dict[str, str]) -> str:
+    rows = []
+    for parameter in inspect.signature(getattr(pipeline, name)).parameters.values():
+        python_type, *metadata = get_args(parameter.annotation) or (parameter.annotation,)
+        meaning = next((option.help for option in metadata if isinstance(option, Option)), "")
+        flag = flags.get(parameter.name, "")
+        if flag.startswith("--") and flag[2:] != parameter.name.replace("_", "-"):
+            meaning += f" On the command line it is {code(flag)}."
+        type_text = re.sub(r"\b(?:\w+\.)+(?=[A-Z])", "", inspect.formatannotation(python_type))
+        rows.append((code(parameter.name), code(type_text), meaning))
+    return table(["Argument", "Type", "Meaning"], rows)
