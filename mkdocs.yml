@@ -35,6 +35,7 @@ plugins:
         python:
           paths: [.]
           options:
+            preload_modules: [extractors]
             heading_level: 3
             members_order: source
             filters: ["!^_"]

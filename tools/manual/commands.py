@@ -41,7 +41,9 @@ def _section(name: str, command: Any) -> str:
     function = function_name(name)
     docstring = inspect.getdoc(getattr(pipeline, function)) or ""
     description = re.split(r"^(?:Args|Returns|Raises):", docstring, flags=re.MULTILINE)[0]
-    arguments = [_usage(command, parameter) for parameter in command.params if _is_argument(parameter)]
+    arguments = [
+        _usage(command, parameter) for parameter in command.params if _is_argument(parameter)
+    ]
     return "\n\n".join(
         [
             f"## {name}",

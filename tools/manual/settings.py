@@ -54,6 +54,4 @@ def _presets_table(settings_type: type[Settings], presets: Presets) -> str:
 
 def _value(value: object) -> str:
     """Write a value as `--set` takes it."""
-    if isinstance(value, bool):
-        return code(str(value).lower())
-    return code(f"{value:g}" if isinstance(value, float) else value)
+    return code(str(value).lower() if isinstance(value, bool) else value)
