@@ -1,102 +1,36 @@
-"""The commands, each made from its function, and what each prints on standard output."""
+"""The commands, each made from its function."""
 
 import inspect
-import json
-import sys
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 import pipeline
 from pipeline.cli.parameters import as_typer_parameter, parse_values
+from pipeline.cli.printers import PRINTERS, Printer
+from pipeline.cli.terminal import showing_log_and_progress
+from pipeline.cli.verbosity import quietly, verbosely, without_stray_output
+from pipeline.commands.options import Option
 from pipeline.core.errors import InputError
-from pipeline.core.wording import printable
-
-if TYPE_CHECKING:
-    from pipeline.evaluation.scores import Scores
-    from pipeline.reviewing.server import Review
-
-# Prints a function's result. Its further parameters are options: the function's, or its own.
-Printer = Callable[..., None]
 
 
-def _print_text(result: object) -> None:
-    """Print text for people, in which no name can drive the terminal."""
-    print("\n".join(map(printable, str(result).split("\n"))))
-
-
-def _print_path(path: Path) -> None:
-    print(printable(str(path)))
-
-
-def _print_nothing(_result: object) -> None:
-    pass
-
-
-def _print_estimate(extraction: Any, dry_run: bool) -> None:
-    if dry_run:
-        _print_text(extraction.estimate)
-
-
-def _print_label_check(result: Any) -> None:
-    if isinstance(result, Path):  # of a template
-        _print_path(result)
-        return
-    _print_text(result)
-    if result.faults:
-        raise InputError("some names match no video; correct them, or remove their rows")
-
-
-def _print_predictions(predictions: object, out: Path | None) -> None:
-    """Print the short list as CSV, in which names stay exact unless it goes to a terminal."""
-    if out is None and sys.stdout.isatty():
-        _print_text(predictions)
-    elif out is None:
-        print(predictions)
-
-
-def _print_scores(
-    scores: "Scores",
-    per_class: Annotated[
-        bool, typer.Option("--per-class", help="Print each class's AP, and every class's events.")
+def _common_options(
+    quiet: Annotated[
+        bool,
+        Option("Print only failures, and results that go to no file.", flags=("--quiet", "-q")),
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    verbose: Annotated[
+        bool, Option("Print details, such as versions and times.", flags=("--verbose", "-v"))
+    ] = False,
 ) -> None:
-    _print_text(json.dumps(scores.as_json()) if as_json else scores.table(per_class))
+    """Declare the options that may stand before or after any command's name."""
 
 
-def _print_address_and_serve(review: "Review") -> None:
-    with review:
-        print(review.address, flush=True)
-        review.wait()
-
-
-def _print_flow_paths(flow_files: Any) -> None:
-    for path in flow_files.written.values():
-        _print_path(path)
-
-
-# By the name of each command's function, in the order of --help.
-_PRINTERS: dict[str, Printer] = {
-    "extract": _print_estimate,
-    "import_": _print_nothing,
-    "find": _print_predictions,
-    "review": _print_address_and_serve,
-    "labels": _print_label_check,
-    "run": _print_text,
-    "predict": _print_predictions,
-    "evaluate": _print_scores,
-    "report": _print_path,
-    "export": lambda export: _print_path(export.path),
-    "status": _print_text,
-    "clean": _print_text,
-    "flow": _print_flow_paths,
-    "demo": _print_text,
-}
+_COMMON = inspect.signature(_common_options).parameters
 
 
 class _Command(TyperCommand):
@@ -113,28 +47,41 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def _declare(function: Callable[..., None], parameters: Iterable[inspect.Parameter]) -> None:
+    """Give a function the signature from which Typer makes these parameters' options."""
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    declared = [context, *map(as_typer_parameter, parameters)]
+    function.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in declared}
+
+
 def _add_command(app: typer.Typer, name: str, print_result: Printer) -> None:
     """Add the command that calls `pipeline.<name>`, prints its result and sets the exit status."""
     function = getattr(pipeline, name)
     parameters = inspect.signature(function).parameters
     _, *printer_parameters = inspect.signature(print_result).parameters.values()
 
-    def command(**values: Any) -> None:
+    def command(context: Any, **values: Any) -> None:
+        values |= {key: values[key] or context.parent.params[key] for key in _COMMON}
+        if values["quiet"] and values["verbose"]:
+            raise InputError("give --quiet or --verbose, and not both")
         arguments = parse_values({key: values[key] for key in parameters})
-        result = getattr(pipeline, name)(**arguments)
-        print_result(result, *(values[parameter.name] for parameter in printer_parameters))
-        # `status` only tells of failed and partial videos. Other commands have met them.
-        if name != "status" and getattr(result, "problems", None):
-            raise typer.Exit(1)
+        with ExitStack() as stack:
+            if values["quiet"]:
+                stack.enter_context(quietly())
+            elif values["verbose"]:
+                stack.enter_context(verbosely(context.info_name, arguments))
+            else:
+                stack.enter_context(showing_log_and_progress())
+            with without_stray_output() if values["quiet"] else nullcontext():
+                result = getattr(pipeline, name)(**arguments)
+            print_result(result, *(values[parameter.name] for parameter in printer_parameters))
+            # `status` only tells of failed and partial videos. Other commands have met them.
+            if name != "status" and getattr(result, "problems", None):
+                raise typer.Exit(1)
 
-    options = [as_typer_parameter(parameter) for parameter in parameters.values()]
-    options += [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for parameter in printer_parameters
-        if parameter.name not in parameters
-    ]
-    command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    command.__annotations__ = {option.name: option.annotation for option in options}
+    own = [p for p in printer_parameters if p.name not in parameters and p.name not in _COMMON]
+    _declare(command, [*parameters.values(), *own, *_COMMON.values()])
     summary = function.__doc__.partition("\n")[0]
     app.command(name.rstrip("_"), cls=_Command, help=summary)(command)
 
@@ -147,6 +94,12 @@ def make_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name, print_result in _PRINTERS.items():
+
+    def before_command(**_values: Any) -> None:
+        """Each command reads these options from its parent's context."""
+
+    _declare(before_command, _COMMON.values())
+    app.callback()(before_command)
+    for name, print_result in PRINTERS.items():
         _add_command(app, name, print_result)
     return app

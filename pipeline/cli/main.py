@@ -6,7 +6,7 @@ import signal
 import sys
 
 from pipeline.cli.app import make_app
-from pipeline.cli.terminal import show, showing_log_and_progress
+from pipeline.cli.terminal import show
 from pipeline.core.errors import InputError, with_remedy
 from pipeline.core.garbage import skip_needless_collections
 from pipeline.core.namespaces import use_our_own_packages
@@ -22,8 +22,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 CSV, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with showing_log_and_progress():
-            make_app()(prog_name="pipeline")
+        make_app()(prog_name="pipeline")
     except InputError as error:
         show(f"Error: {error}")
         sys.exit(2)

@@ -174,15 +174,39 @@ def flow(
 
 
 @checks_types
-def status(*, workspace: WorkspaceOption = DEFAULT_WORKSPACE) -> "Status":
+def status(
+    *,
+    videos: Annotated[
+        PathLike | None,
+        Option(
+            "Other videos to tell of, such as those that `predict` takes.", "DIR", "the workspace's"
+        ),
+    ] = None,
+    run: Annotated[
+        PathLike | None,
+        Option(
+            "The run whose features count.",
+            "RUN",
+            "the workspace's features; for other videos, the latest run's",
+            names_run=True,
+        ),
+    ] = None,
+    workspace: WorkspaceOption = DEFAULT_WORKSPACE,
+) -> "Status":
     """Show what is done, failed and pending, and the disk used.
 
     This is the state of the videos folder as it is now, new and changed files included.
+
+    Returns:
+        The videos in each state, the disk used and the runs. Its `as_json` is for monitoring.
+
+    Raises:
+        InputError: The workspace holds no features, or there is no such folder or run.
     """
     from pipeline.extraction.status import status_of
     from pipeline.storage.workspace import Workspace
 
-    return status_of(Workspace(workspace))
+    return status_of(Workspace(workspace), videos, run)
 
 
 @checks_types

@@ -1,18 +1,24 @@
 """Tells which of a workspace's videos are done, failed or pending, and what else it holds."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, in_bytes, printable
 from pipeline.extraction.batch import problem_of
 from pipeline.extraction.planning import Plan
 from pipeline.storage.files import size_bytes
+from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.records import ImportedSet, Problem
-from pipeline.storage.runs import RunFolder
+from pipeline.storage.runs import RunFolder, find_run, has_trained_run
 from pipeline.storage.workspace import Workspace
+from pipeline.videos.finding import scan_videos
 from pipeline.videos.folder import VideoFolder
 
 _MOST_PENDING_LINES = 5
+_JSON_FORMAT_VERSION = 1  # raised when a key goes or changes its meaning, and not for a new key
 
 
 @dataclass
@@ -20,12 +26,13 @@ class Status:
     """The state of a workspace's videos, caches and runs.
 
     Attributes:
-        plan: The workspace's feature set, extracted or imported.
+        plan: The feature set that the videos are to have, extracted or imported.
         videos_folder: Where its videos, or its imported features, come from.
         done: The videos that have undamaged features and no problem.
         pending: The videos that the next extraction would work on.
         problems: The failed and the partial videos, by name.
         disk_bytes: The size of the features, of the flow and of the runs.
+        free_bytes: The room that is left on the workspace's disk.
         state_by_run: Whether each run is "trained" or "unfinished".
         remarks: Anything else that a user should know, a line each.
     """
@@ -36,17 +43,48 @@ class Status:
     pending: list[str] = field(default_factory=list)
     problems: dict[str, Problem] = field(default_factory=dict)
     disk_bytes: dict[str, int] = field(default_factory=dict)
+    free_bytes: int = 0
     state_by_run: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
-    def __str__(self) -> str:
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of videos in `total`, and of those done, partial, failed and pending."""
         states = [problem.state for problem in self.problems.values()]
-        total = counted(len(self.done) + len(self.pending) + len(states), "video")
+        counts = {
+            "done": len(self.done),
+            "partial": states.count("partial"),
+            "failed": states.count("failed"),
+            "pending": len(self.pending),
+        }
+        return {"total": sum(counts.values()), **counts}
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `pipeline status --json` prints. Every key is always there."""
+        is_imported = isinstance(self.plan, ImportedSet)
+        return {
+            "format_version": _JSON_FORMAT_VERSION,
+            "videos_folder": self.videos_folder and str(self.videos_folder.absolute()),
+            "features": self.plan.feature_set if isinstance(self.plan, Plan) else self.plan.name,
+            "imported": is_imported,
+            "counts": self.counts,
+            "problems": [
+                {"video": video, "state": problem.state, "reason": problem.reason}
+                for video, problem in sorted(self.problems.items())
+            ],
+            "pending": self.pending,
+            "disk_bytes": {**self.disk_bytes, "free": self.free_bytes},
+            "runs": [{"name": name, "state": state} for name, state in self.state_by_run.items()],
+            "remarks": self.remarks,
+        }
+
+    def __str__(self) -> str:
+        counts = self.counts
+        total = counted(counts.pop("total"), "video")
         lines = [
             f"Videos: {self.videos_folder}",
             str(self.plan),
-            f"{total}: {len(self.done)} done, {states.count('partial')} partial, "
-            f"{states.count('failed')} failed, {len(self.pending)} pending",
+            f"{total}: {', '.join(f'{count} {state}' for state, count in counts.items())}",
         ]
         for name, problem in self.problems.items():
             lines.append(f"  {name}: {problem.state}: {problem.reason}")
@@ -59,16 +97,26 @@ class Status:
         return "\n".join(map(printable, lines))
 
 
-def status_of(workspace: Workspace) -> Status:
-    """Compare a workspace with its videos folder as it is now, new and changed files included."""
-    if imported := workspace.imported():
+def status_of(
+    workspace: Workspace, videos: Path | str | None = None, run: Path | str | None = None
+) -> Status:
+    """Compare a workspace with a folder of videos as it is now, new and changed files included.
+
+    Args:
+        workspace: Holds the features and the runs.
+        videos: The videos; by default the workspace's. An empty folder has none.
+        run: The run whose features count. By default they are the workspace's or, for other
+            videos than the workspace's, the latest run's, which `predict` would extract.
+    """
+    if videos is None and run is None and (imported := workspace.imported()):
         status = _imported_status(workspace, imported)
     else:
-        status = _extracted_status(workspace, Plan.remembered(workspace))
+        status = _extracted_status(workspace, videos, run)
     workspace.digests.save()
     status.pending.sort()
     for folder in (workspace.features_folder, workspace.flow_folder, workspace.runs_folder):
         status.disk_bytes[folder.name] = size_bytes(folder)
+    status.free_bytes = shutil.disk_usage(workspace.path if workspace.path.exists() else ".").free
     for path in sorted(workspace.runs_folder.glob("*/")):
         status.state_by_run[path.name] = RunFolder(path).state
     return status
@@ -87,12 +135,34 @@ def _imported_status(workspace: Workspace, imported: ImportedSet) -> Status:
     )
 
 
-def _extracted_status(workspace: Workspace, plan: Plan) -> Status:
-    status = Status(plan, workspace.choices.videos_folder)
-    if status.videos_folder:
+def _plan_of_run(workspace: Workspace, run: Path | str | None) -> Plan:
+    """Return the features that a run takes of videos; by default, the latest run."""
+    folder = find_run(run, workspace.runs_folder)
+    card = folder.card()
+    assert card is not None
+    recipes = tuple(recipe for recipe in card.recipes if isinstance(recipe, StreamRecipe))
+    if not recipes:
+        raise InputError(f"{folder.name} learnt from imported features, and so takes no videos")
+    return Plan(card.feature_set, recipes)
+
+
+def _extracted_status(
+    workspace: Workspace, videos: Path | str | None, run: Path | str | None
+) -> Status:
+    followed = workspace.choices.videos_folder
+    if videos is not None:
+        scan = scan_videos(Path(videos))
+        folder = VideoFolder._from_scan(workspace, Path(videos), scan, False)
+    elif followed:
         folder = VideoFolder.followed(workspace)
     else:
         folder = VideoFolder(workspace, Path(), None)
+    is_aside = videos is not None and not folder.is_followed
+    if run is not None or (is_aside and has_trained_run(workspace.runs_folder)):
+        plan = _plan_of_run(workspace, run)
+    else:
+        plan = Plan.remembered(workspace)
+    status = Status(plan, followed if videos is None else folder.path)
     status.remarks += folder.remarks
     unchecked = 0  # videos with features of format version 1, whose times may be wrong
     for video in folder.files():

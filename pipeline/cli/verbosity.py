@@ -1,0 +1,101 @@
+"""What `--quiet` holds back, and what `--verbose` adds."""
+
+import logging
+import os
+import platform
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from logging.handlers import BufferingHandler
+from typing import Any, TextIO
+
+from pipeline.cli.terminal import logging_to, show, showing_log_and_progress
+from pipeline.core.errors import InputError
+from pipeline.core.progress import on_progress
+
+logger = logging.getLogger(__name__)
+
+_STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
+_LIBRARIES = ("untrimmed", "torch", "av", "numpy")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back all of standard error, and show the warnings in it only if the block fails.
+
+    That includes what libraries in C and the processes that are started meanwhile write there.
+    """
+    warnings = BufferingHandler(sys.maxsize)  # in memory, since the failure may be a full disk
+    with tempfile.TemporaryFile("a+", encoding="utf-8", errors="backslashreplace") as others:
+        try:
+            with (
+                logging_to(warnings, logging.WARNING),
+                on_progress(lambda _: None),
+                _diverting(_STANDARD_ERROR, others),
+            ):
+                yield
+        except BaseException:
+            others.seek(0)
+            for line in others:
+                show(line.rstrip("\n"))
+            for record in warnings.buffer:
+                show(record.getMessage())
+            raise
+
+
+@contextmanager
+def without_stray_output() -> Iterator[None]:
+    """Send what is written to standard output to standard error, which `quietly` holds back."""
+    with open(_STANDARD_ERROR, "w", errors="replace", closefd=False) as standard_error:
+        with _diverting(_STANDARD_OUTPUT, standard_error):
+            yield
+
+
+@contextmanager
+def _diverting(descriptor: int, file: TextIO) -> Iterator[None]:
+    """Send a standard stream to a file, for Python, for libraries in C and for child processes."""
+    is_output = descriptor == _STANDARD_OUTPUT
+    stream = sys.stdout if is_output else sys.stderr
+    stream.flush()
+    with ExitStack() as stack:
+        original = os.dup(descriptor)
+        stack.callback(os.close, original)
+        stack.callback(os.dup2, original, descriptor)
+        os.dup2(file.fileno(), descriptor)
+        # A library may keep the stream that it finds, so this one outlives the file.
+        standing_in = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        stack.enter_context((redirect_stdout if is_output else redirect_stderr)(standing_in))
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                standing_in.flush()
+                stream.flush()
+
+
+@contextmanager
+def verbosely(command: str, arguments: Mapping[str, Any]) -> Iterator[None]:
+    """Show details, among them what a report of a fault needs: versions, options and traceback."""
+    from importlib import metadata
+
+    with showing_log_and_progress(verbose=True):
+        versions = [f"Python {platform.python_version()}"]
+        for library in _LIBRARIES:
+            with suppress(metadata.PackageNotFoundError):
+                versions.append(f"{library} {metadata.version(library)}")
+        logger.debug(f"{', '.join(versions)}, on {platform.platform()} with {os.cpu_count()} cores")
+        given = {name: value for name, value in arguments.items() if value is not None}
+        options = ", ".join(f"{name}={value}" for name, value in given.items())
+        logger.debug(f"{command} in {os.path.abspath('.')}: {options}")  # noqa: PTH100
+        start = time.monotonic()
+        try:
+            yield
+        except (InputError, OSError):
+            for line in traceback.format_exc().splitlines()[:-1]:
+                logger.debug(line)
+            raise
+        finally:
+            logger.debug(f"{command} took {time.monotonic() - start:.1f} s")
