@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from logging.handlers import BufferingHandler
-from typing import Any, TextIO
+from typing import Any
 
 from pipeline.cli.terminal import logging_to, show, showing_log_and_progress
 from pipeline.core.errors import InputError
@@ -34,7 +34,7 @@ def quietly() -> Iterator[None]:
             with (
                 logging_to(warnings, logging.WARNING),
                 on_progress(lambda _: None),
-                _diverting(_STANDARD_ERROR, others),
+                _diverting(_STANDARD_ERROR, others.fileno()),
             ):
                 yield
         except BaseException:
@@ -49,14 +49,13 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def without_stray_output() -> Iterator[None]:
     """Send what is written to standard output to standard error, which `quietly` holds back."""
-    with open(_STANDARD_ERROR, "w", errors="replace", closefd=False) as standard_error:
-        with _diverting(_STANDARD_OUTPUT, standard_error):
-            yield
+    with _diverting(_STANDARD_OUTPUT, _STANDARD_ERROR):
+        yield
 
 
 @contextmanager
-def _diverting(descriptor: int, file: TextIO) -> Iterator[None]:
-    """Send a standard stream to a file, for Python, for libraries in C and for child processes."""
+def _diverting(descriptor: int, destination: int) -> Iterator[None]:
+    """Send a standard stream elsewhere, for Python, for libraries in C and for child processes."""
     is_output = descriptor == _STANDARD_OUTPUT
     stream = sys.stdout if is_output else sys.stderr
     stream.flush()
@@ -64,8 +63,8 @@ def _diverting(descriptor: int, file: TextIO) -> Iterator[None]:
         original = os.dup(descriptor)
         stack.callback(os.close, original)
         stack.callback(os.dup2, original, descriptor)
-        os.dup2(file.fileno(), descriptor)
-        # A library may keep the stream that it finds, so this one outlives the file.
+        os.dup2(destination, descriptor)
+        # A library may keep the stream that it finds, so this one is never closed.
         standing_in = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         stack.enter_context((redirect_stdout if is_output else redirect_stderr)(standing_in))
         try:

@@ -13,13 +13,17 @@ from pipeline.commands.options import (
     OverwriteOption,
     PathLike,
     Rate,
+    RayOption,
+    ShardOption,
     SourceFpsOption,
     VideosOption,
     WeightsOption,
+    WorkersOption,
     WorkspaceOption,
 )
 from pipeline.core.arguments import checks_types
 from pipeline.core.errors import validated
+from pipeline.videos import Videos
 
 if TYPE_CHECKING:
     from pipeline.extraction.batch import Extraction
@@ -54,13 +58,9 @@ def extract(
     decoder: Annotated[Literal["pyav", "decord"], Option("The library that decodes.")] = "pyav",
     dry_run: Annotated[bool, Option("Only estimate the time and disk that it would take.")] = False,
     limit: Annotated[int | None, Option("Take only the first N videos, as a pilot.", "N")] = None,
-    shard: Annotated[
-        str | tuple[int, int] | None, Option("Take only this share of the videos, from 0/N.", "I/N")
-    ] = None,
-    workers: Annotated[
-        int | None, Option("How many processes work.", "N", "one a GPU, or for 8 cores")
-    ] = None,
-    ray: Annotated[str | None, Option("Run on this Ray cluster.", "ADDRESS")] = None,
+    shard: ShardOption = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> "Extraction":
     """Decode videos, and cache their flow and features. Stop and resume at will.
@@ -177,10 +177,8 @@ def flow(
 def status(
     *,
     videos: Annotated[
-        PathLike | None,
-        Option(
-            "Other videos to tell of, such as those that `predict` takes.", "DIR", "the workspace's"
-        ),
+        Videos | None,
+        Option("Other videos, such as those that predict takes.", "DIR", "the workspace's"),
     ] = None,
     run: Annotated[
         PathLike | None,

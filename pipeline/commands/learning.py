@@ -74,9 +74,10 @@ def labels(
     from pipeline.annotations.writing import annotations_csv, template_csv, write_new_csv
     from pipeline.evaluation.provenance import warn_of_candidates
     from pipeline.storage.workspace import Workspace
-    from pipeline.videos.folder import choose_source
+    from pipeline.videos.folder import choose_source, given_videos
 
     store, options = Workspace(workspace), ReadOptions.of(fps, columns, encoding)
+    videos = given_videos(videos, store)
     if template is not None:
         source = choose_source(store, videos)
         return write_new_csv(Path(out or source.labels), template_csv(template, source.names))
@@ -160,8 +161,10 @@ def run(
     from pipeline.annotations.options import ReadOptions
     from pipeline.extraction.features import FeatureOptions
     from pipeline.outputs.report.of_run import save_report
+    from pipeline.storage.workspace import Workspace
     from pipeline.training.request import RunRequest
     from pipeline.training.settings import ModelChoice
+    from pipeline.videos.folder import given_videos
 
     model = ModelChoice.from_options(method, preset, settings, config, checkpoint)
     read_options = ReadOptions.of(fps, columns, encoding)
@@ -172,7 +175,7 @@ def run(
         seeds=seeds,
         folds=folds,
         workspace=workspace,
-        videos=videos,
+        videos=given_videos(videos, Workspace(workspace)),
         feature_options=FeatureOptions(
             features=features, crop=crop, weights=weights, source_fps=source_fps, device=device
         ),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pipeline.core.devices import Device
+from pipeline.videos import Videos
 
 DEFAULT_WORKSPACE = "workspace"
 
@@ -47,8 +48,8 @@ class Option:
 WorkspaceOption = Annotated[PathLike, Option("Where caches and runs are kept.", "DIR")]
 DeviceOption = Annotated[Device, Option("Where flow and the networks run.")]
 VideosOption = Annotated[
-    PathLike | None,
-    Option("A folder of videos, or a text file of paths.", "DIR", "the workspace's"),
+    Videos | None,
+    Option("A folder of videos, one video, or a text file of paths.", "DIR", "the workspace's"),
 ]
 FeaturesOption = Annotated[
     str | None,
@@ -68,7 +69,7 @@ CropOption = Annotated[
     ),
 ]
 SourceFpsOption = Annotated[
-    Rate | None, Option("The frame rate of raw streams that state none.", "N")
+    Rate | None, Option("The rate of frame folders and of raw streams that state none.", "N")
 ]
 WeightsOption = Annotated[
     Mapping[str, PathLike] | None,
@@ -88,6 +89,15 @@ ClassesFromOption = Annotated[
     Option("Label proposals by a run's or a file's class scores.", "RUN|FILE", names_run=True),
 ]
 NoDecisionsOption = Annotated[bool, Option("Leave out what was decided in `pipeline review`.")]
+
+# How the work is divided.
+ShardOption = Annotated[
+    str | tuple[int, int] | None, Option("Take only this share of the videos, from 0/N.", "I/N")
+]
+WorkersOption = Annotated[
+    int | None, Option("How many processes work.", "N", "one a GPU, or for 8 cores")
+]
+RayOption = Annotated[str | None, Option("Run on this Ray cluster.", "ADDRESS")]
 
 # How labels are read.
 LabelFpsOption = Annotated[Rate | None, Option("The frame rate, where labels count frames.", "N")]

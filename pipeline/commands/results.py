@@ -25,6 +25,7 @@ from pipeline.commands.options import (
 from pipeline.core.arguments import checks_types
 from pipeline.core.errors import look_up
 from pipeline.outputs.export import FORMATS, Export
+from pipeline.videos import Videos
 
 if TYPE_CHECKING:
     from pipeline.evaluation.scores import Scores
@@ -103,7 +104,7 @@ def report(
     ] = None,
     *,
     videos: Annotated[
-        PathLike | None,
+        Videos | None,
         Option("Videos for a run to predict, or where a file's are.", "DIR", "the run's"),
     ] = None,
     features: Annotated[
@@ -137,12 +138,13 @@ def report(
     from pipeline.outputs.report.making import make_report
     from pipeline.outputs.sources import find_source
     from pipeline.storage.workspace import Workspace
+    from pipeline.videos.folder import given_videos
 
     opened = Workspace(workspace)
     return make_report(
         opened,
         find_source(run, opened, takes_folders=False),
-        videos=Path(videos) if videos else None,
+        videos=given_videos(videos, opened),
         feature_options=FeatureOptions(
             features=features, weights=weights, source_fps=source_fps, device=device
         ),
@@ -210,6 +212,7 @@ def export(
     from pipeline.outputs.export.bins import parse_bin
     from pipeline.outputs.export.job import ExportJob
     from pipeline.storage.workspace import Workspace
+    from pipeline.videos.folder import given_videos
 
     chosen = look_up(format, FORMATS, "format")
     job = ExportJob(
@@ -217,7 +220,7 @@ def export(
         source=source,
         out=Path(out or chosen.default_out),
         workspace=Workspace(workspace),
-        videos_folder=Path(videos) if videos else None,
+        videos_folder=given_videos(videos, Workspace(workspace)),
         features=features,
         read_options=ReadOptions.of(fps, columns, encoding),
         min_score=min_score,

@@ -17,6 +17,7 @@ from pipeline.commands.options import (
     WorkspaceOption,
 )
 from pipeline.core.arguments import checks_types
+from pipeline.videos import Videos
 
 if TYPE_CHECKING:
     from pipeline.reviewing.server import Review
@@ -35,7 +36,7 @@ def review(
     ] = None,
     *,
     videos: Annotated[
-        PathLike | None,
+        Videos | None,
         Option("The videos to show, or where a file's are.", "DIR", "the workspace's"),
     ] = None,
     labels: Annotated[
@@ -77,13 +78,14 @@ def review(
     from pipeline.reviewing.request import ReviewRequest, check_features, choose_shown
     from pipeline.reviewing.server import Review
     from pipeline.storage.workspace import Workspace
+    from pipeline.videos.folder import given_videos
 
     opened = Workspace(workspace)
     check_features(features, opened)
     request = ReviewRequest(
         source=choose_shown(source, opened),
         workspace=opened.path,
-        videos=Path(videos) if videos else None,
+        videos=given_videos(videos, opened),
         features=features,
         labels=Path(labels) if labels else None,
         truth=Path(truth) if truth else None,

@@ -85,13 +85,14 @@ def find(
     from pipeline.search.arguments import parse_request
     from pipeline.search.finding import find_events, keep_for_review, log_candidates
     from pipeline.storage.workspace import Workspace
+    from pipeline.videos.folder import given_videos
 
     request, opened = parse_request(texts, like, not_), Workspace(workspace)
     check_destination(out)
     options = FeatureOptions(
         features=features, crop=crop, weights=weights, source_fps=source_fps, device=device
     )
-    predictions = find_events(opened, request, videos, options)
+    predictions = find_events(opened, request, given_videos(videos, opened), options)
     predictions.save(out, opened)
     keep_for_review(predictions, opened)
     log_candidates(predictions, out)

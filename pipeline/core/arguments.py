@@ -8,6 +8,7 @@ import builtins
 import functools
 import inspect
 import numbers
+import operator
 import os
 import reprlib
 from collections import ChainMap
@@ -174,7 +175,11 @@ class _Checker:
             if isinstance(value, Mapping):
                 key_type, value_type = arguments or (Any, Any)
                 keys = self._convert_items(value.keys(), key_type)
-                return dict(zip(keys, self._convert_items(value.values(), value_type), strict=True))
+                values = self._convert_items(value.values(), value_type)
+                is_unchanged = _are_same(keys, value.keys()) and _are_same(values, value.values())
+                if is_unchanged and isinstance(value, expected):
+                    return value
+                return dict(zip(keys, values, strict=True))
         elif expected in _LISTS:
             if _is_list(value):
                 return self._convert_list(value, expected, arguments)
@@ -182,18 +187,21 @@ class _Checker:
             return _as_number(value, expected)
         elif expected in (Path, os.PathLike):
             if isinstance(value, os.PathLike):
-                return Path(os.fsdecode(value))
+                return value if isinstance(value, Path) else Path(os.fsdecode(value))
         elif _is_instance(value, expected):
             return value
         raise _MisfitError
 
-    def _convert_list(self, value: Any, expected: type, arguments: tuple[Any, ...]) -> Any:
+    def _convert_list(self, value: Any, expected: Any, arguments: tuple[Any, ...]) -> Any:
         if expected is tuple and arguments and arguments[-1] is not ...:
             if len(items := list(value)) != len(arguments):
                 raise _MisfitError
             return tuple(map(self.convert, items, arguments))
         items = self._convert_items(value, arguments[0] if arguments else Any)
-        return tuple(items) if expected is tuple or isinstance(value, tuple) else items
+        # NumPy's and pandas' series are neither true nor false, so they become lists.
+        if isinstance(value, expected) and not hasattr(value, "ndim") and _are_same(items, value):
+            return value
+        return tuple(items) if expected is tuple else items
 
     def _convert_items(self, items: Iterable[Any], annotation: Any) -> list[Any]:
         kinds, converted = alternatives(annotation, self._names), []
@@ -229,6 +237,10 @@ class _Checker:
 
 def _class_of(kind: Any) -> Any:
     return get_origin(kind) or kind
+
+
+def _are_same(converted: Iterable[Any], given: Iterable[Any]) -> bool:
+    return all(map(operator.is_, converted, given))
 
 
 def _is_list(value: Any) -> bool:

@@ -14,8 +14,9 @@ from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.records import ImportedSet, Problem
 from pipeline.storage.runs import RunFolder, find_run, has_trained_run
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.finding import scan_videos
+from pipeline.videos import Videos
 from pipeline.videos.folder import VideoFolder
+from pipeline.videos.given import described, folder_of
 
 _MOST_PENDING_LINES = 5
 _JSON_FORMAT_VERSION = 1  # raised when a key goes or changes its meaning, and not for a new key
@@ -82,7 +83,7 @@ class Status:
         counts = self.counts
         total = counted(counts.pop("total"), "video")
         lines = [
-            f"Videos: {self.videos_folder}",
+            f"Videos: {self.videos_folder and described(self.videos_folder)}",
             str(self.plan),
             f"{total}: {', '.join(f'{count} {state}' for state, count in counts.items())}",
         ]
@@ -98,7 +99,7 @@ class Status:
 
 
 def status_of(
-    workspace: Workspace, videos: Path | str | None = None, run: Path | str | None = None
+    workspace: Workspace, videos: Videos | None = None, run: Path | str | None = None
 ) -> Status:
     """Compare a workspace with a folder of videos as it is now, new and changed files included.
 
@@ -147,12 +148,11 @@ def _plan_of_run(workspace: Workspace, run: Path | str | None) -> Plan:
 
 
 def _extracted_status(
-    workspace: Workspace, videos: Path | str | None, run: Path | str | None
+    workspace: Workspace, videos: Videos | None, run: Path | str | None
 ) -> Status:
     followed = workspace.choices.videos_folder
     if videos is not None:
-        scan = scan_videos(Path(videos))
-        folder = VideoFolder._from_scan(workspace, Path(videos), scan, False)
+        folder = VideoFolder.choose(workspace, videos, may_be_empty=True)
     elif followed:
         folder = VideoFolder.followed(workspace)
     else:
@@ -162,7 +162,8 @@ def _extracted_status(
         plan = _plan_of_run(workspace, run)
     else:
         plan = Plan.remembered(workspace)
-    status = Status(plan, followed if videos is None else folder.path)
+    given_folder = folder_of(folder.listed) if folder.listed else folder.path
+    status = Status(plan, followed if videos is None else given_folder)
     status.remarks += folder.remarks
     unchecked = 0  # videos with features of format version 1, whose times may be wrong
     for video in folder.files():
