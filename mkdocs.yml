@@ -84,6 +84,7 @@ nav:
   - Train:
       - Choosing a method: methods.md
       - Runs and held-out videos: runs.md
+      - Thresholds: thresholds.md
       - "Any labels: auto": auto.md
       - "Tags: DELU and W-TALC": tags.md
       - "Clicks: single timestamps": timestamps.md

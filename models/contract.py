@@ -49,7 +49,7 @@ class Settings(BaseModel):
     iterations: PositiveInt | Literal["auto"] = "auto"
     """The number of training steps."""
     learning_rate: PositiveFloat = 1e-3
-    """The optimizer's learning rate."""
+    """The learning rate of the optimizer: AdamW for the boundary methods, and otherwise Adam."""
     weight_decay: NonNegativeFloat = 1e-4
     """The optimizer's weight decay."""
     projection_width: PositiveInt | Literal["none"] = 128

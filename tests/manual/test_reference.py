@@ -72,7 +72,9 @@ def test_every_setting_is_described_and_its_values_can_be_typed_back(settings, n
     method = METHODS[name]
     listed = rows(settings[name])
     assert list(listed) == list(method.settings_type.model_fields)
-    assert [setting for setting, (_, meaning) in listed.items() if not meaning] == []
+    for setting, (_, meaning) in listed.items():
+        assert description(method.settings_type, setting), setting
+        assert meaning.startswith(description(method.settings_type, setting).split()[0])
 
     defaults = {setting: default.strip("`") for setting, (default, _) in listed.items()}
     assert method.settings_type(**defaults) == method.settings_type()

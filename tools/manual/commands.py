@@ -2,13 +2,13 @@
 
 import inspect
 import re
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import typer
 
 import pipeline
 from pipeline.cli.app import make_app
-from tools.manual.markdown import code, table
+from tools.manual.markdown import code, literal_values, table
 
 
 def command_line() -> Any:
@@ -39,8 +39,6 @@ def command_reference() -> str:
 
 def _section(name: str, command: Any) -> str:
     function = function_name(name)
-    docstring = inspect.getdoc(getattr(pipeline, function)) or ""
-    description = re.split(r"^(?:Args|Returns|Raises):", docstring, flags=re.MULTILINE)[0]
     arguments = [
         _usage(command, parameter) for parameter in command.params if _is_argument(parameter)
     ]
@@ -48,11 +46,21 @@ def _section(name: str, command: Any) -> str:
         [
             f"## {name}",
             "    " + " ".join(["pipeline", name, *arguments, "[OPTIONS]"]),
-            description.strip(),
+            _description(command, getattr(pipeline, function)),
             _options_table(command),
             f"In Python it is [`pipeline.{function}`](python.md#pipeline.{function}).",
         ]
     )
+
+
+def _description(command: Any, function: object) -> str:
+    """Give the prose of a function's docstring, with its arguments named as they are typed."""
+    docstring = inspect.getdoc(function) or ""
+    prose = re.split(r"^(?:Args|Returns|Raises):", docstring, flags=re.MULTILINE)[0].strip()
+    for parameter in command.params:
+        typed = _usage(command, parameter).strip("[]") if _is_argument(parameter) else None
+        prose = prose.replace(code(parameter.name), code(typed or parameter.opts[0]))
+    return prose
 
 
 def _options_table(command: Any) -> str:
@@ -71,19 +79,12 @@ def _is_argument(parameter: Any) -> bool:
 def _usage(command: Any, parameter: Any) -> str:
     """Write an option or an argument as it is typed, such as `--videos DIR` or `[RUN]`."""
     annotation = getattr(command.callback, "__annotations__", {}).get(parameter.name)
-    choices = "|".join(_choices(annotation))
+    choices = "|".join(literal_values(annotation))
     value = parameter.metavar or choices or parameter.name.upper()
     if _is_argument(parameter):
         return value if parameter.required or value.startswith("[") else f"[{value}]"
     flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
     return flags if parameter.is_flag else f"{flags} {value}"
-
-
-def _choices(annotation: Any) -> list[str]:
-    """List the values of the `Literal` types within an annotation."""
-    if get_origin(annotation) is Literal:
-        return [str(value) for value in get_args(annotation)]
-    return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
 def _default(parameter: Any) -> str:

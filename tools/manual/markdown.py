@@ -1,11 +1,19 @@
 """Writes the pieces of Markdown that the generated pages share."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, Literal, get_args, get_origin
 
 
 def code(text: object) -> str:
     """Set a name or a value as code."""
     return f"`{text}`"
+
+
+def literal_values(annotation: Any) -> list[str]:
+    """List the values of the `Literal` types within an annotation."""
+    if get_origin(annotation) is Literal:
+        return [str(value) for value in get_args(annotation)]
+    return [value for part in get_args(annotation) for value in literal_values(part)]
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

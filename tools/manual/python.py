@@ -23,7 +23,7 @@ def python_reference() -> str:
         flags = {parameter.name: parameter.opts[0] for parameter in command.params}
         # The table has the types, which would bury the names in so long a signature.
         parts.append(f"::: pipeline.{name}\n    options:\n      show_signature_annotations: false")
-        parts.append(_arguments_table(name, flags))
+        parts += ["**Arguments:**", _arguments_table(name, flags)]
     parts.append("## Results")
     parts += [
         f"::: {path}\n    options:\n      show_root_full_path: false" for path in result_classes()

@@ -2,7 +2,7 @@
 
 from models.contract import Presets, Settings
 from models.methods import METHODS
-from tools.manual.markdown import code, table
+from tools.manual.markdown import code, literal_values, table
 
 
 def description(settings_type: type[Settings], name: str) -> str:
@@ -34,11 +34,17 @@ def _settings_table(settings_type: type[Settings]) -> str:
         (
             code(name) + ("&nbsp;†" if name in settings_type.after_training else ""),
             _value(field.default),
-            description(settings_type, name),
+            description(settings_type, name) + _choices(field.annotation),
         )
         for name, field in settings_type.model_fields.items()
     ]
     return table(["Setting", "Default", "Meaning"], rows)
+
+
+def _choices(annotation: object) -> str:
+    """List the words that a setting takes, as a sentence, if it has several."""
+    values = literal_values(annotation)
+    return f" It is one of {', '.join(map(code, values))}." if len(values) > 1 else ""
 
 
 def _presets_table(settings_type: type[Settings], presets: Presets) -> str:
