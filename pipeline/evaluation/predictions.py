@@ -1,11 +1,13 @@
 """Defines what `predict` and `find` return, and where it may be saved."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
+from pipeline.evaluation.predictions_file import PredictionsFile, turn_to_write
 from pipeline.evaluation.provenance import Provenance, remember_predictions, save_predictions
 from pipeline.evaluation.results import VideoResult, predictions_csv, read_results
 from pipeline.storage.records import Problem
@@ -42,12 +44,30 @@ class Predictions:
     def __str__(self) -> str:
         return predictions_csv(self.found).removesuffix("\n")
 
+    def without(self, videos: Iterable[str]) -> "Predictions":
+        """Return the predictions of all but the videos with these names."""
+        names = set(videos)
+        recorded = {k: video for k, video in self.provenance.videos.items() if k not in names}
+        return Predictions(
+            {name: result for name, result in self.found.items() if name not in names},
+            {name: problem for name, problem in self.problems.items() if name not in names},
+            self.provenance.model_copy(update={"videos": recorded}),
+            [source for source in self.sources if source.name not in names],
+        )
+
     def save(self, out: Path | str | None, workspace: Workspace) -> None:
-        """Write them to `out`, if there is one, and let the workspace remember their videos."""
+        """Write them to `out`, if there is one, and let the workspace remember their videos.
+
+        An earlier file there is kept if it was edited, or has results of videos that are gone.
+        """
         if out is None:
             text = predictions_csv(self.found)
         else:
-            text = save_predictions(Path(out), self.found, self.provenance)
+            with turn_to_write(Path(out)):
+                with suppress(InputError):  # A damaged record is about to be replaced.
+                    earlier = PredictionsFile.read(Path(out), workspace)
+                    earlier.keep_if_irreplaceable(self.provenance.videos)
+                text = save_predictions(Path(out), self.found, self.provenance)
         remember_predictions(text, self.provenance, workspace)
 
 

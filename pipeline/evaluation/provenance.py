@@ -2,6 +2,9 @@
 
 This record lies beside the predictions, as `found.csv.about`. The workspace keeps a copy under the
 digest of their text, which serves a file that was renamed, copied alone, or made with `>`.
+
+A new record waits under a hidden name until its predictions are in place. So whenever the writer
+is killed, one of the two records describes the predictions that are there.
 """
 
 import functools
@@ -20,9 +23,9 @@ from pydantic import BaseModel
 
 from pipeline.core.errors import InputError
 from pipeline.evaluation.results import VideoResult, is_shortlist, predictions_csv, results_json
-from pipeline.storage.files import Record, write_text
+from pipeline.storage.files import Record, replacing, write_text
 from pipeline.storage.locations import relative_text
-from pipeline.storage.outputs import Outputs
+from pipeline.storage.outputs import Outputs, kept_path
 from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, size_of
@@ -60,6 +63,7 @@ class Provenance(Record):
     # A run's other videos, which it has not predicted.
     trained_on: dict[str, PredictedVideo] = {}  # noqa: RUF012
     are_candidates: bool = False  # whether a search found them, which no labels have checked
+    model_sha256: str = ""  # of the run that `predict` applied, and of any class scores
     predictions_sha256: str = ""  # of the text that it describes
     saved_in: str = ""  # the record's first folder, in case it moves and the videos do not
 
@@ -108,6 +112,21 @@ class Provenance(Record):
         }
         place = {"saved_in": absolute_text(folder), "predictions_sha256": predictions_sha256}
         return self.model_copy(update={"videos": videos, **place})
+
+    def from_folder(self, folder: Path) -> Self:
+        """Return a copy of a record that lies in `folder`, with absolute paths as a new one has."""
+        absolute = absolute_text(folder)
+        videos = {
+            name: video.model_copy(
+                update={"path": video.path and os.path.normpath(f"{absolute}/{video.path}")}
+            )
+            for name, video in self.videos.items()
+        }
+        return self.model_copy(update={"videos": videos})
+
+    def describes(self, content: bytes) -> bool:
+        """Tell whether a file's content is the very predictions that this record was saved with."""
+        return self.predictions_sha256 == _text_sha256(content)
 
     def full_names(self, written: Iterable[str], path: Path) -> dict[str, str | None]:
         """Find the video that each name in a file of predictions means.
@@ -160,26 +179,86 @@ def save_predictions(path: Path, results: Mapping[str, VideoResult], provenance:
 
 def save_with_record(path: Path, text: str, provenance: Provenance | None) -> None:
     """Write a file with its record, if it has one. An earlier file's record goes with that file."""
-    outputs, record_path = Outputs(path.parent), _record_path(path)
+    outputs, record_path, waiting = Outputs(path.parent), _record_path(path), _waiting_path(path)
+    if path.is_file() and _current_record_path(path, path.read_bytes()) == waiting:
+        outputs.move_in(waiting, record_path)  # as a writer that was killed was about to
     if outputs.would_lose(path, hashlib.sha256(text.encode()).hexdigest()):
         kept = outputs.set_aside(path)
         with suppress(FileNotFoundError):
             record_path.rename(_record_path(kept))
-    with outputs.writing(path) as file:
-        file.write(text.encode())
-        outputs.remove(record_path)  # so that a crash cannot pair it with the new predictions
+    if provenance is None:
+        with outputs.writing(path) as file:
+            file.write(text.encode())
+            waiting.unlink(missing_ok=True)
+            outputs.remove(record_path)  # so that a crash cannot pair it with the new text
+        return
+    provenance.for_folder(path.parent, _text_sha256(text.encode())).save(waiting)
+    outputs.write_text(path, text)
+    outputs.move_in(waiting, record_path)
+
+
+def keep_copy(path: Path, content: bytes, provenance: Provenance | None) -> Path:
+    """Save predictions that are about to be replaced under a free name, and return that name.
+
+    The copy is the user's: it is not on record as ours, so nothing ever replaces it.
+    """
+    kept = kept_path(path)
     if provenance:
-        record = provenance.for_folder(path.parent, _text_sha256(text.encode()))
-        outputs.write_text(record_path, record.model_dump_json(indent=1) + "\n")
+        provenance.for_folder(path.parent, provenance.predictions_sha256).save(_record_path(kept))
+    with replacing(kept) as file:
+        file.write(content)
+    return kept
+
+
+def last_record(path: Path, content: bytes, workspace: Workspace) -> Provenance | None:
+    """Return the record that was last saved with a file, with absolute paths. Either may be edited.
+
+    If that is lost, a copy in the workspace serves where it can be no other file's.
+    """
+    record_path = _current_record_path(path, content)
+    if not record_path.is_file():
+        copies = _copies(_text_sha256(content), workspace)
+        if len(copies) != 1 or not _has_rows(path, content):
+            return None
+        record_path = copies[0]
+    return Provenance.load(record_path).from_folder(record_path.parent)
+
+
+def complete_saving(path: Path, provenance: Provenance) -> None:
+    """Put the record of unedited predictions beside them, and put both on record as ours.
+
+    That is still to do if their writer was killed, or if they were copied from another folder.
+    """
+    outputs, record_path, waiting = Outputs(path.parent), _record_path(path), _waiting_path(path)
+    for file in (path, record_path):
+        if outputs.state(file) == "unknown":
+            outputs.announce(file, file)
+    if waiting.exists() or not record_path.exists():
+        provenance.for_folder(path.parent, provenance.predictions_sha256).save(waiting)
+        outputs.move_in(waiting, record_path)
 
 
 def remember_predictions(text: str, provenance: Provenance, workspace: Workspace) -> None:
     """Keep a copy of the record in the workspace, unless that is read-only."""
-    folder, text_sha256 = _copies_folder(workspace), _text_sha256(text.encode())
+    with suppress(OSError):
+        write_text(*_workspace_copy(provenance, _text_sha256(text.encode()), workspace))
+
+
+def forget_predictions(provenance: Provenance, workspace: Workspace) -> None:
+    """Remove the workspace's copy of a record, as `last_record` gave it, that is superseded."""
+    path, _ = _workspace_copy(provenance, provenance.predictions_sha256, workspace)
+    with suppress(OSError):
+        path.unlink()
+
+
+def _workspace_copy(
+    provenance: Provenance, text_sha256: str, workspace: Workspace
+) -> tuple[Path, str]:
+    """Return the path and the text of the workspace's copy of a record."""
+    folder = _copies_folder(workspace)
     record = provenance.for_folder(folder, text_sha256).model_dump_json()
     name = f"{text_sha256[:32]}-{hashlib.sha256(record.encode()).hexdigest()[:8]}.json"
-    with suppress(OSError):
-        write_text(folder / name, record)
+    return folder / name, record
 
 
 def find_provenance(
@@ -189,8 +268,9 @@ def find_provenance(
 
     The record beside an edited file still counts, unless the file has none of its videos.
     """
-    text_sha256, beside = _text_sha256(path.read_bytes()), None
-    if (record_path := _record_path(path)).is_file():
+    content = path.read_bytes()
+    text_sha256, beside = _text_sha256(content), None
+    if (record_path := _current_record_path(path, content)).is_file():
         record = Provenance.parse(record_path.read_bytes(), record_path)
         beside = StoredProvenance(record, path.parent)
         if record.predictions_sha256 == text_sha256:
@@ -227,9 +307,7 @@ def _find_copy(path: Path, text_sha256: str, workspace: Workspace) -> StoredProv
     """Find the workspace's copy of a record, or what several with the same rows share."""
     copies, written = _copies(text_sha256, workspace), path.stat().st_mtime
     of_its_time = [copy for copy in copies if abs(copy.stat().st_mtime - written) < _SAVING_SECONDS]
-    # Any two files without rows are alike, so for those the text alone is no evidence.
-    has_rows = not is_shortlist(path) or len(path.read_bytes().splitlines()) > 1
-    copies = of_its_time or (copies if has_rows else [])
+    copies = of_its_time or (copies if _has_rows(path, path.read_bytes()) else [])
     if not copies:
         return None
     record, *others = (Provenance.parse(copy.read_bytes(), copy) for copy in copies)
@@ -251,6 +329,11 @@ def _find_copy(path: Path, text_sha256: str, workspace: Workspace) -> StoredProv
     return StoredProvenance(record.model_copy(update=update), _copies_folder(workspace))
 
 
+def _has_rows(path: Path, content: bytes) -> bool:
+    """Tell whether a file's text is evidence of its videos. All tables without rows are alike."""
+    return not is_shortlist(path) or len(content.splitlines()) > 1
+
+
 def _copies(text_sha256: str, workspace: Workspace) -> list[Path]:
     """List the workspace's records of the predictions that had this text."""
     return sorted(_copies_folder(workspace).glob(f"{text_sha256[:32]}-*.json"))
@@ -262,6 +345,19 @@ def _is_same(video: PredictedVideo, other: PredictedVideo | None) -> bool:
 
 def _record_path(predictions: Path) -> Path:
     return predictions.with_name(f"{predictions.name}.about")
+
+
+def _waiting_path(predictions: Path) -> Path:
+    return predictions.with_name(f".{predictions.name}.next")
+
+
+def _current_record_path(predictions: Path, content: bytes) -> Path:
+    """Return where the record of a file with this content is, if it has one."""
+    waiting = _waiting_path(predictions)
+    with suppress(FileNotFoundError):
+        if Provenance.parse(waiting.read_bytes(), waiting).describes(content):
+            return waiting
+    return _record_path(predictions)
 
 
 def _copies_folder(workspace: Workspace) -> Path:

@@ -67,6 +67,7 @@ class ExecutionOptions:
     ray: str | None = None  # the address of a Ray cluster to run on
     shards: int = 1  # how many commands like this one share the disk
     keeps_flow: bool | None = None  # whether to cache new flow, if not as `will_keep_flow` says
+    logs_problems: bool = True  # whether to warn of each bad video, or leave that to the caller
 
     def __post_init__(self) -> None:
         look_up(self.decoder, dict.fromkeys(get_args(DecoderName)), "decoder")
@@ -117,6 +118,11 @@ def problem_of(
     return workspace.problem(source.sha256, "partial" if has_features else "failed")
 
 
+def log_problem(video: str, problem: Problem) -> None:
+    """Warn that a video has failed or is partial, and say why."""
+    logger.warning(f"{video}: {problem.state}: {problem.reason}")
+
+
 @dataclass(frozen=True)
 class Batch:
     """A batch is a list of videos, with what `survey_videos` has found out about them."""
@@ -158,7 +164,8 @@ class Batch:
         Videos are hashed meanwhile. `save_names` is given them all whenever more have a digest.
         """
         extraction = self._extraction(save_names)
-        logger.info(_summary(extraction))
+        if self.execution.logs_problems:
+            logger.info(_summary(extraction))
         return extraction
 
     def _extraction(self, save_names: SaveNames) -> Extraction:
@@ -169,7 +176,8 @@ class Batch:
             is_news = source.name not in problems and not _was_mistaken(source)
             if is_news and (problem := self._problem(source)):
                 problems[source.name] = problem
-                logger.warning(f"{source.name}: {problem.state}: {problem.reason}")
+                if self.execution.logs_problems:
+                    log_problem(source.name, problem)
 
         run = JobRun(workspace, self.sources, self._make_ready_to_extract, report, save_names)
         run.run(self._job(), self.executor, self.estimate)

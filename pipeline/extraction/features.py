@@ -5,8 +5,9 @@ other videos finish. Bad options raise `InputError` before the workspace changes
 """
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -31,11 +32,13 @@ from pipeline.storage.recipes import StreamRecipe
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.runs import RunCard
 from pipeline.storage.workspace import Workspace
+from pipeline.videos import Videos
 from pipeline.videos.files import VideoFile
 from pipeline.videos.folder import Selection, VideoFolder
 from pipeline.videos.reader import start_spare_process
 
 __all__ = [
+    "ChosenVideos",
     "FeatureOptions",
     "extract_videos",
     "features_for_method",
@@ -43,16 +46,36 @@ __all__ = [
     "features_for_search",
     "features_of_imported",
     "features_of_sources",
+    "imported_for_run",
+    "only_videos",
+    "run_recipes",
     "survey_for_search",
     "with_weights",
 ]
 
 logger = logging.getLogger(__name__)
 
+_ALL = Selection()
+
+
+@dataclass(frozen=True)
+class ChosenVideos:
+    """These are videos that the caller has already picked, on account of a folder.
+
+    Attributes:
+        folder: The folder that the command was given, or else the workspace's.
+        files: The videos, sorted by name. One that has a digest and features need not be there.
+        are_default: Whether the command was given no videos.
+    """
+
+    folder: VideoFolder
+    files: Sequence[VideoFile]
+    are_default: bool
+
 
 def extract_videos(
     workspace: Workspace,
-    videos: Path | str | None,
+    videos: Videos | None,
     options: FeatureOptions,
     execution: ExecutionOptions,
     selection: Selection,
@@ -65,7 +88,7 @@ def extract_videos(
     The arguments are that command's. After a `dry_run` nothing has changed, and the result holds
     an estimate but no videos.
     """
-    folder = VideoFolder.choose(workspace, videos)
+    folder = VideoFolder.choose(workspace, videos, options.source_rate())
     if flow_cache is not None:
         workspace.choices.flow_cache_bytes = _flow_cache_bytes(flow_cache)
     if not workspace.sha256_by_name.keys() >= set(folder.names):
@@ -127,12 +150,14 @@ def features_of_imported(
 
 def features_for_run(
     workspace: Workspace,
-    videos: Path | str | None,
+    videos: Videos | ChosenVideos | None,
     card: RunCard,
     needs: FeatureNeeds,
     options: FeatureOptions,
     *,
     tuned_weights: Path | None = None,
+    execution: ExecutionOptions | None = None,
+    selection: Selection = _ALL,
 ) -> FeatureCollection:
     """Return features like those that a run was trained on. The workspace keeps its own videos.
 
@@ -146,29 +171,67 @@ def features_for_run(
         needs: The class of the run's method.
         options: What the command was given.
         tuned_weights: The backbone's weights, if the run has fine-tuned them.
+        execution: What does the work, if not this machine's default.
+        selection: The share of the videos to take, unless they are chosen already.
 
     Raises:
         InputError: If the features at hand, or the weights given, are unlike the run's.
     """
-    recipes = tuple(recipe for recipe in card.recipes if isinstance(recipe, StreamRecipe))
-    if not recipes:
-        name = None if videos else options.features or card.feature_set
-        return _imported_for_run(workspace, name, card)
+    if imported := imported_for_run(workspace, videos, card, options, selection):
+        return imported
     if options.features and not take_in_run_model(workspace, options.features, card.feature_set):
         raise InputError(f"the run takes {card.feature_set} features of videos; drop --features")
-    if tuned_weights is not None:
-        recipes = (with_weights(workspace, recipes[0], tuned_weights),)
-    plan = Plan(card.feature_set, recipes)
-    execution = ExecutionOptions(options.device, keeps_flow=False)
-    folder = VideoFolder.choose(workspace, videos)
-    uses_workspace_features = videos is None and tuned_weights is None
-    at_hand = workspace.choices.recipe_by_stream if uses_workspace_features else {}
+    plan = Plan(card.feature_set, run_recipes(workspace, card, tuned_weights))
+    execution = replace(execution or ExecutionOptions(options.device), keeps_flow=False)
+    if isinstance(videos, ChosenVideos):
+        folder, is_default = replace(videos.folder, workspace=workspace), videos.are_default
+    else:
+        folder = VideoFolder.choose(workspace, videos, options.source_rate())
+        is_default = videos is None
+    at_hand = workspace.choices.recipe_by_stream if is_default and tuned_weights is None else {}
     check_plan(plan, {stream: recipe for stream, recipe in at_hand.items() if suits(needs, recipe)})
-    note_run_weights(workspace, recipes, options.weights or {})
+    note_run_weights(workspace, plan.recipes, options.weights or {})
 
     logger.info(str(plan))
-    batch = survey_videos(workspace, folder.sampled_files(), plan, execution, options.source_rate())
+    sources = videos.files if isinstance(videos, ChosenVideos) else folder.sampled_files(selection)
+    batch = survey_videos(workspace, sources, plan, execution, options.source_rate())
     return _extract_aside(folder, batch.prepared())
+
+
+def run_recipes(
+    workspace: Workspace, card: RunCard, tuned_weights: Path | None
+) -> tuple[StreamRecipe, ...]:
+    """Return the recipes by which a run's features are extracted; none if they are imported."""
+    recipes = tuple(recipe for recipe in card.recipes if isinstance(recipe, StreamRecipe))
+    if recipes and tuned_weights is not None:
+        return (with_weights(workspace, recipes[0], tuned_weights),)
+    return recipes
+
+
+def imported_for_run(
+    workspace: Workspace,
+    videos: Videos | ChosenVideos | None,
+    card: RunCard,
+    options: FeatureOptions,
+    selection: Selection,
+) -> FeatureCollection | None:
+    """Do what `features_for_run` does for a run on imported features; return None for any other."""
+    if run_recipes(workspace, card, None):
+        return None
+    name = (options.features or card.feature_set) if videos is None else None
+    features = _imported_like_the_runs(workspace, name, card)
+    names = sorted({*features.sha256_by_name, *features.problems})
+    return only_videos(features, names[selection.shard :: selection.shards])
+
+
+def only_videos(features: FeatureCollection, videos: Collection[str]) -> FeatureCollection:
+    """Narrow a collection to the videos with these names."""
+    names = set(videos)
+    return replace(
+        features,
+        sha256_by_name={k: sha256 for k, sha256 in features.sha256_by_name.items() if k in names},
+        problems={name: why for name, why in features.problems.items() if name in names},
+    )
 
 
 def survey_for_search(folder: VideoFolder, options: FeatureOptions) -> Batch:
@@ -240,12 +303,9 @@ def _adopt_and_extract(
 
 def _follow_and_extract(folder: VideoFolder, batch: Batch, selection: Selection) -> Extraction:
     """Run a prepared batch of a folder's videos, which the workspace follows from now on."""
-    workspace, choices = folder.workspace, folder.workspace.choices
-    if choices.videos_folder and not _follows(workspace, folder):
-        logger.info(f"The workspace now follows {folder.path}; its other cached features are kept")
-        workspace.sha256_by_name = {}
-    if folder.is_given:
-        choices.videos_folder = workspace.locator.remember(folder.path)
+    workspace = folder.workspace
+    if not folder.follow():
+        return _extract_aside(folder, batch)
 
     def save_names(sources: Sequence[VideoFile]) -> None:
         sha256_by_name = {
@@ -253,7 +313,7 @@ def _follow_and_extract(folder: VideoFolder, batch: Batch, selection: Selection)
             for source in sources
             if not source.is_unread and source.name not in folder.unreachable_folders
         }
-        workspace.save_videos(folder.names, sha256_by_name, selection.name)
+        workspace.save_videos(folder.all_names, sha256_by_name, selection.name)
 
     def save_names_if_still_followed(sources: Sequence[VideoFile]) -> None:
         if _follows(Workspace(workspace.path), folder):  # Another command may have named another.
@@ -270,7 +330,9 @@ def _extract_aside(folder: VideoFolder, batch: Batch) -> Extraction:
     workspace.save_choices()
     extraction = batch.run()
     if not _follows(workspace, folder):
-        workspace.remember_other_videos(extraction.sha256_by_name)
+        # Shards do this at the same time. A read-only workspace has no claims, and keeps nothing.
+        with suppress(OSError), workspace.claims.awaiting("other-videos", "", quietly=True):
+            workspace.remember_other_videos(extraction.sha256_by_name)
     return extraction
 
 
@@ -283,7 +345,9 @@ def _follows(workspace: Workspace, folder: VideoFolder) -> bool:
     return followed is not None and real_path(followed) == real_path(folder.path)
 
 
-def _imported_for_run(workspace: Workspace, name: str | None, card: RunCard) -> FeatureCollection:
+def _imported_like_the_runs(
+    workspace: Workspace, name: str | None, card: RunCard
+) -> FeatureCollection:
     imported = workspace.imported(name) if name else None
     if imported is None:
         raise InputError(
