@@ -6,6 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+_ROUNDING_SHARE = 1e-6  # A column that varies by less than this share of its size is constant.
+
 
 class _StreamProjection(nn.Module):
     mean: Tensor  # (D,)
@@ -16,7 +18,15 @@ class _StreamProjection(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("basis", torch.zeros(width, projected_width))
 
-    def fit(self, rows: Tensor, rms: float, least_spread: float) -> None:
+    def fit(self, rows: Tensor, rms: float, least_spread: float, scales_columns: bool) -> None:
+        if scales_columns:
+            spreads = rows.std(dim=0, correction=0)
+            varies = spreads > _ROUNDING_SHARE * rows.abs().amax(dim=0)
+            scales = torch.where(varies, 1 / spreads, 0)
+            self.fit((rows - rows.mean(dim=0)) * scales, rms, least_spread, scales_columns=False)
+            self.basis.mul_(scales[:, None])
+            self.mean.copy_(rows.mean(dim=0))
+            return
         mean = rows.mean(dim=0)
         centred = (rows - mean).double().numpy()
         covariance = centred.T @ centred / len(rows)  # NumPy computes only half of this product.
@@ -55,10 +65,13 @@ class Projection(nn.Module):
             self._streams = list(map(_StreamProjection, self._input_widths, self.widths))
         self.streams = nn.ModuleList(self._streams)
 
-    def fit(self, rows: Tensor, least_spread: float = 0.0) -> None:
-        """Fit to a (T, D) sample of rows. `Settings.least_spread` limits the amplification."""
+    def fit(self, rows: Tensor, least_spread: float = 0.0, scales_columns: bool = False) -> None:
+        """Fit to a (T, D) sample of rows. `Settings.least_spread` limits the amplification.
+
+        `scales_columns` first gives every column the same spread, for columns in different units.
+        """
         for stream, columns in zip(self._streams, self._split(rows), strict=False):
-            stream.fit(columns, self._rms, least_spread)
+            stream.fit(columns, self._rms, least_spread, scales_columns)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Project (T, D) rows to (T, sum of `widths`)."""

@@ -17,6 +17,8 @@ from pipeline.core.errors import InputError
 
 Seconds = NDArray[np.float64]
 
+_MOST_RATE_RATIO = Fraction(4, 3)  # Cameras' 24, 25 and 30 frames a second lie within it.
+
 
 def _as_rate(written: object) -> Fraction:
     """Parse a rate through its text, so that 29.97 is exactly 2997/100."""
@@ -40,6 +42,11 @@ def rate_option(option: str, written: float | str | Fraction) -> Fraction:
         raise InputError(f"{option}: {error}") from error
 
 
+def are_alike(rate: Fraction, other: Fraction) -> bool:
+    """Tell whether two rates of rows are near enough for one model, which counts in rows."""
+    return max(rate, other) <= _MOST_RATE_RATIO * min(rate, other)
+
+
 @dataclass(frozen=True)
 class Grid:
     """Says where a video's rows lie in time.
@@ -55,6 +62,11 @@ class Grid:
     def rows_per_second(self) -> Fraction:
         """How many rows a second of video gives."""
         return self.fps / self.stride_frames
+
+    @property
+    def window_rows(self) -> Fraction:
+        """How many strides a row's window is long."""
+        return Fraction(self.window_frames, self.stride_frames)
 
     def seconds(self, frames: ArrayLike) -> Seconds:
         """Convert frame numbers, or counts of frames, to seconds."""
@@ -77,6 +89,35 @@ class Grid:
         if duration_seconds - times[-1, 1] < self.seconds(1):  # also takes up a rounded clock
             times[-1, 1] = duration_seconds
         return times
+
+
+@dataclass(frozen=True)
+class RowClock:
+    """Says where one imported video's rows lie in that video's time.
+
+    Attributes:
+        rows_per_second: Its own rate.
+        offset_seconds: When the window of its row 0 starts. Row i starts i / rate later.
+        end_seconds: The video's end, if that is known and near the end of its last row.
+    """
+
+    rows_per_second: Fraction
+    offset_seconds: float = 0.0
+    end_seconds: float | None = None
+
+    @property
+    def identity(self) -> str:
+        """A text that only equal clocks share. Stored digests include it."""
+        return f"{self.rows_per_second} {self.offset_seconds!r} {self.end_seconds!r}"
+
+    def row_times(self, row_count: int, window_rows: Fraction) -> Seconds:
+        """Return each row's start and end in seconds, as (T, 2). None starts before the video."""
+        first = np.arange(row_count)
+        bounds_rows = np.stack([first, first + float(window_rows)], axis=1)
+        times = Grid(self.rows_per_second, 1, 1).seconds(bounds_rows) + self.offset_seconds
+        if self.end_seconds is not None:
+            times[-1, 1] = self.end_seconds
+        return times.clip(0, times[-1, 1])
 
 
 def span_seconds(row_spans: NDArray[np.floating], row_times: Seconds) -> Seconds:

@@ -11,6 +11,6 @@
    writing `overlap`. Idle decoders split a long video into `sections`. Each chunk's rows are
    stored as a part, and the parts are joined into the video's file (`storage.features`).
 
-The rest serve one command each: `importing` and `feature_files` serve `pipeline import`,
+The rest serve one command each: `importing` serves `pipeline import`,
 `flow_files` and `flow_formats` serve `pipeline flow`, and `status` and `cleaning` their namesakes.
 """

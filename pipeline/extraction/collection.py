@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.core.grid import Grid
+from pipeline.extraction.poses import PoseMeasures, Skeleton
 from pipeline.storage.features import StoredFeatures
-from pipeline.storage.recipes import Recipe
+from pipeline.storage.recipes import ImportedRecipe, Recipe
 from pipeline.storage.records import ImportedSet, Problem
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
@@ -24,6 +25,7 @@ class FeatureCollection:
         sources: The video files, the failed ones included. Imported features have none.
         identities: For each video, a key that it shares with its copies, re-encoded ones too.
             While this is empty, only videos with equal digests count as copies.
+        imported: The record of the set, if it was imported.
     """
 
     workspace: Workspace = field(repr=False, compare=False)
@@ -33,22 +35,40 @@ class FeatureCollection:
     problems: dict[str, Problem]
     sources: Sequence[VideoFile] = ()
     identities: Mapping[str, str] = field(default_factory=dict)
+    imported: ImportedSet | None = field(default=None, repr=False)
 
     @staticmethod
     def of_imported(workspace: Workspace, imported: ImportedSet) -> "FeatureCollection":
         """Return the collection of an imported set."""
         return FeatureCollection(
-            workspace, imported.name, imported.recipes, imported.sha256_by_name, imported.problems
+            workspace,
+            imported.name,
+            imported.recipes,
+            imported.sha256_by_name,
+            imported.problems,
+            imported=imported,
         )
 
     @property
     def grid(self) -> Grid:
-        """The time grid of the rows, which all the streams share."""
+        """The time grid that all the streams share. Each video's `times` are what holds for it."""
         return self.recipes[0].grid
 
+    @property
+    def is_of_tables(self) -> bool:
+        """Whether the rows were imported from tables, whose columns have units of their own."""
+        return isinstance(self.recipes[0], ImportedRecipe) and bool(self.recipes[0].columns)
+
+    def rows_per_second(self, video: str) -> float:
+        """Return the rate of one video's rows. An imported video may have its own."""
+        clock = self.imported.clock(video) if self.imported else self.grid
+        return float(clock.rows_per_second)
+
     def open(self, video: str) -> StoredFeatures:
-        """Open the (T, D) features of the video with this name. Rows are read only on demand."""
-        return self.workspace.open(self.sha256_by_name[video], self.recipes)
+        """Open a video's (T, D) rows as models take them. They are read only on demand."""
+        stored = self.workspace.open(self.sha256_by_name[video], self.recipes)
+        skeleton = Skeleton.of_recipe(self.recipes[0])
+        return PoseMeasures(stored, skeleton) if skeleton else stored
 
     def with_copies(self, videos: Iterable[str]) -> set[str]:
         """Return the names of those of these videos that have features, and of all their copies."""

@@ -4,6 +4,7 @@ A pickle may name only NumPy's functions that make arrays, and gets stand-ins fo
 ones trust what they are given, and can be made to read memory as objects.
 """
 
+import io
 import math
 import pickle
 import re
@@ -104,6 +105,11 @@ def _read(path: Path, reader: Callable[[BinaryIO], T]) -> T:
 def read_npy(path: Path) -> NDArray[Any]:
     """Read a `.npy` file, or raise InputError if it is missing, damaged or unsafe."""
     return _read(path, read_array)
+
+
+def unpickle(content: bytes) -> Any:
+    """Read a pickle of plain data from memory. An unsafe or damaged one may raise any error."""
+    return _Unpickler(io.BytesIO(content), encoding="utf-8").load()
 
 
 def read_pickle(path: Path) -> Any:

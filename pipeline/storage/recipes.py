@@ -6,7 +6,7 @@ import json
 from fractions import Fraction
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from pipeline.core.grid import Grid
 
@@ -15,7 +15,7 @@ CENTRE = "centre"
 
 def _without_implied(fields: dict[str, object]) -> dict[str, object]:
     """Leave out the settings that format version 1 implies, so that its files keep their names."""
-    implied = (("crop", CENTRE), ("model", None))
+    implied = (("crop", CENTRE), ("model", None), ("plugin", None))
     return {key: value for key, value in fields.items() if (key, value) not in implied}
 
 
@@ -65,6 +65,8 @@ class StreamRecipe(_VideoRecipe):
     flow: FlowRecipe | None
     # The description of a vision-language model that came from the Hub or from a folder.
     model: dict[str, Any] | None = None
+    # For a backbone from another package: that package's name, and a digest of what it declares.
+    plugin: dict[str, str] | None = None
 
     @property
     def grid(self) -> Grid:
@@ -73,16 +75,34 @@ class StreamRecipe(_VideoRecipe):
 
 
 class ImportedRecipe(_Recipe):
-    """All that is known of a stream made elsewhere. Its rows follow each other from time 0."""
+    """All that is known of a stream made elsewhere.
+
+    Attributes:
+        rows_per_second: The set's usual rate. A video may have a `RowClock` of its own.
+        columns: The titles of the columns, if the rows came in tables.
+        pose_revision: Which measures of poses a model takes in place of the rows; 0 for none.
+    """
 
     stream: str
     rows_per_second: Fraction
     width: int
+    stride_frames: int = 1
+    window_frames: int = 1
+    columns: tuple[str, ...] = ()
+    pose_revision: int = 0
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out what earlier releases imply, so that their files keep their names."""
+        fields = type(self).model_fields
+        written: dict[str, Any] = serialize(self)
+        return {key: written[key] for key in written if getattr(self, key) != fields[key].default}
 
     @property
     def grid(self) -> Grid:
-        """The time grid of the rows."""
-        return Grid(self.rows_per_second, 1, 1)
+        """The time grid of a video at the usual rate."""
+        fps = self.rows_per_second * self.stride_frames
+        return Grid(fps, self.stride_frames, self.window_frames)
 
 
 Recipe = StreamRecipe | ImportedRecipe

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from pipeline.core.grid import RowClock
 from pipeline.storage.files import Record
 from pipeline.storage.locations import RecordWithPaths
 from pipeline.storage.recipes import ImportedRecipe, StreamRecipe
@@ -68,7 +69,7 @@ class Problem(Record):
 
 
 class ImportedSet(RecordWithPaths):
-    """Features made elsewhere. Such a video is known by its name, and by its values' SHA-256."""
+    """Features made elsewhere. Such a video is known by its name, and by its rows' SHA-256."""
 
     name: str
     recipes: tuple[ImportedRecipe, ...]
@@ -76,6 +77,18 @@ class ImportedSet(RecordWithPaths):
     labels: Path  # what `run` reads by default
     sha256_by_name: dict[str, str]
     problems: dict[str, Problem]
+    # Only of the videos whose rows do not follow the recipes' rate from time 0.
+    clock_by_name: dict[str, RowClock] = Field(default_factory=dict)
+
+    def clock(self, video: str) -> RowClock:
+        """Return the clock of a video's rows."""
+        return self.clock_by_name.get(video) or RowClock(self.recipes[0].rows_per_second)
+
+    @property
+    def has_placed_rows(self) -> bool:
+        """Whether the import was told where the rows lie, by a window or by offsets."""
+        has_offsets = any(clock.offset_seconds for clock in self.clock_by_name.values())
+        return has_offsets or self.recipes[0].grid.window_rows != 1
 
     @property
     def names(self) -> list[str]:
@@ -84,8 +97,11 @@ class ImportedSet(RecordWithPaths):
 
     def __str__(self) -> str:
         widths = " + ".join(str(recipe.width) for recipe in self.recipes)
-        rate = float(self.recipes[0].rows_per_second)
-        return f"Features: {self.name}, imported, {widths} wide, {rate:g} rows a second"
+        rates = sorted(self.clock(video).rows_per_second for video in self.sha256_by_name)
+        extremes = dict.fromkeys(f"{float(rate):g}" for rate in rates[:1] + rates[-1:])
+        return (
+            f"Features: {self.name}, imported, {widths} wide, {' to '.join(extremes)} rows a second"
+        )
 
 
 class Timing(Record):

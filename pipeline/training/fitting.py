@@ -132,9 +132,12 @@ def _make_card(
     video_rows = [len(excerpt) for excerpt in opened.excerpts]
     stats = DatasetStats(video_rows, float(features.grid.rows_per_second), opened.timed_labels)
     fields = type(settings).model_fields
+    values = settings.resolve_auto(stats).model_dump()
+    if "offset_rows" in values and features.imported and features.imported.has_placed_rows:
+        values["offset_rows"] = 0.0  # It makes up for windows that the import was not told of.
     return RunCard(
         method=model.method,
-        settings=settings.resolve_auto(stats).model_dump(),
+        settings=values,
         seed=seed,
         classes=data.classes,
         feature_set=features.feature_set,
@@ -171,7 +174,8 @@ def _train(
     """
     card, method, settings = detector.card, detector.method, detector.method.settings
     if settings.projection_width != "none":
-        detector.projection.fit(_sample_rows(opened.excerpts, card.seed), settings.least_spread)
+        rows = _sample_rows(opened.excerpts, card.seed)
+        detector.projection.fit(rows, settings.least_spread, data.features.is_of_tables)
     if not list(method.parameters()):
         return
 

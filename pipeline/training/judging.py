@@ -151,7 +151,7 @@ def _judge(trial: _Trial, data: TrainingData) -> JudgedExample:
     example, excerpt = trial.example, data.open(trial.example)
     return JudgedExample(
         truth=example.as_truth(example.video),
-        watched_seconds=len(excerpt) / float(data.features.grid.rows_per_second),
+        watched_seconds=len(excerpt) / data.features.rows_per_second(example.video),
         candidates=trial.model.detect(example.video, excerpt).candidates,
         classes=trial.classes,
         was_learnt=trial.was_learnt,
