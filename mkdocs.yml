@@ -1,6 +1,5 @@
 site_name: untrimmed
 site_description: From a folder of long raw videos to timed events
-use_directory_urls: false # so that the built pages also open from disk
 
 theme:
   name: material
@@ -22,6 +21,8 @@ theme:
       primary: blue grey
 extra:
   generator: false
+  polyfills:
+    - iframe-worker.js
 extra_css:
   - manual.css
 
@@ -30,6 +31,7 @@ hooks:
 watch: [extractors, models, pipeline]
 plugins:
   - search
+  - offline # so that the built pages also open from disk, search included
   - mkdocstrings:
       handlers:
         python:

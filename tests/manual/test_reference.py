@@ -6,6 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
+from mkdocs.config import load_config
 from pydantic import PositiveInt
 
 import pipeline
@@ -17,11 +18,11 @@ from tools.manual.markdown import table
 from tools.manual.python import result_classes
 from tools.manual.settings import description
 
-PAGES = Path(__file__).parents[2] / "docs/reference"
+ROOT = Path(__file__).parents[2]
 
 
 def generated(name):
-    return hooks.on_page_markdown((PAGES / f"{name}.md").read_text(encoding="utf-8"))
+    return hooks.on_page_markdown((ROOT / f"docs/reference/{name}.md").read_text(encoding="utf-8"))
 
 
 def sections(page):
@@ -102,3 +103,11 @@ def test_every_public_name_and_result_is_listed_with_a_docstring():
 
 def test_text_cannot_break_out_of_its_cell():
     assert table(["A"], [["a|b <i>\n `c|<d>`"]]).endswith("| a&#124;b &lt;i> `c|<d>` |")
+
+
+def test_the_manual_fetches_nothing_from_the_network():
+    config = load_config(str(ROOT / "mkdocs.yml"))
+    config.plugins["material/offline"].on_config(config)  # which may add a script
+    assert config.theme["font"] is False
+    for name in [*config.extra["polyfills"], *config.extra_css, *config.extra_javascript]:
+        assert (ROOT / "docs" / name).is_file(), name

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
@@ -31,6 +32,7 @@ def python_reference() -> str:
     return "\n\n".join(parts)
 
 
+@cache
 def result_classes() -> list[str]:
     """List the paths of our classes that public functions return, but that have no public name."""
     package = griffe.load("pipeline", search_paths=[Path(pipeline.__file__).parents[1]])
