@@ -10,6 +10,8 @@ import typer
 from pipeline.commands.options import DEFAULT_WORKSPACE, Option
 from pipeline.core.errors import InputError
 
+OPPOSITE_PREFIX = "opposite_of_"
+
 
 def as_typer_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
     """Translate a parameter whose type is `Annotated[..., Option(...)]` into Typer's terms."""
@@ -30,6 +32,24 @@ def as_typer_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
         declaration = typer.Option(*flags, **shared)
     return parameter.replace(
         kind=inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[text_type, declaration]
+    )
+
+
+def opposite_flag(parameter: inspect.Parameter) -> inspect.Parameter | None:
+    """Make the flag that switches off what `pipeline.toml` may switch on, in Typer's terms.
+
+    It is hidden, since a column for such flags would leave the help's text no room.
+    """
+    python_type, option = get_args(parameter.annotation)
+    name = (option.flags or (parameter.name,))[0].removeprefix("--").replace("_", "-")
+    if python_type is not bool or option.in_project == "never" or "/" in name:
+        return None
+    flag = "--" + (name.removeprefix("no-") if name.startswith("no-") else f"no-{name}")
+    return inspect.Parameter(
+        OPPOSITE_PREFIX + parameter.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False,
+        annotation=Annotated[bool, typer.Option(flag, hidden=True)],
     )
 
 

@@ -7,10 +7,9 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from logging.handlers import BufferingHandler
-from typing import Any
 
 from pipeline.cli.terminal import logging_to, show, showing_log_and_progress
 from pipeline.core.errors import InputError
@@ -76,8 +75,8 @@ def _diverting(descriptor: int, destination: int) -> Iterator[None]:
 
 
 @contextmanager
-def verbosely(command: str, arguments: Mapping[str, Any]) -> Iterator[None]:
-    """Show details, among them what a report of a fault needs: versions, options and traceback."""
+def verbosely() -> Iterator[None]:
+    """Show details, among them what a report of a fault needs: the versions and a traceback."""
     from importlib import metadata
 
     with showing_log_and_progress(verbose=True):
@@ -86,9 +85,6 @@ def verbosely(command: str, arguments: Mapping[str, Any]) -> Iterator[None]:
             with suppress(metadata.PackageNotFoundError):
                 versions.append(f"{library} {metadata.version(library)}")
         logger.debug(f"{', '.join(versions)}, on {platform.platform()} with {os.cpu_count()} cores")
-        given = {name: value for name, value in arguments.items() if value is not None}
-        options = ", ".join(f"{name}={value}" for name, value in given.items())
-        logger.debug(f"{command} in {os.path.abspath('.')}: {options}")  # noqa: PTH100
         start = time.monotonic()
         try:
             yield
@@ -97,4 +93,4 @@ def verbosely(command: str, arguments: Mapping[str, Any]) -> Iterator[None]:
                 logger.debug(line)
             raise
         finally:
-            logger.debug(f"{command} took {time.monotonic() - start:.1f} s")
+            logger.debug(f"The command took {time.monotonic() - start:.1f} s")

@@ -219,7 +219,7 @@ def clean(
         ),
     ] = None,
     *,
-    yes: Annotated[bool, Option("Remove it.")] = False,
+    yes: Annotated[bool, Option("Remove it.", in_project="never")] = False,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> "Cleaning":
     """Show what flow, stale features and temporary files take; with --yes, remove them.

@@ -23,6 +23,7 @@ from pipeline.commands.options import (
     VideosOption,
     WeightsOption,
     WorkspaceOption,
+    option_like,
 )
 from pipeline.core.arguments import checks_types
 
@@ -40,6 +41,7 @@ def labels(
             "FILE",
             "labels.csv by the videos",
             is_repeatable=True,
+            in_project="shared",
         ),
     ] = None,
     *,
@@ -51,7 +53,7 @@ def labels(
     clicks: Annotated[
         Literal["ts", "ts-in-gt"] | None, Option("Turn spans into simulated timestamps.")
     ] = None,
-    seed: Annotated[int, Option("Seeds the simulated timestamps.", "N")] = 0,
+    seed: Annotated[int, Option("Seeds the simulated timestamps.", "N", in_project="shared")] = 0,
     no_decisions: NoDecisionsOption = False,
     fps: LabelFpsOption = None,
     columns: ColumnsOption = None,
@@ -104,29 +106,44 @@ def run(
     *,
     videos: VideosOption = None,
     labels: Annotated[
-        PathLike | None, Option("What to learn from.", "FILE", "labels.csv by the videos")
+        PathLike | None,
+        Option("What to learn from.", "FILE", "labels.csv by the videos", in_project="shared"),
     ] = None,
     truth: Annotated[
-        PathLike | None, Option("Times to score against; never trained on.", "FILE")
+        PathLike | None,
+        Option("Times to score against; never trained on.", "FILE", in_project="shared"),
     ] = None,
     no_decisions: NoDecisionsOption = False,
     features: FeaturesOption = None,
     crop: CropOption = None,
     source_fps: SourceFpsOption = None,
-    name: Annotated[str | None, Option("The run's name.", "RUN", "its method")] = None,
-    seed: Annotated[int, Option("Seeds the training.", "N")] = 0,
+    name: Annotated[
+        str | None, Option("The run's name.", "RUN", "its method", goes_with="method")
+    ] = None,
+    seed: Annotated[int, Option("Seeds the training.", "N", in_project="shared")] = 0,
     seeds: Annotated[int, Option("Train so many times, and give the mean and spread.", "N")] = 1,
     folds: Annotated[
         int | None, Option("Cross-validate by group, so that every labelled video is scored.", "N")
     ] = None,
-    preset: Annotated[str | None, Option("A paper's settings, such as thumos14.", "NAME")] = None,
+    preset: Annotated[
+        str | None, Option("A paper's settings, such as thumos14.", "NAME", goes_with="method")
+    ] = None,
     settings: Annotated[
         Mapping[str, object] | None,
-        Option("Change one setting.", "KEY=VALUE", flags=("--set",), is_repeatable=True),
+        Option(
+            "Change one setting.",
+            "KEY=VALUE",
+            flags=("--set",),
+            is_repeatable=True,
+            goes_with="method",
+        ),
     ] = None,
-    config: Annotated[PathLike | None, Option("Settings, as TOML.", "FILE")] = None,
+    config: Annotated[
+        PathLike | None, Option("Settings, as TOML.", "FILE", goes_with="method")
+    ] = None,
     checkpoint: Annotated[
-        PathLike | None, Option("The authors' weights, in place of training.", "FILE")
+        PathLike | None,
+        Option("The authors' weights, in place of training.", "FILE", goes_with="method"),
     ] = None,
     hold_out: Annotated[
         float | None,
@@ -140,7 +157,9 @@ def run(
     fps: LabelFpsOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
-    classes_from: ClassesFromOption = None,
+    classes_from: Annotated[
+        PathLike | None, option_like(ClassesFromOption, goes_with="method")
+    ] = None,
     weights: WeightsOption = None,
     device: DeviceOption = "auto",
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,

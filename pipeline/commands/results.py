@@ -21,6 +21,7 @@ from pipeline.commands.options import (
     VideosOption,
     WeightsOption,
     WorkspaceOption,
+    option_like,
 )
 from pipeline.core.arguments import checks_types
 from pipeline.core.errors import look_up
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 @checks_types
 def evaluate(
-    truth: Annotated[PathLike, Option("Labels, in any layout.", "FILE")],
+    truth: Annotated[PathLike, Option("Labels, in any layout.", "FILE", in_project="shared")],
     results: Annotated[PathLike, Option("A results.json or predictions.csv.", "FILE")],
     *,
     split: Annotated[
@@ -105,7 +106,12 @@ def report(
     *,
     videos: Annotated[
         Videos | None,
-        Option("Videos for a run to predict, or where a file's are.", "DIR", "the run's"),
+        Option(
+            "Videos for a run to predict, or where a file's are.",
+            "DIR",
+            "the run's",
+            in_project="shared at first",
+        ),
     ] = None,
     features: Annotated[
         str | None, Option("Show what it finds in this imported set.", "SET")
@@ -172,8 +178,12 @@ def export(
         ),
     ] = None,
     *,
-    out: Annotated[PathLike | None, Option("A file or folder.", "PATH", "by the format")] = None,
-    videos: VideosOption = None,
+    out: Annotated[
+        PathLike | None, Option("A file or folder.", "PATH", "by the format", goes_with="format")
+    ] = None,
+    videos: Annotated[
+        Videos | None, option_like(VideosOption, in_project="shared at first")
+    ] = None,
     features: Annotated[
         str | None, Option("For actionformer and opentad.", "SET", "the workspace's")
     ] = None,
@@ -183,14 +193,27 @@ def export(
     min_score: Annotated[
         float | None, Option("Leave out the segments that score less.", "S")
     ] = None,
-    by: Annotated[Literal["video", "group"], Option("What a summary has rows for.")] = "video",
+    by: Annotated[
+        Literal["video", "group"],
+        Option("What a summary has rows for.", goes_with="format=summary"),
+    ] = "video",
     bin: Annotated[  # noqa: A002
         str | float | None,
-        Option("Divide a summary's time, as in 90, 30s, 10m or 1.5h.", "DURATION", "whole videos"),
+        Option(
+            "Divide a summary's time, as in 90, 30s, 10m or 1.5h.",
+            "DURATION",
+            "whole videos",
+            goes_with="format=summary",
+        ),
     ] = None,
     labels: Annotated[
         PathLike | None,
-        Option("Gives a summary its groups.", "FILE", "the source's, or labels.csv by the videos"),
+        Option(
+            "Gives a summary its groups.",
+            "FILE",
+            "the source's, or labels.csv by the videos",
+            goes_with="format=summary",
+        ),
     ] = None,
     no_decisions: NoDecisionsOption = False,
     source_fps: SourceFpsOption = None,

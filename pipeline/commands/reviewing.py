@@ -1,8 +1,10 @@
 """The command that opens a page on which to decide, label and retrain."""
 
+import inspect
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pipeline.commands import learning
 from pipeline.commands.options import (
@@ -15,12 +17,18 @@ from pipeline.commands.options import (
     Option,
     PathLike,
     WorkspaceOption,
+    options_that_apply,
 )
 from pipeline.core.arguments import checks_types
+from pipeline.core.errors import look_up
 from pipeline.videos import Videos
 
 if TYPE_CHECKING:
     from pipeline.reviewing.server import Review
+    from pipeline.training.outcome import Run
+
+# With these, a run would not learn from the decisions.
+_NOT_FOR_RETRAINING = ("no_decisions", "checkpoint")
 
 
 @checks_types
@@ -37,19 +45,34 @@ def review(
     *,
     videos: Annotated[
         Videos | None,
-        Option("The videos to show, or where a file's are.", "DIR", "the workspace's"),
+        Option(
+            "The videos to show, or where a file's are.",
+            "DIR",
+            "the workspace's",
+            in_project="shared at first",
+        ),
     ] = None,
     labels: Annotated[
         PathLike | None,
-        Option("What is known already.", "FILE", "the run's, or labels.csv by the videos"),
+        Option(
+            "What is known already.",
+            "FILE",
+            "the run's, or labels.csv by the videos",
+            in_project="shared",
+        ),
     ] = None,
     truth: Annotated[
-        PathLike | None, Option("Times to score the rounds against.", "FILE", "the run's")
+        PathLike | None,
+        Option("Times to score the rounds against.", "FILE", "the run's", in_project="shared"),
     ] = None,
     features: FeaturesOption = None,
     settings: Annotated[
         Mapping[str, object] | None,
         Option("Change one setting of Retrain.", "KEY=VALUE", flags=("--set",), is_repeatable=True),
+    ] = None,
+    run_options: Annotated[
+        Mapping[str, object] | None,
+        Option("Further arguments of `run`, for Retrain.", in_project="never", table_of="run"),
     ] = None,
     port: Annotated[
         int | None, Option("Where to listen; 0 is any port.", "N", "8741, or a free one")
@@ -80,6 +103,8 @@ def review(
     from pipeline.storage.workspace import Workspace
     from pipeline.videos.folder import given_videos
 
+    for name in run_options or ():
+        look_up(name, inspect.signature(learning.run).parameters, "option of run")
     opened = Workspace(workspace)
     check_features(features, opened)
     request = ReviewRequest(
@@ -92,9 +117,18 @@ def review(
         read_options=ReadOptions.of(fps, columns, encoding),
         device=device,
         settings=dict(settings or {}),
-        train=learning.run,
+        train=partial(_retrain, dict(run_options or {})),
     )
     running = Review(request.with_inputs_of_run(), port)
     if browser:
         running.open_browser()
     return running
+
+
+def _retrain(run_options: Mapping[str, Any], method: str, **review_options: Any) -> "Run":
+    """Train as `run` does with these options, but for those that the review sets itself."""
+    parameters = inspect.signature(learning.run).parameters
+    options = options_that_apply(parameters, run_options, {"method": method})
+    settings = {**options.get("settings", {}), **review_options["settings"]}
+    options = {name: value for name, value in options.items() if name not in _NOT_FOR_RETRAINING}
+    return learning.run(**options | review_options | {"method": method, "settings": settings})

@@ -1,8 +1,7 @@
 """The command that finds events without any labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated
 
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
@@ -14,6 +13,7 @@ from pipeline.commands.options import (
     VideosOption,
     WeightsOption,
     WorkspaceOption,
+    option_like,
 )
 from pipeline.core.arguments import checks_types
 
@@ -58,7 +58,7 @@ def find(
     ] = None,
     out: PredictionsOutOption = None,
     crop: Annotated[
-        str | Sequence[int] | None, replace(get_args(CropOption)[1], default_help="the workspace's")
+        str | Sequence[int] | None, option_like(CropOption, default_help="the workspace's")
     ] = None,
     source_fps: SourceFpsOption = None,
     weights: WeightsOption = None,

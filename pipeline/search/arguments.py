@@ -72,7 +72,7 @@ def parse_request(texts: object, like: object, look_alikes: object) -> Request:
     request = Request(
         [*dict.fromkeys(_parse_text(name, text) for name, text in written_texts)],
         [_parse_example(name, example) for name, example in _entries("like", like)],
-        [*dict.fromkeys(_parse_look_alike(*entry) for entry in _entries("not_", look_alikes))],
+        [*dict.fromkeys(_parse_look_alike(text) for _, text in _entries("not_", look_alikes))],
     )
     if not (request.texts or request.examples):
         raise InputError(
@@ -110,22 +110,12 @@ def check_spellings(labels: Iterable[str]) -> None:
 def _entries(argument: str, value: object) -> list[tuple[str | None, str]]:
     """List the strings in an argument, each with the name under which a mapping holds it."""
 
-    def strings(given: object) -> list[str]:
-        listed: list[Any] = [given]
-        if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
-            listed = list(given)
-        for entry in listed:
-            if not isinstance(entry, str):
-                raise InputError(
-                    f"{argument} takes a string or a list of strings, not {type(entry).__name__}"
-                )
-        return listed
+    def strings(given: Any) -> list[str]:
+        return [given] if isinstance(given, str) else list(given)
 
     entries: list[tuple[str | None, str]] = []
     if isinstance(value, Mapping):
         for name, given in value.items():
-            if not isinstance(name, str):
-                raise InputError(f"{argument} takes strings as names, not {type(name).__name__}")
             if not (listed := strings(given)):
                 raise InputError(f"{argument} has nothing under the name {name!r}; drop it")
             entries += [(name, entry) for entry in listed]
@@ -171,9 +161,7 @@ def _parse_text(name: str | None, written: str) -> LabelledText:
     return LabelledText(description if name is None else parse_label(name, written), description)
 
 
-def _parse_look_alike(name: str | None, written: str) -> str:
-    if name is not None:
-        raise InputError("not_ takes a string or a list of strings, as look-alikes have no names")
+def _parse_look_alike(written: str) -> str:
     if "=" in written:  # A query's name would be taken for one of the words to leave out.
         raise InputError(f"--not {written}: a look-alike holds for every query; drop its NAME=")
     return _description(written, f"--not {written}")
