@@ -87,7 +87,7 @@ def test_texts_are_labelled_by_their_names_or_by_themselves(texts, expected):
         ({"texts": "caf\udce9"}, "not Unicode"),
         ({"texts": "a" * 1001}, "over 1,000 characters"),
         ({"texts": ["a"] * 1001}, "the most is 1,000"),
-        ({"texts": 3}, "^texts takes a string .* not 3"),
+        ({"texts": 3}, "^texts takes a string, .* not 3"),
         ({"texts": b"a"}, "^texts takes .* not b'a'"),
         ({"texts": {1: "a"}}, "^texts takes .* holds 1"),
         ({"texts": {"a": []}}, "^texts has nothing under"),
