@@ -39,6 +39,7 @@ plugins:
           options:
             preload_modules: [extractors]
             heading_level: 3
+            inherited_members: true
             members_order: source
             filters: ["!^_"]
             separate_signature: true

@@ -103,7 +103,8 @@ class ActionFormerSettings(Settings):
     """The rows that are averaged into a step of the finest level. `auto` leaves a short span 4
     steps. That is the 10th percentile, or the median of the shortest class if that is less."""
     offset_rows: NonNegativeFloat = 0.0
-    """By how many rows a row's frames are later than its time says."""
+    """By how many rows a row's frames are later than its time says. It becomes 0 on a set that
+    was imported with a window or offsets."""
     levels: Annotated[int, Field(ge=1, le=10)] | Literal["auto"] = "auto"
     """The number of levels of the pyramid. `auto` is from 4 to 7, so that a long span is at most 8
     steps of the coarsest."""

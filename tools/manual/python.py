@@ -1,9 +1,11 @@
 """Writes the reference of the Python names, as instructions that mkdocstrings fills in."""
 
 import inspect
+import json
 import re
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import get_args
 
 import griffe
@@ -13,22 +15,24 @@ from pipeline.commands.options import Option
 from tools.manual.commands import command_line, function_name
 from tools.manual.markdown import code, table
 
+# Of these classes, the other members are for the pipeline's own use.
+_PUBLIC_MEMBERS = {"Workspace": ["videos", "features"]}
+
 
 def python_reference() -> str:
     """Write an entry for each public name, and for each of our classes that one returns."""
     commands = {function_name(name): command for name, command in command_line().commands.items()}
     others = [name for name in dir(pipeline) if name not in commands and name[0] != "_"]
-    parts = ["## Functions and classes", *(f"::: pipeline.{name}" for name in others)]
+    parts = ["## Functions and classes"]
+    parts += [_entry(f"pipeline.{name}", members=_PUBLIC_MEMBERS.get(name)) for name in others]
     parts.append("## Commands as functions")
     for name, command in commands.items():
         flags = {parameter.name: parameter.opts[0] for parameter in command.params}
         # The table has the types, which would bury the names in so long a signature.
-        parts.append(f"::: pipeline.{name}\n    options:\n      show_signature_annotations: false")
+        parts.append(_entry(f"pipeline.{name}", show_signature_annotations=False))
         parts += ["**Arguments:**", _arguments_table(name, flags)]
     parts.append("## Results")
-    parts += [
-        f"::: {path}\n    options:\n      show_root_full_path: false" for path in result_classes()
-    ]
+    parts += map(_result_entry, result_classes())
     return "\n\n".join(parts)
 
 
@@ -49,6 +53,23 @@ def result_classes() -> list[str]:
             }
     ours = [path for path in paths if path.startswith("pipeline.")]
     return sorted(ours, key=lambda path: path.rpartition(".")[2])
+
+
+def _entry(path: str, **options: object) -> str:
+    return f"::: {path}\n    options: {json.dumps(options)}"
+
+
+def _result_entry(path: str) -> str:
+    """Describe a result, without the methods by which the pipeline builds and stores it.
+
+    Those are the ones that need arguments.
+    """
+    filters = ["!^_"]
+    for name, method in inspect.getmembers(resolve_name(path), inspect.isfunction):
+        parameters = list(inspect.signature(method).parameters.values())[1:]
+        if any(parameter.default is parameter.empty for parameter in parameters):
+            filters.append(f"!^{name}$")
+    return _entry(path, show_root_full_path=False, filters=filters)
 
 
 def _arguments_table(name: str, flags: dict[str, str]) -> str:
