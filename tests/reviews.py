@@ -1,12 +1,37 @@
-"""Talks to a running review as its page does."""
+"""Talks to a running review as its page does, and stands in for its jobs' processes."""
 
 import http.client
 import json
+import threading
 import time
 import uuid
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
+
+from pipeline.core.errors import InputError
+from pipeline.core.progress import ProgressUpdate
+
+
+class JobInThisProcess:
+    """Stands in for a job's process, which would not know the tiny features."""
+
+    progress, error = ProgressUpdate("", 0, 0, "", None), None
+
+    def __init__(self, title, work, on_result):
+        def follow():
+            try:
+                on_result(work())
+            except InputError as error:
+                self.error = str(error)
+
+        self.title, self._thread = title, threading.Thread(target=follow)
+        self.cancel = self._thread.join
+        self._thread.start()
+
+    @property
+    def is_running(self):
+        return self._thread.is_alive()
 
 
 class Client:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,8 +10,7 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from pipeline.core.progress import ProgressUpdate
-from tests.reviews import Client
+from tests.reviews import Client, JobInThisProcess
 from tests.runs import SMALL_SETTINGS, import_collection, quick_run, read_rows
 from tests.videos import panning, write_video
 
@@ -26,27 +24,6 @@ v2,a,3.5,6,0.7
 v4,a,3,6,0.95
 v5,a,0,2,0.5
 """
-
-
-class JobInThisProcess:
-    """Stands in for a job's process, which would not know the tiny features."""
-
-    progress, error = ProgressUpdate("", 0, 0, "", None), None
-
-    def __init__(self, title, work, on_result):
-        def follow():
-            try:
-                on_result(work())
-            except InputError as error:
-                self.error = str(error)
-
-        self.title, self._thread = title, threading.Thread(target=follow)
-        self.cancel = self._thread.join
-        self._thread.start()
-
-    @property
-    def is_running(self):
-        return self._thread.is_alive()
 
 
 @pytest.fixture(autouse=True)
