@@ -22,7 +22,7 @@ from joblib import cpu_count
 from extractors.video.interface import MissingRateError, RegionError, VideoError
 from pipeline.core.devices import Device, resolve_device
 from pipeline.core.errors import InputError, look_up
-from pipeline.core.wording import counted
+from pipeline.core.wording import clock, counted
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.extraction.costs import Capacity
 from pipeline.extraction.estimate import Estimate, PendingVideo, estimate_work, lengths_seconds
@@ -171,6 +171,7 @@ class Batch:
     def _extraction(self, save_names: SaveNames) -> Extraction:
         workspace, recipes = self.workspace, self.plan.recipes
         problems: dict[str, Problem] = {}
+        untold_seconds = dict(self.seconds_by_name)
 
         def report(source: VideoFile) -> None:
             is_news = source.name not in problems and not _was_mistaken(source)
@@ -178,6 +179,8 @@ class Batch:
                 problems[source.name] = problem
                 if self.execution.logs_problems:
                     log_problem(source.name, problem)
+            elif is_news and (seconds := untold_seconds.pop(source.name, None)):
+                logger.debug(f"{source.name}: done, {clock(seconds)} of video")
 
         run = JobRun(workspace, self.sources, self._make_ready_to_extract, report, save_names)
         run.run(self._job(), self.executor, self.estimate)

@@ -15,6 +15,7 @@ from pipeline.evaluation.predictions_file import PredictionsFile, turn_to_write
 from pipeline.evaluation.provenance import PredictedVideo, Provenance
 from pipeline.extraction.batch import log_problem
 from pipeline.extraction.features import ChosenVideos, imported_for_run
+from pipeline.storage.records import Problem
 from pipeline.training.prediction import Predictor
 from pipeline.videos import Videos, growing
 from pipeline.videos.files import VideoFile, identify_videos, sample_videos, size_of
@@ -69,8 +70,8 @@ def add_new_videos(predictor: Predictor, videos: Videos | None, out: Path) -> Pr
                 logger.info(f"{out} has changed meanwhile; looking at the videos again")
                 continue
             # This also keeps our results from replacing another command's of a later version.
-            left = {*update.left, *(file.name for file in update.files if _has_changed(file))}
-            return _add(update, left, current, known)
+            grown = {file.name for file in update.files if growing.has_grown(file)}
+            return _add(update, {*update.left, *grown}, current, known)
 
 
 def _add(
@@ -100,8 +101,8 @@ def _add(
     if left:
         logger.info(f"Still being written, and left for next time: {named(sorted(left))}")
     logger.info(
-        f"Added {counted(len(news.found), 'video')} to {file.path}; "
-        f"{len(update.up_to_date):,} were there already"
+        f"{file.path}: {counted(len(news.found), 'video')} added, "
+        f"{len(update.up_to_date):,} there already"
     )
     return news
 
@@ -158,9 +159,21 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
     for name, video in away.items():
         if name in predictions.found or video.status == "failed":
             predictions.provenance.videos[name] = video
-    damaged = [video for video in pending if video.name in predictions.problems]
-    left |= growing.growing_videos(damaged, growing.STILL_SECONDS_IF_DAMAGED)
+    left |= _only_unfinished(pending, predictions.problems)
     return _Update(predictions, up_to_date, paths, pending, left)
+
+
+def _only_unfinished(videos: Sequence[VideoFile], problems: Mapping[str, Problem]) -> set[str]:
+    """Name the videos whose problem may be only that they were being written, or were moved."""
+    damaged = [video for video in videos if video.name in problems and video.signature]
+    names = {
+        video.name
+        for video in damaged
+        if not video.path.exists()
+        or (problems[video.name].state == "failed" and growing.awaits_index(video))
+    }
+    others = [video for video in damaged if video.name not in names]
+    return names | growing.growing_videos(others, growing.STILL_SECONDS_IF_DAMAGED)
 
 
 def _identified_if_known(
@@ -199,10 +212,6 @@ def _cached_videos_that_left(
 
 def _has(videos: Mapping[str, PredictedVideo], name: str, sha256: str | None) -> bool:
     return sha256 is not None and name in videos and videos[name].sha256 == sha256
-
-
-def _has_changed(video: VideoFile) -> bool:
-    return bool(video.signature) and video.changed
 
 
 def _nothing(predictor: Predictor) -> Predictions:

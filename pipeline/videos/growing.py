@@ -12,6 +12,7 @@ from pipeline.videos.files import VideoFile
 # that is how a video looks while its writer pauses.
 STILL_SECONDS = 1.0
 STILL_SECONDS_IF_DAMAGED = 5.0
+_LONGEST_WAIT_FOR_INDEX_SECONDS = 60  # A file server may take this long to show a write.
 _LONGEST_PAUSE_SECONDS = 3600  # after which a program that keeps a video open has finished with it
 
 
@@ -21,13 +22,32 @@ def growing_videos(videos: Sequence[VideoFile], still_seconds: float) -> set[str
     If some were written less than `still_seconds` ago, this waits for the rest of that time.
     """
     videos = [video for video in videos if video.signature]
-    growing = _open_for_writing(videos) | {video.name for video in videos if video.changed}
+    growing = _open_for_writing(videos) | {video.name for video in videos if has_grown(video)}
     others = [video for video in videos if video.name not in growing]
     still_for_seconds = time() - max((video.last_change_time for video in others), default=0)
     if still_for_seconds < still_seconds:
         sleep(still_seconds - max(still_for_seconds, 0))  # A file server's clock may be ahead.
-        growing |= {video.name for video in others if video.changed}
+        growing |= {video.name for video in others if has_grown(video)}
     return growing
+
+
+def has_grown(video: VideoFile) -> bool:
+    """Tell whether a video is still there, and has been written to since its stat."""
+    return bool(video.signature) and video.changed and video.path.exists()
+
+
+def awaits_index(video: VideoFile) -> bool:
+    """Tell whether a video that does not open is an MP4 or MOV that was written to just now.
+
+    Such a file opens only once its writer has added the index, which comes last.
+    """
+    try:
+        with video.path.open("rb") as file:
+            first_box = file.read(8)[4:]
+        age_seconds = time() - video.path.stat().st_mtime
+    except OSError:
+        return False
+    return first_box == b"ftyp" and abs(age_seconds) < _LONGEST_WAIT_FOR_INDEX_SECONDS
 
 
 def _open_for_writing(videos: Sequence[VideoFile]) -> set[str]:

@@ -1,6 +1,7 @@
 """`predict --new-only` and `--shard` leave the file of one whole run, and lose nothing."""
 
 import json
+import os
 import random
 import shutil
 from pathlib import Path
@@ -308,7 +309,7 @@ class TestWithAProject:
     def test_a_video_that_grows_during_the_work_is_left(self, monkeypatch, command):
         arrive(b=2)
         whole = Path("pool/1.mp4").read_bytes()
-        Path("incoming/a.mp4").write_bytes(whole[:500])
+        Path("incoming/a.mp4").write_bytes(whole[8:500])
         during_prediction(monkeypatch, lambda: Path("incoming/a.mp4").write_bytes(whole[:900]))
         status, _, messages = command(NIGHT)
         assert (status, "failed" in messages) == (0, False)
@@ -316,6 +317,18 @@ class TestWithAProject:
         arrive(a=1)
         night()
         assert with_record("found.csv") == whole_run()
+
+    def test_an_mp4_without_its_index_fails_only_once_it_has_lain_a_while(self, command):
+        Path("incoming/a.mp4").write_bytes(Path("pool/1.mp4").read_bytes()[:500])
+        assert command(f"--quiet {NIGHT}") == (0, "", "")
+        os.utime("incoming/a.mp4", (0, 0))
+        assert command(NIGHT)[0] == 1
+
+    def test_a_video_that_is_archived_during_the_work_has_its_rows(self, monkeypatch):
+        arrive(a=1)
+        during_prediction(monkeypatch, lambda: Path("incoming/a.mp4").rename("a.mp4"))
+        night()
+        assert videos_in() == {"a.mp4": "complete"}
 
     def test_a_video_that_grows_before_the_work_is_not_begun(self, monkeypatch, predicted):
         arrive(a=1, b=2)
@@ -327,7 +340,7 @@ class TestWithAProject:
     @pytest.mark.skipif(not growing.psutil.LINUX, reason="only Linux says how a file is open")
     def test_a_video_whose_writer_pauses_is_left(self, command):
         with Path("incoming/a.mp4").open("wb", buffering=0) as file:
-            file.write(Path("pool/1.mp4").read_bytes()[:500])
+            file.write(Path("pool/1.mp4").read_bytes())
             assert command(NIGHT)[0] == 0
         assert json.loads(Path("found.csv.about").read_text())["videos"] == {}
 
@@ -337,7 +350,9 @@ def test_new_only_needs_a_file(command):
     assert (status, "--out found.csv" in messages) == (2, True)
 
 
-@pytest.mark.parametrize("method", ["delu", "bsnpp", "sboco"])
+@pytest.mark.parametrize(
+    "method", ["delu", *(pytest.param(name, marks=pytest.mark.slow) for name in ("bsnpp", "sboco"))]
+)
 def test_shards_of_imported_features_give_the_file_of_one_run(method):
     import_collection()
     quick_run(method)
