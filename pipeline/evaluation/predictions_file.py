@@ -30,6 +30,7 @@ from pipeline.evaluation.provenance import (
 )
 from pipeline.evaluation.results import VideoResult, is_shortlist, read_results
 from pipeline.storage.claims import Claims
+from pipeline.storage.files import abandoned
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.workspace import Workspace
 
@@ -93,6 +94,9 @@ class PredictionsFile:
         Raises:
             InputError: The file has another video of one of these names, which is still there.
         """
+        for scratch in abandoned(self.path.parent.glob(".*.tmp")):  # of commands that were killed
+            with suppress(OSError):
+                scratch.unlink()
         record = self.record if self.is_from(added.model_sha256) else None
         if record:
             complete_saving(self.path, record)

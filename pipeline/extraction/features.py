@@ -16,6 +16,7 @@ from pipeline.core.devices import Device
 from pipeline.core.errors import InputError
 from pipeline.extraction.batch import Batch, ExecutionOptions, Extraction, survey_videos
 from pipeline.extraction.collection import FeatureCollection
+from pipeline.extraction.importing.for_runs import check_fits_run
 from pipeline.extraction.other_models import take_in_run_model
 from pipeline.extraction.planning import (
     FeatureNeeds,
@@ -354,13 +355,7 @@ def _imported_like_the_runs(
             f"the run learnt from imported {card.feature_set} features, which cannot be made here; "
             "bring in the new videos' with `pipeline import`, and name them with --features"
         )
-    rate = card.recipes[0].grid.fps
-    shapes = [(recipe.width, recipe.rows_per_second) for recipe in imported.recipes]
-    if shapes != [(width, rate) for width in card.stream_widths]:
-        raise InputError(
-            f"the run takes features {' + '.join(map(str, card.stream_widths))} wide at "
-            f"{float(rate):g} rows a second, unlike {imported.name}; import them alike"
-        )
+    check_fits_run(imported, card)
     logger.info(str(imported))
     return FeatureCollection.of_imported(workspace, imported)
 
