@@ -22,14 +22,15 @@ from pipeline.commands.options import (
     WorkspaceOption,
 )
 from pipeline.core.arguments import checks_types
-from pipeline.core.errors import validated
+from pipeline.core.errors import InputError, validated
 from pipeline.videos import Videos
 
 if TYPE_CHECKING:
     from pipeline.extraction.batch import Extraction
     from pipeline.extraction.cleaning import Cleaning
     from pipeline.extraction.flow_files import FlowFiles
-    from pipeline.extraction.status import Status
+    from pipeline.extraction.status import Predicted, Status
+    from pipeline.storage.workspace import Workspace
 
 
 @checks_types
@@ -189,6 +190,10 @@ def status(
             names_run=True,
         ),
     ] = None,
+    predictions: Annotated[
+        PathLike | None, Option("Count as done only the videos that are in this file.", "FILE")
+    ] = None,
+    source_fps: SourceFpsOption = None,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> "Status":
     """Show what is done, failed and pending, and the disk used.
@@ -201,10 +206,30 @@ def status(
     Raises:
         InputError: The workspace holds no features, or there is no such folder or run.
     """
+    from pipeline.core.grid import rate_option
     from pipeline.extraction.status import status_of
     from pipeline.storage.workspace import Workspace
 
-    return status_of(Workspace(workspace), videos, run)
+    opened = Workspace(workspace)
+    rate = None if source_fps is None else rate_option("--source-fps", source_fps)
+    predicted = None if predictions is None else _predicted(Path(predictions), opened)
+    return status_of(opened, videos, run, rate, predicted)
+
+
+def _predicted(path: Path, workspace: "Workspace") -> "Predicted":
+    """List the videos in a file of predictions. Before its first night, there is no file."""
+    from pipeline.evaluation.predictions_file import PredictionsFile
+    from pipeline.storage.records import Problem
+
+    file = PredictionsFile.read(path, workspace)
+    if file.content and not file.record:
+        raise InputError(f"{path} has no record of its videos; give a file that `predict` wrote")
+    return {
+        (name, video.sha256): (
+            None if video.status == "complete" else Problem(state=video.status, reason=video.reason)
+        )
+        for name, video in file.recorded_videos.items()
+    }
 
 
 @checks_types

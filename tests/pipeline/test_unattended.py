@@ -90,6 +90,14 @@ def test_status_of_other_videos_goes_by_the_runs_features(tiny):
     assert (document["counts"]["done"], document["pending"]) == (1, [])
     assert document["runs"] == [{"name": "wtalc", "state": "trained"}]
 
+    of_file = functools.partial(pipeline.status, videos="incoming", predictions="found.csv")
+    assert of_file().pending == ["c.mp4"]
+    pipeline.predict(videos="incoming", out="found.csv")
+    assert of_file().done == ["c.mp4"]
+    clip("../incoming/c.mp4", 20, seed=3)
+    pipeline.predict(videos="incoming")
+    assert of_file().pending == ["c.mp4"]
+
 
 def test_progress_is_plain_lines_without_a_terminal(command, monkeypatch):
     import_collection()
