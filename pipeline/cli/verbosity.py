@@ -32,7 +32,7 @@ def quietly() -> Iterator[None]:
         try:
             with (
                 logging_to(warnings, logging.WARNING),
-                on_progress(lambda _: None),
+                on_progress(None),
                 _diverting(_STANDARD_ERROR, others.fileno()),
             ):
                 yield

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
+from pipeline.core.arguments import checks_types
 from pipeline.core.wording import clock
 
 _GUESSED_VIDEO_SECONDS = 60.0  # when no video's header states a length
@@ -32,8 +33,9 @@ ProgressCallback = Callable[[ProgressUpdate], None]
 _callback: ContextVar[ProgressCallback | None] = ContextVar("progress callback", default=None)
 
 
+@checks_types
 @contextmanager
-def on_progress(callback: ProgressCallback) -> Iterator[None]:
+def on_progress(callback: ProgressCallback | None) -> Iterator[None]:
     """Send the progress of the work that is started inside this `with` block to `callback`.
 
     The callback is called often, and perhaps from other threads, so it should return quickly.

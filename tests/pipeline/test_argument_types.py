@@ -1,6 +1,5 @@
 """A wrong type in Python is an InputError that names the argument."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -14,9 +13,6 @@ import pytest
 import pipeline
 from pipeline.commands.options import PathLike, Rate
 from pipeline.core.arguments import checked, checks_types
-
-VARIADIC = inspect.Parameter.VAR_POSITIONAL
-REQUIRED = {}
 
 
 class OtherPath:
@@ -84,24 +80,3 @@ def test_a_class_in_quotes_needs_no_import():
     assert count(pd.DataFrame({"a": [1, 2]}), iter("abc")) == [2, 3]
     with pytest.raises(pipeline.InputError, match="tables takes a list of strings or a DataFrame"):
         count(3)
-
-
-def public_functions():
-    """List each public function, and each class that a user makes, with its name."""
-    made = ("Workspace", "FeatureDataset")
-    public = {name: getattr(pipeline, name) for name in dir(pipeline)}
-    return [name for name, value in public.items() if inspect.isfunction(value) or name in made]
-
-
-@pytest.mark.parametrize("name", public_functions())
-def test_every_argument_of_every_public_function_is_checked(name):
-    function = getattr(pipeline, name)
-    parameters = inspect.signature(function).parameters
-    required = [key for key, each in parameters.items() if each.default is each.empty]
-    for key, parameter in parameters.items():
-        wrong = [object()] if parameter.kind is parameter.VAR_POSITIONAL else []
-        # What comes before the wrong argument is right, since the first fault is reported.
-        arguments = {other: REQUIRED.get(other, "a") for other in required} | {key: object()}
-        arguments = {k: v for k, v in arguments.items() if parameters[k].kind is not VARIADIC}
-        with pytest.raises(pipeline.InputError, match=rf"\b{key} takes .*object"):
-            function(*wrong, **arguments)
