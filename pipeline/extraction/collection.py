@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.core.grid import Grid
-from pipeline.extraction.poses import PoseMeasures, Skeleton
+from pipeline.extraction.poses import for_models
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.recipes import ImportedRecipe, Recipe
 from pipeline.storage.records import ImportedSet, Problem
@@ -67,8 +67,7 @@ class FeatureCollection:
     def open(self, video: str) -> StoredFeatures:
         """Open a video's (T, D) rows as models take them. They are read only on demand."""
         stored = self.workspace.open(self.sha256_by_name[video], self.recipes)
-        skeleton = Skeleton.of_recipe(self.recipes[0])
-        return PoseMeasures(stored, skeleton) if skeleton else stored
+        return for_models(stored, self.recipes[0])
 
     def with_copies(self, videos: Iterable[str]) -> set[str]:
         """Return the names of those of these videos that have features, and of all their copies."""

@@ -9,11 +9,13 @@ import functools
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.storage.features import Features, Index, StoredFeatures
+from pipeline.core.grid import Seconds
+from pipeline.storage.features import Index, StoredFeatures
 from pipeline.storage.recipes import ImportedRecipe, Recipe
 
 POSE_REVISION = 1
@@ -25,6 +27,18 @@ _MOST_PAIRS = 256
 _REACHES_SECONDS = (1 / 30, 0.2)  # A speed is taken from so long before a row to so long after.
 _SAMPLED_ROWS = 64
 _LEAST_LENGTH_SHARE = 1e-3  # of the largest coordinate: about a pixel, in any unit
+
+
+class TimedRows(Protocol):
+    """These are (T, D) rows that are read by indexing, with their (T, 2) times."""
+
+    times: Seconds
+    stream_widths: tuple[int, ...]
+
+    def __getitem__(self, rows: Index) -> NDArray[np.float32]: ...
+
+
+Given = TypeVar("Given", bound=TimedRows)
 
 
 @dataclass(frozen=True)
@@ -57,13 +71,6 @@ class Skeleton:
             tuple(parts.get("likelihood") for parts in points),
         )
 
-    @staticmethod
-    def of_recipe(recipe: Recipe) -> "Skeleton | None":
-        """Return the skeleton of an imported stream of poses, or None for any other stream."""
-        if isinstance(recipe, ImportedRecipe) and recipe.pose_revision:
-            return Skeleton.of(recipe.columns)
-        return None
-
     @functools.cached_property
     def pairs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The first and second points of the pairs. Of too many, an even share is taken."""
@@ -79,9 +86,8 @@ class PoseMeasures(StoredFeatures):
     and of the speeds, and then all the columns that are no coordinates.
     """
 
-    def __init__(self, poses: StoredFeatures | Features, skeleton: Skeleton) -> None:
-        self._poses = poses.values if isinstance(poses, Features) else poses
-        self._skeleton, self.times = skeleton, poses.times
+    def __init__(self, poses: TimedRows, skeleton: Skeleton) -> None:
+        self._poses, self._skeleton, self.times = poses, skeleton, poses.times
         self._coordinates = np.array(skeleton.coordinates)  # (P, axes)
         self._others = np.setdiff1d(np.arange(sum(poses.stream_widths)), self._coordinates)
         point_count, axis_count = self._coordinates.shape
@@ -129,3 +135,10 @@ class PoseMeasures(StoredFeatures):
         rows = np.linspace(0, len(self) - 1, _SAMPLED_ROWS).astype(np.int64)
         largest = float(np.abs(self._poses[rows][:, self._coordinates]).max())
         return _LEAST_LENGTH_SHARE * (largest or 1)
+
+
+def for_models(rows: Given, recipe: Recipe) -> Given | PoseMeasures:
+    """Return what a model takes of some rows: the measures of poses, or else the rows."""
+    columns = recipe.columns if isinstance(recipe, ImportedRecipe) and recipe.pose_revision else ()
+    skeleton = Skeleton.of(columns)
+    return PoseMeasures(rows, skeleton) if skeleton else rows

@@ -17,7 +17,7 @@ from pipeline.core.errors import InputError, nearest
 from pipeline.storage.files import Record
 from pipeline.storage.locations import real_path, relative_text
 from pipeline.storage.outputs import Outputs
-from pipeline.storage.recipes import Recipe
+from pipeline.storage.recipes import ImportedRecipe, Recipe
 
 _SUCCESSOR_SUFFIX = "~next"  # no run's name may hold a tilde
 
@@ -36,6 +36,12 @@ class RunCard(Record):
     # The settings that follow training, as they are while validation videos judge the checkpoints.
     # None in format version 1, which judged with the values in `settings`.
     validation_settings: dict[str, JsonValue] | None = None
+
+    @property
+    def given_widths(self) -> tuple[int, ...]:
+        """The streams' widths as they are stored. Of poses, the model takes wider measures."""
+        pairs = zip(self.recipes, self.stream_widths, strict=True)
+        return tuple(r.width if isinstance(r, ImportedRecipe) else width for r, width in pairs)
 
     def matches(self, other: "RunCard", ignoring: Collection[str] = ()) -> bool:
         """Tell whether two cards ask for the same run, but for the settings in `ignoring`."""

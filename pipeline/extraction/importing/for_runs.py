@@ -10,7 +10,7 @@ from pipeline.storage.runs import RunCard
 def check_fits_run(imported: ImportedSet, card: RunCard) -> None:
     """Raise an InputError unless a run's model can read a set's rows as it read its own."""
     learnt = [recipe for recipe in card.recipes if isinstance(recipe, ImportedRecipe)]
-    widths = [recipe.width for recipe in learnt] or [*card.stream_widths]
+    widths = [*card.given_widths]
     grid, own_grid = card.recipes[0].grid, imported.recipes[0].grid
     rate = f"{float(grid.rows_per_second):g}"
     has_widths = [recipe.width for recipe in imported.recipes] == widths
