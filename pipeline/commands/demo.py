@@ -11,6 +11,7 @@ from pipeline.commands.predicting import predict
 from pipeline.commands.results import export
 from pipeline.commands.reviewing import review
 from pipeline.commands.searching import find
+from pipeline.core.arguments import checks_types
 
 if TYPE_CHECKING:
     from pipeline.outputs.demo import Demo
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 _DECISION_COUNT = 30
 
 
+@checks_types
 def demo(
     folder: Annotated[PathLike, Option("Where it goes.", "DIR")] = "untrimmed-demo",
     *,
@@ -81,8 +83,10 @@ def demo(
         "auto", folder / "new", new_only=True, out=found, device=device, workspace=workspace
     )
 
-    _announce("5. Count them.", "export summary found.csv")
-    summary = export("summary", found, out=folder / "summary.csv", workspace=workspace)
+    _announce("5. Count them.", "export summary found.csv --overwrite")
+    summary = export(
+        "summary", found, out=folder / "summary.csv", overwrite=True, workspace=workspace
+    )
     return Demo(trained, predictions, spans.new, summary.path)
 
 
