@@ -5,7 +5,7 @@ Both tools take all the time outside a video's spans for background, in training
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.reviewed_videos import reviewed_videos
 from pipeline.core.errors import InputError
-from pipeline.core.grid import Grid
+from pipeline.core.grid import Grid, RowClock
 from pipeline.core.progress import each_video
 from pipeline.core.segments import difference, union
 from pipeline.core.wording import counted, named
@@ -25,6 +25,7 @@ from pipeline.extraction.other_models import feature_set_name
 from pipeline.outputs.export.decided import decided_labels
 from pipeline.outputs.export.destination import check_unedited, exporting_to, file_stems
 from pipeline.outputs.export.job import ExportJob
+from pipeline.outputs.export.row_grids import exported_grids, rows_on_grid
 from pipeline.videos.finding import default_labels
 from pipeline.videos.folder import VideoFolder
 from pipeline.videos.given import folder_of
@@ -48,7 +49,12 @@ def write_features(job: ExportJob) -> None:
     # ActionFormer counts the classes that have a span, and stops if it is told of more.
     classes = sorted({span.label for video in annotations.values() for span in video.spans})
     recipes, sha256_by_name = workspace.recipes_and_videos(job.features)
-    grid, ids = _centred_on_frames(recipes[0].grid), file_stems(videos, "__")
+    usual, imported = recipes[0].grid, workspace.imported(job.features)
+    clocks = {
+        video: imported.clock(video) if imported else RowClock(usual.rows_per_second)
+        for video in videos
+    }
+    grids, ids = exported_grids(usual, clocks), file_stems(videos, "__")
     array_paths = {video: out / "features" / f"{ids[video]}.npy" for video in videos}
 
     with exporting_to(out, ("features", job.features, str(job.source)), job.overwrite) as outputs:
@@ -57,13 +63,15 @@ def write_features(job: ExportJob) -> None:
         for video in each_video("Exporting", videos, len(videos)):
             features = workspace.open(str(sha256_by_name[video]), recipes).read()
             with outputs.writing(array_paths[video]) as file:
-                np.save(file, features.values)
+                np.save(file, rows_on_grid(features, clocks[video], usual, grids[video]))
             annotation = annotations.get(video) or VideoAnnotation(video, watched=())
             seconds = float(features.times[-1, 1])
-            database[ids[video]] = _entry(annotation, seconds, float(grid.fps), classes)
+            database[ids[video]] = _entry(annotation, seconds, float(grids[video].fps), classes)
         _set_aside_unusable_videos(list(database.values()), _trained_subset(annotations))
         document = {"version": "1", "taxonomy": [], "database": database}
-        settings = _settings(out.absolute(), grid, features.values.shape[1], len(classes))
+        settings = _settings(
+            out.absolute(), {*grids.values()}, features.values.shape[1], len(classes)
+        )
         outputs.write_text(out / "annotations.json", json.dumps(document, indent=1) + "\n")
         outputs.write_text(out / "classes.txt", "".join(f"{label}\n" for label in classes))
         outputs.write_text(out / "settings.json", json.dumps(settings, indent=1) + "\n")
@@ -92,16 +100,6 @@ def _read_spans(job: ExportJob, videos: Sequence[str]) -> Mapping[str, VideoAnno
         raise InputError(f"{path} holds {annotations.contents}; those tools learn from spans")
     logger.warning(f"{path} holds no spans, so the features go without annotations")
     return {}
-
-
-def _centred_on_frames(grid: Grid) -> Grid:
-    """Double the rate if a window's middle, where both tools place its row, is no whole frame."""
-    scale = 1 + grid.window_frames % 2
-    return Grid(
-        fps=grid.fps * scale,
-        stride_frames=grid.stride_frames * scale,
-        window_frames=grid.window_frames * scale,
-    )
 
 
 def _entry(
@@ -154,8 +152,9 @@ def _trained_subset(annotations: Mapping[str, VideoAnnotation]) -> str:
     return "training" if splits & {"train", None} else "validation"
 
 
-def _settings(out: Path, grid: Grid, width: int, class_count: int) -> dict[str, object]:
+def _settings(out: Path, grids: Set[Grid], width: int, class_count: int) -> dict[str, object]:
     """Return the values for each tool's data set configuration."""
+    grid = next(iter(grids))  # They differ at most in fps, which is then each video's own.
     return {
         "actionformer": {
             "feat_folder": str(out / "features"),
@@ -166,7 +165,7 @@ def _settings(out: Path, grid: Grid, width: int, class_count: int) -> dict[str, 
             "num_classes": class_count,
             "feat_stride": grid.stride_frames,
             "num_frames": grid.window_frames,
-            "default_fps": float(grid.fps),
+            "default_fps": float(grid.fps) if len(grids) == 1 else None,
             "downsample_rate": 1,
         },
         "opentad": {
