@@ -50,10 +50,11 @@ def settings():
 def test_every_command_and_option_is_listed_with_its_meaning(commands):
     program = command_line()
     for name, command in {"Commands": program, **program.commands}.items():
-        listed = rows(commands[name])
+        listed = rows(commands["Commands"]) | rows(commands[name])
         visible = [parameter for parameter in command.params if not parameter.hidden]
         assert command.help, name
-        assert len(listed) == len(visible), name
+        arguments = [parameter for parameter in visible if parameter.opts[0][0] != "-"]
+        assert sum(usage[0] != "-" for usage in listed) == len(arguments), name
         assert [usage for usage, (meaning, _) in listed.items() if not meaning] == [], name
         flags = {flag for parameter in visible for flag in parameter.opts if flag[0] == "-"}
         assert flags <= set(re.findall(r"[\w-]+", " ".join(listed))), name
@@ -64,7 +65,7 @@ def test_an_option_shows_its_values_and_its_default(commands):
     assert options["--device auto|cpu|cuda|mps"][1] == "`auto`"
     assert options["--seed N"][1] == "`0`"
     assert options["--name RUN"][1] == "its method"
-    assert options["--no-decisions"][1] == ""
+    assert options["--truth FILE"][1] == ""
     assert rows(commands["export"])["FORMAT"][1] == "required"
 
 

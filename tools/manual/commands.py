@@ -24,20 +24,21 @@ def function_name(command: str) -> str:
 def command_reference() -> str:
     """Write a table of the commands, and a section for each with all its options."""
     program = command_line()
+    shared_flags = {parameter.opts[0] for parameter in program.params}
     summaries = [
         (f"[{code(name)}](#{name})", command.help) for name, command in program.commands.items()
     ]
     return "\n\n".join(
         [
             table(["Command", "What it does"], summaries),
-            "These options stand before the command:",
-            _options_table(program),
-            *(_section(name, command) for name, command in program.commands.items()),
+            "These options hold for every command:",
+            _options_table(program, shared_flags=set()),
+            *(_section(name, command, shared_flags) for name, command in program.commands.items()),
         ]
     )
 
 
-def _section(name: str, command: Any) -> str:
+def _section(name: str, command: Any, shared_flags: set[str]) -> str:
     function = function_name(name)
     arguments = [
         _usage(command, parameter) for parameter in command.params if _is_argument(parameter)
@@ -47,7 +48,7 @@ def _section(name: str, command: Any) -> str:
             f"## {name}",
             "    " + " ".join(["pipeline", name, *arguments, "[OPTIONS]"]),
             _description(command, getattr(pipeline, function)),
-            _options_table(command),
+            _options_table(command, shared_flags),
             f"In Python it is [`pipeline.{function}`](python.md#pipeline.{function}).",
         ]
     )
@@ -58,16 +59,16 @@ def _description(command: Any, function: object) -> str:
     docstring = inspect.getdoc(function) or ""
     prose = re.split(r"^(?:Args|Returns|Raises):", docstring, flags=re.MULTILINE)[0].strip()
     for parameter in command.params:
-        typed = _usage(command, parameter).strip("[]") if _is_argument(parameter) else None
-        prose = prose.replace(code(parameter.name), code(typed or parameter.opts[0]))
+        typed = parameter.name.upper() if _is_argument(parameter) else parameter.opts[0]
+        prose = prose.replace(code(parameter.name), code(typed))
     return prose
 
 
-def _options_table(command: Any) -> str:
+def _options_table(command: Any, shared_flags: set[str]) -> str:
     rows = [
         (code(_usage(command, parameter)), parameter.help or "", _default(parameter))
         for parameter in command.params
-        if not parameter.hidden
+        if not parameter.hidden and parameter.opts[0] not in shared_flags
     ]
     return table(["Option", "Meaning", "Default"], rows)
 
