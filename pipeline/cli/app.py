@@ -16,7 +16,7 @@ from pipeline.cli.parameters import OPPOSITE_PREFIX, as_typer_parameter, opposit
 from pipeline.cli.printers import PRINTERS
 from pipeline.cli.project import FILE_NAME, ProjectFile
 from pipeline.cli.terminal import showing_log_and_progress
-from pipeline.cli.verbosity import quietly, verbosely, without_stray_output
+from pipeline.cli.verbosity import FailedVideos, quietly, verbosely, without_stray_output
 from pipeline.commands.options import Option, option_of
 from pipeline.core.errors import InputError
 
@@ -138,7 +138,7 @@ def _run_command(name: str, context: Any, values: dict[str, Any]) -> None:
         print_result(result, *(values[key] for key in printer_options))
         # `status` only tells of failed and partial videos. Other commands have met them.
         if name != "status" and getattr(result, "problems", None):
-            raise typer.Exit(1)
+            raise FailedVideos(result.problems)
 
 
 def _add_command(app: typer.Typer, name: str) -> None:

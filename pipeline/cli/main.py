@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from pathlib import Path
 
 from pipeline.cli.app import make_app
 from pipeline.cli.terminal import show
@@ -19,6 +20,9 @@ def main() -> None:
     # A scheduler's notice unwinds like Ctrl-C, which keeps what is computed and frees claims.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # a failed download gets our one line
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # A daemon may have closed it.
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 CSV, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

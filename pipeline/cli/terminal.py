@@ -118,7 +118,7 @@ def showing_log_and_progress(*, verbose: bool = False) -> Iterator[None]:
     if verbose:
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     # FORCE_COLOR makes Rich take a log file for a terminal.
-    has_bars = sys.stderr is not None and sys.stderr.isatty() and _console.is_interactive
+    has_bars = sys.stderr.isatty() and _console.is_interactive
     try:
         with (
             logging_to(handler, logging.DEBUG if verbose else logging.INFO),

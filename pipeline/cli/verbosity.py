@@ -7,18 +7,33 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from logging.handlers import BufferingHandler
+from typing import TYPE_CHECKING
+
+import typer
 
 from pipeline.cli.terminal import logging_to, show, showing_log_and_progress
 from pipeline.core.errors import InputError
 from pipeline.core.progress import on_progress
 
+if TYPE_CHECKING:
+    from pipeline.storage.records import Problem
+
 logger = logging.getLogger(__name__)
 
 _STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
+_STATES = ("failed", "partial")
 _LIBRARIES = ("untrimmed", "torch", "av", "numpy")
+
+
+class FailedVideos(typer.Exit):
+    """Ends a command, with status 1, that has done all but these failed or partial videos."""
+
+    def __init__(self, problems: Mapping[str, "Problem"]) -> None:
+        super().__init__(1)
+        self.problems = problems
 
 
 @contextmanager
@@ -36,13 +51,26 @@ def quietly() -> Iterator[None]:
                 _diverting(_STANDARD_ERROR, others.fileno()),
             ):
                 yield
-        except BaseException:
+        except BaseException as failure:
             others.seek(0)
             for line in others:
                 show(line.rstrip("\n"))
-            for record in warnings.buffer:
-                show(record.getMessage())
+            messages = [record.getMessage() for record in warnings.buffer]
+            if isinstance(failure, FailedVideos):
+                messages += _untold(failure.problems, messages)
+            for message in messages:
+                show(message)
             raise
+
+
+def _untold(problems: Mapping[str, "Problem"], messages: Iterable[str]) -> list[str]:
+    """Describe the problems that no message has, such as those that an earlier import met."""
+    told = {message.partition(f": {state}: ")[2] for message in messages for state in _STATES}
+    return [
+        f"{video}: {problem.state}: {problem.reason}"
+        for video, problem in problems.items()
+        if problem.reason not in told
+    ]
 
 
 @contextmanager

@@ -75,6 +75,16 @@ def test_a_failed_video_is_reported_by_quiet_and_by_status(command, tiny, rough_
     assert document["disk_bytes"]["features"] > 0
 
 
+def test_quiet_gives_the_reason_that_an_earlier_import_met(command):
+    Path("rows").mkdir()
+    Path("rows/bad.npy").write_text("no array")
+    import_collection()
+    quick_run()
+    status, _, messages = command("-q predict --out found.csv")
+    assert status == 1
+    assert messages.startswith("bad: failed: it cannot be read")
+
+
 def test_status_of_other_videos_goes_by_the_runs_features(tiny):
     for seed, name in enumerate("ab"):
         clip(f"{name}.mp4", 40, seed)
