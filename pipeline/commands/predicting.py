@@ -18,12 +18,14 @@ from pipeline.commands.options import (
     WorkersOption,
     WorkspaceOption,
 )
+from pipeline.core.arguments import checks_types
 from pipeline.core.errors import InputError
 
 if TYPE_CHECKING:
     from pipeline.evaluation.predictions import Predictions
 
 
+@checks_types
 def predict(
     run: Annotated[
         PathLike | None,

@@ -8,7 +8,12 @@ from pathlib import Path
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.evaluation.predictions_file import PredictionsFile, turn_to_write
-from pipeline.evaluation.provenance import Provenance, remember_predictions, save_predictions
+from pipeline.evaluation.provenance import (
+    Provenance,
+    is_unedited_prediction,
+    remember_predictions,
+    save_predictions,
+)
 from pipeline.evaluation.results import VideoResult, predictions_csv, read_results
 from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
@@ -82,7 +87,7 @@ def check_destination(out: Path | str | None) -> None:
     path = Path(out)
     if path.suffix.lower() not in (".csv", ".json"):
         raise InputError(f"--out {path} should end in .csv (the short list) or .json (all ranked)")
-    if path.exists() and path.stat().st_size:
+    if path.exists() and path.stat().st_size and not is_unedited_prediction(path):
         try:
             read_results(path)
         except InputError as error:

@@ -216,13 +216,17 @@ def _without_former_names(
     videos: Mapping[str, PredictedVideo], paths: Mapping[str, str]
 ) -> dict[str, PredictedVideo]:
     """Sort videos by name, and drop the former names of those that are there under another."""
-    contents = {(videos[name].sha256, videos[name].status) for name in videos.keys() & paths.keys()}
+    present = {name: video for name, video in videos.items() if name in paths}
+    contents = {video.sha256 for video in present.values()}
+    contents_with_results = {video.sha256 for video in _with_results(present).values()}
     present_paths = set(paths.values())
 
     def is_former(video: PredictedVideo) -> bool:
-        has_left = video.path in present_paths or _is_gone(video)
         # One without a digest could never be read, and so has nothing to lose.
-        return has_left and (video.sha256 is None or (video.sha256, video.status) in contents)
+        is_needless = video.sha256 is None or video.sha256 in (
+            contents if video.status == "failed" else contents_with_results
+        )
+        return is_needless and (video.path in present_paths or _is_gone(video))
 
     return {
         name: videos[name]

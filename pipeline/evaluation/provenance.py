@@ -224,6 +224,14 @@ def last_record(path: Path, content: bytes, workspace: Workspace) -> Provenance 
     return Provenance.load(record_path).from_folder(record_path.parent)
 
 
+def is_unedited_prediction(path: Path) -> bool:
+    """Tell, without parsing its rows, whether a file is just as `predict` has written it."""
+    with suppress(OSError, InputError):
+        record = Provenance.parse(_record_path(path).read_bytes(), path)
+        return bool(record.model_sha256) and record.describes(path.read_bytes())
+    return False
+
+
 def complete_saving(path: Path, provenance: Provenance) -> None:
     """Put the record of unedited predictions beside them, and put both on record as ours.
 

@@ -24,6 +24,8 @@ from pipeline.videos.locating import absolute_text
 
 logger = logging.getLogger(__name__)
 
+_HAS_LEFT = "it has left the folder, and this run's features of it are not cached; bring it back"
+
 
 @dataclass(frozen=True)
 class _Update:
@@ -146,19 +148,18 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
 
     paths = {name: absolute_text(path) for name, path in (folder.path_by_name or {}).items()}
     paths |= {video.name: absolute_text(video.path) for video in files}
-    away = {} if is_same_model else _cached_videos_that_left(predictor, file, paths)
+    away = {} if is_same_model else _videos_that_left(file, paths)
+    recipes = predictor.recipes
     sources = sample_videos(pending, workspace.digests) + [
         VideoFile(name, Path(video.path), video.sha256)
         for name, video in away.items()
-        if video.path and video.status != "failed"
+        if video.path and video.status != "failed" and workspace.has_sound(video.sha256, recipes)
     ]
     predictions = _nothing(predictor)
     if sources:
         sources.sort(key=lambda video: video.name)
         predictions = predictor.predict(ChosenVideos(folder, sources, videos is None))
-    for name, video in away.items():
-        if name in predictions.found or video.status == "failed":
-            predictions.provenance.videos[name] = video
+    _record_videos_that_left(predictions, away)
     left |= _only_unfinished(pending, predictions.problems)
     return _Update(predictions, up_to_date, paths, pending, left)
 
@@ -192,22 +193,27 @@ def _identified_if_known(
     return [identified.get(video.name, video) for video in files]
 
 
-def _cached_videos_that_left(
-    predictor: Predictor, file: PredictionsFile, present: Collection[str]
-) -> dict[str, PredictedVideo]:
-    """Return the file's videos that are not present, and yet can be in a file that starts afresh.
-
-    Those are the ones whose features are cached, and the ones that failed.
-    """
+def _videos_that_left(file: PredictionsFile, present: Collection[str]) -> dict[str, PredictedVideo]:
+    """Return the videos that `predict` has put in a file, and that are not present any more."""
     if not (file.record and file.record.model_sha256):  # such as a search's, of other videos
         return {}
-    recipes = predictor.recipes
-    return {
-        name: video
-        for name, video in file.recorded_videos.items()
-        if name not in present and video.path
-        if video.status == "failed" or predictor.workspace.has_sound(video.sha256, recipes)
-    }
+    return {k: video for k, video in file.record.videos.items() if k not in present and video.path}
+
+
+def _record_videos_that_left(predictions: Predictions, away: Mapping[str, PredictedVideo]) -> None:
+    """Put earlier videos on a new record. Those that could not be predicted again have failed.
+
+    So a summary says that it lacks them, and the command's exit status tells of it once.
+    """
+    videos = predictions.provenance.videos
+    contents = {videos[name].sha256 for name in predictions.found}
+    for name, video in away.items():
+        if name in predictions.found or video.status == "failed":
+            videos[name] = video
+        elif video.sha256 not in contents:  # or else it has only been renamed
+            problem = predictions.problems[name] = Problem(state="failed", reason=_HAS_LEFT)
+            update = {"status": problem.state, "reason": problem.reason, "duration_seconds": None}
+            videos[name] = video.model_copy(update=update)
 
 
 def _has(videos: Mapping[str, PredictedVideo], name: str, sha256: str | None) -> bool:

@@ -143,6 +143,17 @@ def test_a_node_that_has_never_seen_a_models_folder_runs_it(cluster, tiny_model,
     np.testing.assert_allclose(there.values, here.values, atol=1e-5)
 
 
+def test_predict_extracts_its_new_videos_on_the_cluster(cluster, tiny_model, capsys):
+    cluster.add_node(**NODE, include_dashboard=False)
+    for seed, name in enumerate(["clips/a", "clips/b", "incoming/c"]):
+        write_video(Path(f"{name}.mp4"), panning(40, 32, 32, seed))
+    settings = {"iterations": 1, "width": 8, "window_steps": 16}
+    pipeline.run("uboco", videos="clips", features=str(tiny_model("xclip")), settings=settings)
+    added = pipeline.predict(videos="incoming", out="found.csv", new_only=True, ray=cluster.address)
+    assert list(added.found) == ["c.mp4"]
+    assert "On Ray: 1 worker" in capsys.readouterr().err
+
+
 def test_a_missing_or_wrong_token_gets_one_line(folder, cluster):
     cluster.add_node(**NODE, include_dashboard=False)
     for changes in ({"RAY_AUTH_TOKEN": ""}, {"RAY_AUTH_TOKEN": "x"}, {"RAY_AUTH_MODE": "disabled"}):

@@ -225,9 +225,15 @@ class TestWithAProject:
             Path("found.csv.about").unlink()
             shutil.rmtree("workspace/predictions")
         run = "second" if cause == "another run" else "first"
-        pipeline.predict(run, "incoming", out="found.csv", new_only=cause != "whole run")
-        assert with_record("found.csv") == whole_run(run)
+        added = pipeline.predict(run, "incoming", out="found.csv", new_only=cause != "whole run")
+        assert Path("found.csv").read_bytes() == whole_run(run)[0]
         assert Path("found.kept-1.csv").read_bytes() == earlier
+        if cause == "another run":
+            assert (list(added.problems), videos_in()["a.mp4"]) == (["a.mp4"], "failed")
+            assert not night(run).problems
+            arrive(renamed=1)
+            night(run)
+            assert with_record("found.csv") == whole_run(run)
 
     def test_an_edited_file_is_kept_and_made_again(self):
         arrive(a=1, b=2)
