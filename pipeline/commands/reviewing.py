@@ -131,4 +131,5 @@ def _retrain(run_options: Mapping[str, Any], method: str, **review_options: Any)
     options = options_that_apply(parameters, run_options, {"method": method})
     settings = {**options.get("settings", {}), **review_options["settings"]}
     options = {name: value for name, value in options.items() if name not in _NOT_FOR_RETRAINING}
-    return learning.run(**options | review_options | {"method": method, "settings": settings})
+    options |= review_options | {"method": method, "settings": settings}
+    return learning.run(**options)
