@@ -210,7 +210,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        remedy = _BACKSLASH_REMEDY if "\\" in text else "correct it, or give --no-project"
+        remedy = "correct it, or give --no-project"
+        if "overwrite" in str(error) and "[labels" in text:
+            remedy = "with a table [labels], move `labels =` from the top into it and into [run]"
+        elif "\\" in text:
+            remedy = _BACKSLASH_REMEDY
         raise InputError(f"{path} is not TOML: {error}; {remedy}") from error
 
 

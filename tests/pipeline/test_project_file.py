@@ -135,6 +135,7 @@ def test_a_file_as_windows_saves_it(arguments, encoding):
         ("[clean]\nvideos = 'clips'", "move it above the first table"),
         ('videos = "clips\\new"', "single quotes"),
         ('videos = "D:\\clips"', "single quotes"),
+        ("labels = 'a.csv'\n[labels]\nfps = 25", "move `labels =` from the top"),
         ("format_version = 2", "upgrade untrimmed"),
     ],
 )
