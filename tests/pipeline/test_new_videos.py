@@ -15,6 +15,7 @@ from pipeline.training.detector import Detector
 from pipeline.videos import growing
 from tests.releases.projects import unpack_release
 from tests.runs import import_collection, quick_run
+from tests.stored_projects import enter_copy
 from tests.videos import cut_in_half, flat, write_video
 
 POOL_SIZE = 5
@@ -40,14 +41,7 @@ def stored(tmp_path_factory):
 @pytest.fixture
 def project(stored, tiny, monkeypatch):
     """Two runs on `pool/`, of which 0.mp4 shows nothing, and an empty `incoming/`."""
-    if not stored.exists():
-        with monkeypatch.context() as patch:
-            Path("original").mkdir()
-            patch.chdir("original")
-            make_project()
-        shutil.copytree("original", stored)
-    shutil.copytree(stored, "project")
-    monkeypatch.chdir("project")
+    enter_copy(stored, make_project, monkeypatch)
     Path("incoming").mkdir()
 
 

@@ -14,6 +14,7 @@ import pipeline
 from pipeline.outputs.export.shortlists import read_shortlist
 from pipeline.storage.workspace import Workspace
 from tests.releases.projects import unpack_release
+from tests.stored_projects import enter_copy
 from tests.videos import cut_in_half, flat, write_video
 
 NEW_WIDTH_PX = 80
@@ -31,14 +32,7 @@ def project(stored, tiny, monkeypatch):
 
     Both folders have an `a.mp4`, and only the new one is 80 pixels wide.
     """
-    if not stored.exists():
-        with monkeypatch.context() as patch:
-            Path("original").mkdir()
-            patch.chdir("original")
-            make_project()
-        shutil.copytree("original", stored)
-    shutil.copytree(stored, "project")
-    monkeypatch.chdir("project")
+    enter_copy(stored, make_project, monkeypatch)
 
 
 def make_project():
