@@ -70,6 +70,8 @@ def save_as_fixed(frame, path):
     [
         "1.5,20\n0.5,40\n2.5,10\n-1,30\n\n",
         "0,1.5,20\n1,0.5,40\n2,2.5,10\n3,-1,30",
+        "0,0.0,1.5,20\n1,0.5,0.5,40\n2,1.0,2.5,10\n3,1.5,-1,30",
+        '"u","v"\n"1",1.5,20\n"2",0.5,40\n"3",2.5,10\n"4",-1,30',
         "0,1\n1.5,20\n0.5,40\n2.5,10\n-1,30",
         ",0,1\n0,1.5,20\n1,0.5,40\n2,2.5,10\n3,-1,30",
         "u\tFrame\tv\n1.5\t1\t20\n0.5\t2\t40\n2.5\t3\t10\n-1\t4\t30",
@@ -107,6 +109,26 @@ def test_a_bad_table_is_named_and_the_rest_come_in(text, cause):
     outcome = imported(a="u,v\n1,2", b="u,v\n3,4", c=text)
     assert cause in outcome.problems["c"].reason
     assert pipeline.Workspace().videos() == ["a", "b"]
+
+
+def test_columns_that_all_rise_evenly_are_features():
+    imported(a="1,2\n3,4\n5,6")
+    assert features().values.tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+def test_a_table_of_every_fifth_frame_needs_its_stride():
+    Path("made/a.csv").write_text("frame,u\n0,1\n5,7\n10,2")
+    Path("rates.csv").write_text("video,fps\na,10")
+    with pytest.raises(pipeline.InputError):
+        pipeline.import_("made", "mine", timing="rates.csv")
+    pipeline.import_("made", "mine", timing="rates.csv", stride=5)
+    assert features().times[:, 0].tolist() == [0, 0.5, 1]
+
+
+def test_a_workspace_in_the_folder_adds_no_videos():
+    Path("made/a.csv").write_text("u,v\n1,2")
+    for _ in range(2):
+        assert pipeline.import_("made", "mine", 2, workspace="made").names == ["a"]
 
 
 def test_columns_go_by_their_names_in_every_set():
@@ -237,4 +259,5 @@ def test_a_bare_run_learns_from_poses_and_predicts_new_ones_at_other_rates():
         and abs(segment.start_seconds - start) + abs(segment.end_seconds - end) < (end - start) / 2
     ]
     assert len(right) >= 0.75 * max(len(events), len(found))
-    assert np.shape(pipeline.load("auto").predict(features("clip0"))[0].score) == ()
+    video = pipeline.Workspace().features("clip50", "next")
+    assert [*pipeline.load("auto").predict(video, name="clip50")] == [*shortlist["clip50"]]

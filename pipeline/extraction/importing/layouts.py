@@ -20,7 +20,7 @@ from pipeline.extraction.importing.hdf5_files import HDF5_SUFFIXES, read_hdf5, v
 from pipeline.extraction.importing.rows import FeatureError, Rows, VideoRows, as_matrix
 from pipeline.extraction.importing.text_tables import TEXT_SUFFIXES, holds_labels, read_text_table
 from pipeline.extraction.importing.trackers import tracked_video, without_by_products
-from pipeline.storage.locations import real_path
+from pipeline.storage.locations import CHOICES_FILE, real_path
 from pipeline.storage.npy import read_npy
 from pipeline.videos.finding import FolderScan, default_labels, scan_folder, why_unreachable
 from pipeline.videos.names import FEATURE_FILE_SUFFIXES
@@ -28,6 +28,7 @@ from pipeline.videos.names import FEATURE_FILE_SUFFIXES
 logger = logging.getLogger(__name__)
 
 _JOINT = re.compile(r"(.+)-[^-]+-JOINTFeatures\.npy", re.IGNORECASE)
+_OUR_FILE = re.compile(r"runs/.*/losses\.csv|.*/[0-9a-f]{32}-[0-9a-f]{16}\.h5")
 _STREAMS = ("rgb", "flow")
 
 
@@ -86,6 +87,8 @@ def _scan(folder: Path, timing_table: Path | None) -> FolderScan:
     tables = scan_folder(folder, (*TEXT_SUFFIXES, *HDF5_SUFFIXES))
     timing_path = timing_table and real_path(timing_table)
     found = {name: path for name, path in tables.files.items() if real_path(path) != timing_path}
+    if (folder / CHOICES_FILE).exists():  # The folder is itself a workspace.
+        found = {name: path for name, path in found.items() if not _OUR_FILE.fullmatch(name)}
     texts = [name for name, path in found.items() if path.suffix.lower() in TEXT_SUFFIXES]
     labels = {name for name in texts if holds_labels(found[name])}
     if arrays.files or (arrays.outputs and found.keys() <= labels):

@@ -34,7 +34,7 @@ def on_clock(
     """
     rate, offset_seconds = stated.rows_per_second, 0.0
     if rows.columns:
-        places, first_row = _places(rows, float(rate))
+        places, first_row = _places(rows, stated)
         values = _filled(_spread(rows.streams[0], places), rows.columns, location)
         rows = Rows([values], rows.columns)
         if first_row > 1.01:  # Some programs count from 1.
@@ -55,10 +55,10 @@ def on_clock(
     return rows, RowClock(rate, offset_seconds, duration if is_near else None)
 
 
-def _places(rows: Rows, rate: float) -> tuple[NDArray[np.int64], float]:
+def _places(rows: Rows, stated: StatedTiming) -> tuple[NDArray[np.int64], float]:
     """Return where a table's rows belong, from 0 on, and how many rows precede the first."""
     count, frames, stamps = len(rows.streams[0]), rows.frames, rows.timestamps
-    in_turn = np.arange(count)
+    in_turn, rate = np.arange(count), float(stated.rows_per_second)
     counter = frames if stamps is None else stamps
     if counter is None or count < 2:
         return in_turn, 0
@@ -72,6 +72,8 @@ def _places(rows: Rows, rate: float) -> tuple[NDArray[np.int64], float]:
         )
     if stamps is None or (steps == 1).all():
         step = np.quantile(steps, 0.5, method="lower")
+        if step > 1 and step.is_integer() and stated.stride_frames not in (None, step):
+            raise FeatureError(f"its frames are {step:g} apart; give --stride {step:g}")
         return np.rint((counter - counter[0]) / step).astype(np.int64), counter[0] / step
 
     lag = min(_RATE_ROWS, max(count // 4, 1))

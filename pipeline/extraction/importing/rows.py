@@ -15,8 +15,13 @@ MAX_UNPACKED_BYTES = 2**35  # of one video's features
 FEATURE_KEYS = ("feats", "features", "feature")
 INDEX = "index"  # the name that readers give to a table's untitled index
 
-_FRAME_TITLE = re.compile(r"(frames?|rows?)(index|idx|number|num|no|nr|id)?|index|idx|unnamed0")
-_TIME_TITLE = re.compile(r"(t|time|timestamps?|frametime|elapsed)?(m?s|m?secs?|(milli)?seconds)?")
+_FRAME_TITLE = re.compile(
+    r"(frame|sample|row(?=.))s?(index|idx|number|num|no|nr|id)?|index|idx|unnamed0"
+)
+_TIME_TITLE = re.compile(
+    r"(t|(date|frame|trial|recording|video|elapsed)?time(stamp)?|elapsed)?(in)?"
+    r"(m?s|m?secs?|(milli)?seconds)?"
+)
 
 Matrix = NDArray[Any]  # (T, D), of any type of number
 
@@ -85,7 +90,7 @@ def _names_frames(title: str) -> bool:
 
 def _names_times(title: str) -> bool:
     bare = _bare(title)
-    return bare not in ("", "s") and bool(_TIME_TITLE.fullmatch(bare))
+    return bare not in ("", "s", "in", "ins") and bool(_TIME_TITLE.fullmatch(bare))
 
 
 def _bare(title: str) -> str:

@@ -74,9 +74,17 @@ def read_text_table(path: Path) -> Rows:
         titles = _titles(records[:first], width=len(records[first]))
         width = max(len(titles), *map(len, records[first:]))
         frame = _parse(content, first, width, separator, "," if has_commas else ".")
-    titles, values = _numbers(frame, [*titles, *[""] * (width - len(titles))], first + 1)
-    has_counter = not titles[0] and _counts_evenly(values[:, 0]) and len(titles) > 1
-    if has_counter or (not titles[0] and any(titles)):
+    untitled = [""] * (width - len(titles))
+    # R writes no cell above its row names. Otherwise a longer line ends in a stray separator.
+    lacks_corner = len(untitled) == 1 and frame[width - 1].notna().any()
+    titles = [*untitled, *titles] if lacks_corner else [*titles, *untitled]
+    titles, values = _numbers(frame, titles, first + 1)
+    if not titles:
+        raise FeatureError("it has no column of numbers; save a line of them for each row")
+    if not any(titles):
+        counter_count = _leading_counters(values)
+        titles[:counter_count] = [INDEX] * counter_count
+    elif not titles[0]:
         titles[0] = INDEX
     has_clock = any(map(names_clock, titles))
     # An empty line stands for a missing row only where nothing else says when a row is.
@@ -175,8 +183,12 @@ def _numbers(frame: Any, titles: Sequence[str], first_line: int) -> tuple[list[s
     return [titles[place] for place in kept], frame[kept].to_numpy(np.float64)
 
 
+def _leading_counters(values: Matrix) -> int:
+    """Count the first columns that count frames or seconds, as the features after them do not."""
+    return next((n for n, column in enumerate(values.T[:3]) if not _counts_evenly(column)), 0)
+
+
 def _counts_evenly(column: Matrix) -> bool:
-    """Tell whether an untitled column counts frames or seconds, as no feature would."""
     steps = np.diff(column[~np.isnan(column)])
     if len(steps) < 2 or steps.min() <= 0:
         return False

@@ -55,6 +55,7 @@ class StatedTiming:
     rows_per_second: Fraction
     offset_seconds: float | None = None
     duration_seconds: float | None = None
+    stride_frames: int | None = None  # if the rate was worked out from it
 
 
 @dataclass(frozen=True)
@@ -226,7 +227,7 @@ def _stated(row: Row, stride_frames: int, default_rate: str) -> StatedTiming | N
     offset, duration = (_signed_seconds(row, column) for column in ("offset", "duration"))
     if offset and abs(offset) > _MAX_OFFSET_SECONDS:
         raise row.fault("the offset is over 30 days; write seconds from the video's start")
-    return StatedTiming(rate, offset, duration)
+    return StatedTiming(rate, offset, duration, stride_frames if column == "fps" else None)
 
 
 def _signed_seconds(row: Row, column: str) -> float | None:
