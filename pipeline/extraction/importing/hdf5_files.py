@@ -133,7 +133,7 @@ def _read_frame(group: h5py.Group) -> Rows:
         raise FeatureError(f"it holds a pandas {kind}; save a DataFrame")
     read_blocks = _table_blocks if kind == "frame_table" else _fixed_blocks
     levels, order, blocks, index = read_blocks(group)
-    column_by_key = {}
+    column_by_key: dict[object, Matrix] = {}
     for keys, block in blocks:
         if block.dtype.kind not in "fiub":
             raise FeatureError(f"its column {keys[0]!r} holds no numbers; remove it")

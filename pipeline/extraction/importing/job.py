@@ -247,7 +247,8 @@ class _Importer:
         self, video: str, stored_widths: Widths, columns: Columns
     ) -> tuple[NDArray[np.float32], RowClock]:
         """Return a video's (T, D) values as they are to be stored, and their clock."""
-        rows = in_order(self._held.pop(video, None) or self._read(video), columns)
+        rows = self._held.pop(video) if video in self._held else self._read(video)
+        rows = in_order(rows, columns)
         location, window_rows = self._rows_by_video[video].location, self._timing.window_rows
         rows, own_clock = on_clock(rows, self._timing.of(video), window_rows, location)
         values = join_streams(rows.streams, stored_widths)

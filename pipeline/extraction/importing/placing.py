@@ -50,7 +50,7 @@ def on_clock(
     offset_seconds = round(offset_seconds + float(early_count / rate), 9) + 0.0  # not -0.0
     end_seconds = offset_seconds + float((row_count - 1 + window_rows) / rate)
     duration = stated.duration_seconds
-    is_near = duration and 1e-6 < abs(duration - end_seconds) < min(1, window_rows) / rate
+    is_near = duration and 1e-6 < abs(duration - end_seconds) < min(Fraction(1), window_rows) / rate
     rows = replace(rows, streams=[matrix[early_count:] for matrix in rows.streams])
     return rows, RowClock(rate, offset_seconds, duration if is_near else None)
 
@@ -71,7 +71,7 @@ def _places(rows: Rows, stated: StatedTiming) -> tuple[NDArray[np.int64], float]
             f"{counter[row + 1]:g}; save one row for each frame, in order"
         )
     if stamps is None or (steps == 1).all():
-        step = np.quantile(steps, 0.5, method="lower")
+        step = float(np.quantile(steps, 0.5, method="lower"))
         if step > 1 and step.is_integer() and stated.stride_frames not in (None, step):
             raise FeatureError(f"its frames are {step:g} apart; give --stride {step:g}")
         return np.rint((counter - counter[0]) / step).astype(np.int64), counter[0] / step
@@ -112,7 +112,7 @@ def _filled(values: NDArray[np.float64], columns: tuple[str, ...], location: str
         for coordinates, likelihood in zip(skeleton.coordinates, skeleton.likelihoods, strict=True):
             if likelihood is not None:
                 # DeepLabCut 3 writes -1 for a point that it has not found.
-                values[np.ix_(values[:, likelihood] < 0, coordinates)] = np.nan
+                values[np.ix_(np.flatnonzero(values[:, likelihood] < 0), coordinates)] = np.nan
                 is_lost = np.isnan(values[:, [*coordinates, likelihood]]).any(axis=1)
                 values[is_lost, likelihood] = 0
     is_missing, empty = np.isnan(values), []

@@ -89,7 +89,9 @@ def read_text_table(path: Path) -> Rows:
     has_clock = any(map(names_clock, titles))
     # An empty line stands for a missing row only where nothing else says when a row is.
     is_filled = ~np.isnan(values).all(axis=1)
-    values = values[is_filled] if has_clock else values[: len(values) - np.argmax(is_filled[::-1])]
+    values = (
+        values[is_filled] if has_clock else values[: len(values) - np.argmax(np.flip(is_filled))]
+    )
     numbers = iter(range(1, len(titles) + 1))
     return Rows.of_table([title or f"column {next(numbers)}" for title in titles], values)
 
