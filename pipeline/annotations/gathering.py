@@ -23,7 +23,8 @@ from pipeline.annotations.reviewed_videos import as_decided, reviewed_videos
 from pipeline.annotations.summary import LabelCheck
 from pipeline.storage.journal import Journal
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.folder import choose_source
+from pipeline.videos import Videos
+from pipeline.videos.folder import choose_source, names_beside
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ _MOST_SUGGESTIONS = 20
 
 def check_labels(
     paths: Sequence[Path],
-    videos: Path | str | None,
+    videos: Videos | None,
     workspace: Workspace,
     options: ReadOptions,
     simulation: Simulation | None = None,
@@ -68,7 +69,10 @@ def check_labels(
     files = [read_annotations(path, options, may_be_unlabelled=may_be_unlabelled) for path in paths]
     if journal and not files:
         files = [Annotations.of(journal.path, ())]
-    labels, faults = _merged_files(files, source.names if source else None, decisions)
+    beside = names_beside(source) if source else []
+    labels, faults = _merged_files(files, [*source.names, *beside] if source else None, decisions)
+    if beside:
+        labels = labels.of_videos(labels.keys() - beside)
     if decisions:
         boundaries = is_about_boundaries(labels, decisions)
         labels = with_decisions(labels, decisions)

@@ -19,7 +19,7 @@ from pipeline.storage.journal import Journal, ReviewedVideo
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.runs import RunInputs
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.folder import VideoFolder, choose_source
+from pipeline.videos.folder import VideoFolder, choose_source, names_beside
 from pipeline.videos.names import without_extension
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,8 @@ def label_file(
     labels = read_for_run(path or source.labels, options, may_be_unlabelled=True)
     labels, absent = with_absent_named(labels, decisions)
     # Nobody has all of a benchmark's videos.
-    return labels.matched([*source.names, *absent], needed=() if labels.is_benchmark else needed)
+    names, needed = [*source.names, *absent], () if labels.is_benchmark else needed
+    return labels.matched([*names, *names_beside(source)], needed=needed).of_videos(names)
 
 
 def remember_label_file(workspace: Workspace, path: Path | None, options: ReadOptions) -> None:

@@ -38,7 +38,8 @@ from pipeline.training.supervision import (
     check_labels_serve,
     training_part,
 )
-from pipeline.videos.folder import VideoFolder, choose_source
+from pipeline.videos import Videos
+from pipeline.videos.folder import VideoFolder, choose_source, names_beside
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class RunRequest:
     seeds: int
     folds: int | None
     workspace: Path | str
-    videos: Path | str | None
+    videos: Videos | None
     feature_options: FeatureOptions
     labels: Path | str | None
     truth: Path | str | None
@@ -146,7 +147,7 @@ class RunRequest:
         """Check the labels before any long work, then get the features, and split the videos."""
         model, options = self.model, self.feature_options
         workspace = Workspace(self.workspace)
-        source = choose_source(workspace, self.videos, options.features)
+        source = choose_source(workspace, self.videos, options.features, options.source_rate())
         read_options = with_videos(self.read_options, source)
         review = self._read_review(workspace, source)
         labels = review.labels if review else self._read_labels(source, read_options)
@@ -247,7 +248,8 @@ class RunRequest:
             raise _no_labels_error(supervision, default_path, next(iter(videos)))
         labels = read_for_run(Path(self.labels or default_path), options)
         # Nobody has all of a benchmark's videos.
-        labels = labels.matched(videos, needed=() if labels.is_benchmark else TRAINING_SPLITS)
+        needed = () if labels.is_benchmark else TRAINING_SPLITS
+        labels = labels.matched([*videos, *names_beside(source)], needed=needed).of_videos(videos)
         check_labels_serve(training_part(labels), supervision)
         return labels
 
