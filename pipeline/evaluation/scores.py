@@ -1,6 +1,6 @@
 """The measures that no protocol changes (tags, the short list, clicks), and all scores together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from pipeline.evaluation.events.notes import explain_gaps
 from pipeline.evaluation.events.tables import events_text
 from pipeline.evaluation.matching import (
     SHORTLIST_IOU,
+    Mask,
     Truth,
     by_label,
     by_score,
@@ -213,26 +214,33 @@ class Scores:
 def score_tags(truth: Truth, results: Mapping[str, VideoResult]) -> TagScores | None:
     """Score how class scores rank whole videos, by AP that is not interpolated.
 
-    A video is a negative for a class only if it was watched throughout. A missing score is the
-    lowest of all. Returns None if no video has a tag.
+    Returns None if no video has a tag.
     """
-    videos = {
-        video: annotation
-        for video, annotation in labelled_videos(truth).items()
-        if annotation.tags or annotation.watched == WHOLE_VIDEO
-    }
+    aps = [
+        average_precision(hits, hits.sum(), interpolated=False)
+        for _, hits in rank_videos(truth, results)
+    ]
+    return TagScores(len(_classified(truth)), 100 * float(np.mean(aps))) if aps else None
+
+
+def rank_videos(
+    truth: Truth, results: Mapping[str, VideoResult]
+) -> Iterator[tuple[list[str], Mask]]:
+    """Yield for each tag the videos, the highest class score first, and whether each has it.
+
+    A video is a negative for a class only if it was watched throughout. A missing score is the
+    lowest of all.
+    """
+    videos = _classified(truth)
     class_scores = {video: _class_scores(videos[video], results.get(video)) for video in videos}
-    aps = []
     for label in sorted(_tags_of(videos.values())):
         # Among equal scores the true videos come last, so that a tie earns nothing.
         ranked = sorted(
-            (-class_scores[video].get(label, -np.inf), label in annotation.tags)
+            (-class_scores[video].get(label, -np.inf), label in annotation.tags, video)
             for video, annotation in videos.items()
             if label in annotation.tags or annotation.watched_for(label) == WHOLE_VIDEO
         )
-        hits = np.array([is_tagged for _, is_tagged in ranked])
-        aps.append(average_precision(hits, hits.sum(), interpolated=False))
-    return TagScores(len(videos), 100 * float(np.mean(aps))) if aps else None
+        yield [video for *_, video in ranked], np.array([is_tagged for _, is_tagged, _ in ranked])
 
 
 def score_shortlist(truth: Truth, results: Mapping[str, VideoResult]) -> ShortlistScores | None:
@@ -244,15 +252,25 @@ def score_shortlist(truth: Truth, results: Mapping[str, VideoResult]) -> Shortli
     shortlists = {video: results[video].shortlist for video in videos if video in results}
     if true_instances(videos):
         return _score_shortlist_by_spans(videos, shortlists)
-    true = {(video, label) for video, annotation in videos.items() for label in annotation.tags}
-    claimed = {
-        (video, segment.label)
-        for video, shortlist in shortlists.items()
-        for segment in without_unwatched(videos[video], shortlist)
-    }
-    if not true:
+    if not _tags_of(videos.values()):
         return None
-    return ShortlistScores(len(videos), None, len(claimed & true), len(claimed), len(true))
+    counts = [count_tags(videos[video], shortlists.get(video, [])) for video in videos]
+    return ShortlistScores(len(videos), None, *np.sum(counts, axis=0).tolist())
+
+
+def count_tags(annotation: VideoAnnotation, shortlist: list[Segment]) -> tuple[int, int, int]:
+    """Count one video's classes that are rightly listed, that are listed, and that are true."""
+    listed = {segment.label for segment in without_unwatched(annotation, shortlist)}
+    return len(listed & annotation.tags), len(listed), len(annotation.tags)
+
+
+def _classified(truth: Truth) -> dict[str, VideoAnnotation]:
+    """Select the videos that are a positive or a negative for some class."""
+    return {
+        video: annotation
+        for video, annotation in labelled_videos(truth).items()
+        if annotation.tags or annotation.watched == WHOLE_VIDEO
+    }
 
 
 def _score_shortlist_by_spans(
