@@ -61,7 +61,7 @@ _MODULES = {
     "review": "pipeline.commands.reviewing",
     "run": "pipeline.commands.learning",
     "status": "pipeline.commands.caches",
-    "tvl1": "extractors.flow.tvl1",
+    "tvl1": "pipeline.commands.flow_of_frames",
 }
 
 
