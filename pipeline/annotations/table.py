@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.annotations.options import COLUMNS, IGNORE, is_ignored
 from pipeline.annotations.times import UNIT_BY_WORD, TimeError, Unit, parse_number, parse_seconds
@@ -23,6 +24,21 @@ _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 50
 _CLOCKS = ("h", "hh", "m", "mm", "min", "s", "ss", "sec")
 _FORMULA = r"'*[=+\-@\t\r]"  # how a cell starts that a spreadsheet would run, or one escaped here
+
+
+if TYPE_CHECKING:
+    _SystemPath = Path
+else:
+    _SystemPath = type(Path())  # Before Python 3.12, `Path` itself can have no subclass.
+
+
+class GivenTable(_SystemPath):
+    """The file that holds a program's records. Messages call it by the argument that gave them."""
+
+    argument = ""
+
+    def __format__(self, specification: str) -> str:
+        return format(self.argument or str(self), specification)
 
 
 class NoHeaderError(InputError):
@@ -269,9 +285,11 @@ def load_table(
     is_untitled = beside_label < width and columns[beside_label] == f"column {beside_label + 1}"
     rows, first_name = [], _name(header_cells[0])
     place_prefix = f"{path}, {'line' if separator else 'row'}"
-    for number, record in records[header_index + 1 :]:
+    is_given = isinstance(path, GivenTable) and path.argument
+    for position, (number, record) in enumerate(records[header_index + 1 :]):
+        place = f"{path}[{position}]" if is_given else f"{place_prefix} {number}"
         cells = [_tidy(cell) for cell in record] + [""] * (width - len(record))
-        row = Row(f"{place_prefix} {number}", dict(zip(columns, cells, strict=False)), separator)
+        row = Row(place, dict(zip(columns, cells, strict=False)), separator)
         if (is_untitled and cells[beside_label]) or any(cells[width:]):
             raise row.fault("more cells than the header has; set several labels apart with |")
         repeats_header = _name(cells[0]) == first_name and header.names(cells[:width]) == columns

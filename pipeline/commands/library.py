@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pipeline.commands.options import DEFAULT_WORKSPACE, PathLike, Rate
+from pipeline.core.arguments import checks_types
 from pipeline.core.devices import Device
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pipeline.training.loaded_detector import LoadedDetector
 
 
+@checks_types
 def load(
     run: PathLike | None = None,
     *,
@@ -47,6 +49,7 @@ def load(
     return LoadedDetector(find_run(run, Path(workspace, "runs")), options, Path(workspace))
 
 
+@checks_types
 def extract_video(
     video: PathLike,
     features: str | None = None,

@@ -63,6 +63,7 @@ class VideoResult:
         similarity: The similarity of each step to the next few, for the report.
         has_shortlist: False where a file gave only ranked segments.
         has_class_scores: False where a file gave none, and each is its best segment's score.
+        start_seconds: When its first row starts. Imported rows may begin after the video does.
     """
 
     ranked: list[Segment] = field(default_factory=list)
@@ -76,6 +77,7 @@ class VideoResult:
     similarity: Curves | None = None
     has_shortlist: bool = True
     has_class_scores: bool = True
+    start_seconds: float = 0.0
 
 
 @dataclass(slots=True, kw_only=True)  # A file may hold millions, and a model each is slow.

@@ -5,17 +5,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.annotations import Records
 from pipeline.annotations.annotation import BOUNDARY, UNNAMED, VideoAnnotation
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.readers.gebd import PICKLE_SUFFIXES
 from pipeline.annotations.readers.thumos import read_ambiguous
 from pipeline.annotations.reading import read_annotations
+from pipeline.annotations.records import TableFiles
 from pipeline.core.errors import InputError, look_up
+from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.matching import unwatched_videos, without_unwatched
+from pipeline.evaluation.predictions import Predictions
 from pipeline.evaluation.protocols import Rules
-from pipeline.evaluation.provenance import find_provenance, warn_of_candidates
+from pipeline.evaluation.provenance import find_provenance, save_predictions, warn_of_candidates
 from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.evaluation.scores import Scores
 from pipeline.evaluation.tasks import TASKS, Task
@@ -131,6 +135,17 @@ class Evaluation:
             raise InputError(
                 f"the segments in {self._results_path} have no labels; use --metric proposals"
             )
+
+
+def results_file(files: TableFiles, results: Path | str | Records | Predictions) -> Path:
+    """Return the path of some results. Those that a program holds are written to a file first."""
+    if isinstance(results, Predictions):
+        path = files.folder / "results.json"
+        save_predictions(path, results.found, results.provenance)
+        return path
+    if isinstance(results, list | tuple) and not results:  # Nothing was found.
+        results = [dict.fromkeys(Segment._fields)]
+    return files.path("results", results)
 
 
 def _read_with_all_videos(

@@ -1,6 +1,7 @@
 """Gives a workspace's features and labels to PyTorch, for training a model of one's own."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import TypedDict
 
@@ -9,11 +10,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
+from pipeline.annotations import Records
 from pipeline.annotations.annotation import BOUNDARY, Span, VideoAnnotation
 from pipeline.annotations.check import with_video_files
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
+from pipeline.annotations.records import TableFiles
+from pipeline.core.arguments import checks_types
 from pipeline.core.grid import rows_within
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.workspace import Workspace
@@ -51,7 +55,7 @@ class FeatureDataset(Dataset[Item]):
     Args:
         workspace: The workspace, or its folder.
         features: A feature set or one stream. By default, the workspace's set is taken.
-        labels: A file or folder of labels. With it, only the videos that it labels are items.
+        labels: A file, folder, DataFrame or records. Only the videos that it labels are items.
         split: The split of the labels to take, such as "train".
         fps: The frame rate, for labels that count frames.
         columns: What the columns of the label file hold, as with `--column`.
@@ -66,14 +70,15 @@ class FeatureDataset(Dataset[Item]):
         ValueError: A split is given without labels.
     """
 
+    @checks_types
     def __init__(
         self,
         workspace: Workspace | Path | str = "workspace",
         features: str | None = None,
         *,
-        labels: Path | str | None = None,
+        labels: Path | str | Records | None = None,
         split: str | None = None,
-        fps: float | str | None = None,
+        fps: float | str | Fraction | None = None,
         columns: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> None:
@@ -88,7 +93,9 @@ class FeatureDataset(Dataset[Item]):
             folder = workspace.choices.videos_folder
             if folder and folder.exists() and not workspace.imported(features):
                 options = with_video_files(options, scan_videos(folder).paths, folder)
-            annotations = read_annotations(Path(labels), options).matched(sha256_by_name, needed=())
+            with TableFiles() as files:
+                annotations = read_annotations(files.path("labels", labels), options)
+            annotations = annotations.matched(sha256_by_name, needed=())
             self.classes = _classes(annotations)
             self._annotations = annotations.in_named_split(split or "all").labelled()
             self.videos = [video for video in self.videos if video in self._annotations]

@@ -249,6 +249,7 @@ class Detector(nn.Module):
             uncertainty=prediction.uncertainty,
             proposals=proposals,
             duration_seconds=float(row_times[-1, 1]),
+            start_seconds=float(row_times[0, 0]),
             candidates=candidates,
             curves=self._drawn_curves(prediction, row_times),
             similarity=None if prediction.similarity is None else Curves.of(prediction.similarity),

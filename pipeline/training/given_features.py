@@ -1,18 +1,17 @@
 """Checks an array of features that a program gives a run, and reads it like cached features."""
 
+from fractions import Fraction
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from models.windows import CHUNK_ROWS
 from pipeline.core.errors import InputError
-from pipeline.core.grid import Seconds
+from pipeline.core.grid import Seconds, are_alike
 from pipeline.storage.features import Features
-from pipeline.storage.recipes import StreamRecipe
+from pipeline.storage.recipes import ImportedRecipe, StreamRecipe
 from pipeline.storage.runs import RunCard
-
-# How far the spacing of given rows may be from the run's. Imported videos each have their own rate.
-_MOST_SPACING_RATIO = 1.3
 
 
 class GivenFeatures:
@@ -31,7 +30,7 @@ class GivenFeatures:
     """
 
     def __init__(self, given: Features | ArrayLike | torch.Tensor, card: RunCard) -> None:
-        self.stream_widths = card.stream_widths
+        self.stream_widths = card.given_widths
         self._values = _as_array(given.values if isinstance(given, Features) else given)
         _check_shape(self._values.shape, card)
         self.times: Seconds
@@ -77,7 +76,7 @@ def _as_array(values: ArrayLike | torch.Tensor) -> NDArray[np.generic]:
 
 
 def _check_shape(shape: tuple[int, ...], card: RunCard) -> None:
-    width = sum(card.stream_widths)
+    width = sum(card.given_widths)
     if len(shape) == 2 and shape[0] and shape[1] == width:
         return
     if 0 in shape:
@@ -87,7 +86,7 @@ def _check_shape(shape: tuple[int, ...], card: RunCard) -> None:
     elif shape[0] == width:
         remedy = "transpose them, so that time comes first"
     elif len(card.recipes) > 1:
-        streams = zip(card.recipes, card.stream_widths, strict=True)
+        streams = zip(card.recipes, card.given_widths, strict=True)
         remedy = f"put {' and '.join(f'{r.stream} ({w})' for r, w in streams)} side by side"
     else:
         remedy = "give features like those that it learnt from"
@@ -100,6 +99,10 @@ def _check_shape(shape: tuple[int, ...], card: RunCard) -> None:
 def _check_recipes(given: Features, card: RunCard) -> None:
     """Refuse features of the right width that are known to come from another network or crop."""
     for recipe, trained_on in zip(given.recipes, card.recipes, strict=False):
+        if isinstance(recipe, ImportedRecipe) and isinstance(trained_on, ImportedRecipe):
+            columns = recipe.columns, trained_on.columns
+            if all(columns) and columns[0] != columns[1]:
+                raise InputError("these features have other columns than the run's; import alike")
         if not (isinstance(recipe, StreamRecipe) and isinstance(trained_on, StreamRecipe)):
             continue
         # The flow's settings follow from the others, and a model's folder may have been renamed.
@@ -121,7 +124,7 @@ def _check_times(times: Seconds, card: RunCard) -> None:
         return
     spacing_seconds = float(np.median(np.diff(times[:, 0])))
     run_seconds = float(1 / card.recipes[0].grid.rows_per_second)
-    if not 1 / _MOST_SPACING_RATIO <= spacing_seconds / run_seconds <= _MOST_SPACING_RATIO:
+    if not (spacing_seconds and are_alike(Fraction(spacing_seconds), Fraction(run_seconds))):
         raise InputError(
             f"these rows are {spacing_seconds:.3g} s apart, and the run's were "
             f"{run_seconds:.3g} s; give features at the run's rate"

@@ -1,13 +1,15 @@
 """Defines what `pipeline.load` returns: a run that stays loaded, and takes videos or arrays."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-from numpy.typing import ArrayLike
+import numpy as np
 from torch import Tensor
 
+from pipeline.core.arguments import checks_types
 from pipeline.core.devices import resolve_device
 from pipeline.core.errors import InputError
 from pipeline.evaluation.predictions import Predictions
@@ -18,6 +20,7 @@ from pipeline.extraction.extractor import Extractor, extract_here, extract_one
 from pipeline.extraction.features import FeatureOptions, with_weights
 from pipeline.extraction.other_models import take_in_run_model
 from pipeline.extraction.planning import Plan, check_plan
+from pipeline.extraction.poses import for_models
 from pipeline.extraction.weights import note_run_weights
 from pipeline.storage.features import Features
 from pipeline.storage.recipes import StreamRecipe
@@ -25,9 +28,15 @@ from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.training.detector import Detector
 from pipeline.training.given_features import GivenFeatures
+from pipeline.videos import Videos
 from pipeline.videos.folder import VideoFolder
 
-VideoOrFeatures = str | os.PathLike[str] | Features | ArrayLike | Tensor
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+VideoOrFeatures: TypeAlias = Union[
+    Path, str, Features, np.ndarray[Any, Any], Tensor, "DataFrame", Sequence[Any]
+]
 
 _ARRAY_NAME = "features"  # what the segments of an array have as their video, by default
 
@@ -58,7 +67,7 @@ class LoadedDetector:
         self.task = self._detector.task.name
         self.classes = list(card.classes)
         self.feature_set = card.feature_set
-        self.width = sum(card.stream_widths)
+        self.width = sum(card.given_widths)
         self.rows_per_second = float(card.recipes[0].grid.rows_per_second)
         recipes = tuple(recipe for recipe in card.recipes if isinstance(recipe, StreamRecipe))
         if recipes:
@@ -80,6 +89,7 @@ class LoadedDetector:
         """The score from which each class's segments are on the short list."""
         return self._detector.threshold_by_class
 
+    @checks_types
     def predict(
         self, video: VideoOrFeatures, *, ranked: bool = False, name: str | None = None
     ) -> SegmentList:
@@ -107,13 +117,13 @@ class LoadedDetector:
             damage=damage,
         )
 
+    @checks_types
     def detect(self, video: VideoOrFeatures, *, name: str | None = None) -> VideoResult:
         """Do as `predict`, but return the `shortlist`, `ranked` and `class_scores` together."""
         return self._detect(video, name)[1]
 
-    def predict_videos(
-        self, videos: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-    ) -> Predictions:
+    @checks_types
+    def predict_videos(self, videos: Videos) -> Predictions:
         """Detect segments in a folder or a list of videos, named as `pipeline predict` names them.
 
         Returns:
@@ -124,7 +134,9 @@ class LoadedDetector:
         """
         self._check_takes_videos()
         with self._extractor.workspace() as workspace:
-            sources = VideoFolder.choose(workspace, videos).sampled_files()
+            sources = VideoFolder.choose(
+                workspace, videos, self._options.source_rate()
+            ).sampled_files()
             features = extract_here(workspace, sources, self._plan, self._options)
             results = self._detector.detect_all(features)
         problems, sources = features.problems, list(features.sources)
@@ -144,9 +156,11 @@ class LoadedDetector:
             with self._extractor.workspace() as workspace:
                 rows, damage = extract_one(workspace, path, self._plan, self._options)
                 return name, self._detector.detect(name, rows), damage
-        _check_is_features(video)
+        if isinstance(video, list | tuple) and video and isinstance(video[0], str | os.PathLike):
+            raise InputError("`predict` takes one video; give a list of them to `predict_videos`")
         name, damage = name or _ARRAY_NAME, video.damage if isinstance(video, Features) else None
-        return name, self._detector.detect(name, GivenFeatures(video, self._card)), damage
+        given = for_models(GivenFeatures(video, self._card), self._card.recipes[0])
+        return name, self._detector.detect(name, given), damage
 
     def _check_takes_videos(self) -> None:
         if not self._plan.recipes:
@@ -177,14 +191,3 @@ class LoadedDetector:
             recipes = (with_weights(temporary, recipes[0], tuned_weights(RunFolder(self.path))),)
         note_run_weights(temporary, recipes, self._options.weights or {})
         return recipes
-
-
-def _check_is_features(video: object) -> None:
-    """Refuse, by the argument's name, what can be no array of features."""
-    is_list = isinstance(video, list | tuple)
-    if isinstance(video, list | tuple) and video and isinstance(video[0], str | os.PathLike):
-        raise InputError("`video` takes one video; give a list of them to `predict_videos`")
-    if not (is_list or isinstance(video, Features) or hasattr(video, "__array__")):
-        raise InputError(
-            f"`video` takes a video's path or an array of features, not {type(video).__name__}"
-        )

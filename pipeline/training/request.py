@@ -69,8 +69,8 @@ class RunRequest:
     workspace: Path | str
     videos: Videos | None
     feature_options: FeatureOptions
-    labels: Path | str | None
-    truth: Path | str | None
+    labels: Path | None
+    truth: Path | None
     read_options: ReadOptions
     hold_out: float | None
     rules: Rules
@@ -159,7 +159,7 @@ class RunRequest:
         if self.labels or model.reads_labels:
             warn_of_candidates(labels.path, workspace)
         if self.truth:
-            warn_of_candidates(Path(self.truth), workspace)
+            warn_of_candidates(self.truth, workspace)
         for remark in remark_on_videos([labels, given_truth], source, workspace):
             logger.warning(remark)
         truth = labels if given_truth is None and model.task.can_score(labels) else given_truth
@@ -229,8 +229,9 @@ class RunRequest:
         decisions = find_decisions(workspace, source)
         if decisions is None or not (decisions.decided_videos or decisions.journal.renames):
             return None
-        path = Path(self.labels) if self.labels else None
-        of_file = label_file(source, decisions, path, self.read_options, needed=TRAINING_SPLITS)
+        of_file = label_file(
+            source, decisions, self.labels, self.read_options, needed=TRAINING_SPLITS
+        )
         decisions.set_sources(of_file)
         return ReviewedLabels(of_file, decisions, self.model.settings.learns_from == "boundaries")
 
@@ -246,7 +247,7 @@ class RunRequest:
             return Annotations.of(default_path, all_videos)
         if self.labels is None and not default_path.exists():
             raise _no_labels_error(supervision, default_path, next(iter(videos)))
-        labels = read_for_run(Path(self.labels or default_path), options)
+        labels = read_for_run(self.labels or default_path, options)
         # Nobody has all of a benchmark's videos.
         needed = () if labels.is_benchmark else TRAINING_SPLITS
         labels = labels.matched([*videos, *names_beside(source)], needed=needed).of_videos(videos)
@@ -258,7 +259,7 @@ class RunRequest:
         if self.truth is None:
             return None
         task = self.model.task
-        truth = read_for_run(Path(self.truth), options)
+        truth = read_for_run(self.truth, options)
         if not task.can_score(truth):
             raise InputError(
                 f"{self.truth} holds {truth.contents}; --truth needs {task.truth_columns}"

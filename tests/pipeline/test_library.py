@@ -172,7 +172,7 @@ def test_wrong_input_says_what_is_wrong(imported_detector):
         (replace(features, times=features.times[::-1]), "rising order"),
         ("a.mp4", "imported mine features"),
         (["a.mp4"], "predict_videos"),
-        (None, "`video` takes"),
+        (None, "video takes"),
     ):
         with pytest.raises(pipeline.InputError, match=message):
             imported_detector.predict(given)
