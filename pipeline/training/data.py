@@ -119,15 +119,17 @@ class Example:
 
         What lies beyond the video is left out, but for a click that is only slightly late.
         """
-        end_seconds = excerpt.times[-1, 1]
+        start_seconds, end_seconds = excerpt.times[0, 0], excerpt.times[-1, 1]
         bounds, labels = [], []
         for start, end, label in self.spans:
             slack_seconds = CLICK_SLACK_SECONDS if start == end else 0
-            if start < end_seconds + slack_seconds:
+            if start < end_seconds + slack_seconds and end >= start_seconds - slack_seconds:
                 bounds.append((start, end))
                 labels.append(classes.index(label))
         boundaries = [
-            span_rows(np.array([time for time in times if time < end_seconds]), excerpt.times)
+            span_rows(
+                np.array([t for t in times if start_seconds <= t < end_seconds]), excerpt.times
+            )
             for times in self.boundaries
         ]
         spans = span_rows(np.array(bounds).reshape(-1, 2), excerpt.times)
