@@ -45,6 +45,7 @@ class PredictedVideo(BaseModel):
 
     status: Status = "complete"
     reason: str = ""  # why it is partial or failed
+    start_seconds: float = 0.0  # of its first row; imported rows may begin after the video does
     duration_seconds: float | None = None  # of as much as could be decoded
     sha256: str | None = None  # of the file or, for imported features, of their values
     size_bytes: int | None = None
@@ -86,6 +87,7 @@ class Provenance(Record):
         for name in sorted(results.keys() | failed):
             video = videos[name] = PredictedVideo(sha256=sha256_by_name.get(name))
             if name in results:
+                video.start_seconds = results[name].start_seconds
                 video.duration_seconds = results[name].duration_seconds
             if problem := problems.get(name):
                 video.status, video.reason = problem.state, problem.reason
