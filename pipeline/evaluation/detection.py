@@ -2,10 +2,11 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,14 +108,28 @@ def average_precision(ranked_hits: Mask, positives: int, interpolated: bool) -> 
     return float(precision[ranked_hits].sum() / positives)
 
 
-def average_precisions(
+class MatchedClass(NamedTuple):
+    """One class's N predictions, the highest score first, matched to its true spans.
+
+    Attributes:
+        hits: Whether each prediction is right, with the shape (IoU thresholds, N).
+        is_judged: Whether each is right or false, and not left out, with the same shape.
+    """
+
+    label: str
+    instances: list[Segment]
+    ranked: list[Segment]
+    hits: Mask
+    is_judged: Mask
+
+
+def match_classes(
     truth: Truth, predictions: Iterable[Segment], rules: Rules
-) -> dict[str, NDArray[np.float64]]:
-    """Return, for each class that has true spans, its AP from 0 to 1 at each of the rules' IoUs."""
+) -> Iterator[MatchedClass]:
+    """Match the predictions of each class that has true spans, by the rules' protocol."""
     protocol, labelled = rules.protocol, labelled_videos(truth)
     ambiguous = _in_protocol_units(ambiguous_intervals(truth), rules)
     predictions_by_label = by_label(predictions)
-    aps_by_label, never_predicted = {}, []
     for label, spans_in_seconds in sorted(by_label(_instances(truth, protocol)).items()):
         instances = _in_protocol_units(spans_in_seconds, rules)
         ranked = by_score(predictions_by_label[label])
@@ -131,7 +146,15 @@ def average_precisions(
         ranked, is_known = list(compress(ranked, is_kept)), is_known[is_kept]
 
         hits = match(instances, ranked, rules.ious, protocol.matching)  # (thresholds, N)
-        is_judged = hits | is_known
+        yield MatchedClass(label, instances, ranked, hits, hits | is_known)
+
+
+def average_precisions(
+    truth: Truth, predictions: Iterable[Segment], rules: Rules
+) -> dict[str, NDArray[np.float64]]:
+    """Return, for each class that has true spans, its AP from 0 to 1 at each of the rules' IoUs."""
+    protocol, aps_by_label, never_predicted = rules.protocol, {}, []
+    for label, instances, _, hits, is_judged in match_classes(truth, predictions, rules):
         if not is_judged.any():
             never_predicted.append(label)
         aps = [

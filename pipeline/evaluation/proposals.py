@@ -59,10 +59,38 @@ class ProposalScores:
         )
 
 
+@dataclass(frozen=True)
+class InstanceRecalls:
+    """What each of N true spans adds to the scores, which are the means of these (N,) arrays."""
+
+    protocol: str
+    videos: int
+    instances: Sequence[Segment]
+    recalls_by_budget: dict[int, NDArray[np.float64]]
+    aucs: NDArray[np.float64] | None
+
+    def scores(self, weights: NDArray[np.float64] | None = None) -> ProposalScores:
+        """Average over the instances, each of which counts once unless it is given a weight."""
+
+        def mean(values: NDArray[np.float64]) -> float:
+            return float(np.clip(np.average(values, weights=weights), 0, 100))
+
+        recalls = {budget: mean(values) for budget, values in self.recalls_by_budget.items()}
+        auc = None if self.aucs is None else mean(self.aucs)
+        return ProposalScores(self.protocol, self.videos, recalls, auc)
+
+
 def score_proposals(
     truth: Truth, results: Mapping[str, VideoResult], rules: Rules
 ) -> ProposalScores:
-    """Score proposals by recall. Classes play no part, and one may recall several instances.
+    """Score proposals by recall, or raise an InputError as `recall_instances` does."""
+    return recall_instances(truth, results, rules).scores()
+
+
+def recall_instances(
+    truth: Truth, results: Mapping[str, VideoResult], rules: Rules
+) -> InstanceRecalls:
+    """Find how well each true span is recalled, whatever the classes. A proposal may recall many.
 
     Raises:
         InputError: The truth has no spans, or THUMOS14's protocol lacks frame rates or proposals.
@@ -85,7 +113,7 @@ def score_proposals(
     return _score_as_activitynet(truth, ranked, rules)
 
 
-def _score_as_activitynet(truth: Truth, ranked: RankedProposals, rules: Rules) -> ProposalScores:
+def _score_as_activitynet(truth: Truth, ranked: RankedProposals, rules: Rules) -> InstanceRecalls:
     """Score as the toolkit does, in its order of operations, whose rounding can cost a proposal."""
     instances = true_instances(truth)
     videos = {instance.video for instance in instances}
@@ -98,12 +126,12 @@ def _score_as_activitynet(truth: Truth, ranked: RankedProposals, rules: Rules) -
     budgets = np.arange(1, _ACTIVITYNET_MOST_PROPOSALS + 1)
     shares = budgets / 100.0 * (allowed_in_all / max(_count(kept), 1))
     recalls = _average_recalls(instances, kept, shares, ACTIVITYNET_IOUS)
-    recall_by_budget = {budget: float(recalls[budget - 1]) for budget in _ACTIVITYNET_BUDGETS}
-    auc = float(np.trapezoid(recalls)) / _ACTIVITYNET_MOST_PROPOSALS
-    return ProposalScores(rules.protocol.name, len(videos), recall_by_budget, auc)
+    recalls_by_budget = {budget: recalls[budget - 1] for budget in _ACTIVITYNET_BUDGETS}
+    aucs = np.asarray(np.trapezoid(recalls, axis=0)) / _ACTIVITYNET_MOST_PROPOSALS
+    return InstanceRecalls(rules.protocol.name, len(videos), instances, recalls_by_budget, aucs)
 
 
-def _score_as_thumos14(truth: Truth, ranked: RankedProposals, rules: Rules) -> ProposalScores:
+def _score_as_thumos14(truth: Truth, ranked: RankedProposals, rules: Rules) -> InstanceRecalls:
     """Score in frames, both ends included, on the videos that have proposals.
 
     Ambiguous intervals count as instances.
@@ -128,10 +156,10 @@ def _score_as_thumos14(truth: Truth, ranked: RankedProposals, rules: Rules) -> P
     recalls = _average_recalls(instances, kept, shares, _THUMOS_IOUS)
     # The curve is interpolated linearly, and extrapolated beyond either end as far as 0 or 100.
     below = (np.searchsorted(budgets, _THUMOS_BUDGETS) - 1).clip(0, len(budgets) - 2)
-    slopes = np.diff(recalls)[below] / np.diff(budgets)[below]
-    interpolated = recalls[below] + slopes * (_THUMOS_BUDGETS - budgets[below])
-    recall_by_budget = dict(zip(_THUMOS_BUDGETS, interpolated.clip(0, 100).tolist(), strict=True))
-    return ProposalScores(rules.protocol.name, len(kept), recall_by_budget, None)
+    steps = (_THUMOS_BUDGETS - budgets[below]) / np.diff(budgets)[below]
+    interpolated = recalls[below] + steps[:, None] * (recalls[below + 1] - recalls[below])
+    recalls_by_budget = dict(zip(_THUMOS_BUDGETS, interpolated, strict=True))
+    return InstanceRecalls(rules.protocol.name, len(kept), instances, recalls_by_budget, None)
 
 
 def _average_recalls(
@@ -140,13 +168,13 @@ def _average_recalls(
     shares: NDArray[np.floating],
     ious: Sequence[float],
 ) -> NDArray[np.float64]:
-    """Return, for each share of every video's list, the mean recall over the IoUs in percent."""
+    """Return the mean recall over the IoUs in percent, as (shares of each list, instances)."""
     proposals = [proposal for video in ranked for proposal in ranked[video]]
     ranks = np.array([rank for video in ranked for rank in range(len(ranked[video]))], int)
     overlaps = find_overlaps(proposals, instances, min(ious))
     list_lengths = np.array([len(ranked[instance.video]) for instance in instances])
     allowed = (shares[:, None] * list_lengths).astype(int)  # (shares, instances)
-    recalls = []
+    recalled_counts = np.zeros(allowed.shape)
     for threshold in ious:
         suffices = overlaps.ious >= threshold
         first_rank = np.full(len(instances), np.inf)  # of a proposal that recalls each instance
@@ -155,8 +183,8 @@ def _average_recalls(
             overlaps.instance_indices[suffices],
             ranks[overlaps.prediction_indices[suffices]],
         )
-        recalls.append((first_rank < allowed).mean(axis=1))
-    return np.asarray(100 * np.mean(recalls, axis=0))
+        recalled_counts += first_rank < allowed
+    return 100 * recalled_counts / len(ious)
 
 
 def _count(ranked: RankedProposals) -> int:

@@ -69,10 +69,10 @@ def events_text(events: EventScores, *, every_class: bool) -> str:
     errors, false_count = events.overall.errors, events.overall.listed - events.overall.right
     kinds = ", ".join(f"{name} {errors[kind]:,}" for kind, name in _ERROR_NAMES.items())
     lines = [
-        *_aligned(found),
+        *aligned(found),
         f"False {false_count:,} ({kinds}); missed {errors['missed']:,}",
         "",
-        *_aligned(totals),
+        *aligned(totals),
     ]
     if len(classes) < len(commonest):
         lines.append(
@@ -131,7 +131,7 @@ def _amount(value: float) -> str:
     return f"{value:.0f}" if value >= 10 else f"{round(value, 3):.2g}"
 
 
-def _aligned(table: Table) -> list[str]:
+def aligned(table: Table) -> list[str]:
     """Return a table's lines, with the names set left and the figures right."""
     name_width, *widths = (max(map(cell_len, column)) for column in zip(*table.rows, strict=True))
     lines = [table.title]

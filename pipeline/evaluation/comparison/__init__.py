@@ -1,0 +1,1 @@
+"""Sets runs side by side on the same videos, with a paired interval for each difference."""
