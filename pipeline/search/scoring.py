@@ -107,4 +107,5 @@ def _in_seconds(
         shortlist=segments(found.listed),
         class_scores=dict.fromkeys(labels, 0.0) | best_scores(ranked),
         duration_seconds=float(row_times[-1, 1]),
+        start_seconds=float(row_times[0, 0]),
     )

@@ -259,3 +259,5 @@ def test_a_bare_run_learns_from_poses_and_predicts_new_ones_at_other_rates():
         and abs(segment.start_seconds - start) + abs(segment.end_seconds - end) < (end - start) / 2
     ]
     assert len(right) >= 0.6 * max(len(events), len(found))
+    video = pipeline.Workspace().features("clip50", "next")
+    assert [*pipeline.load("auto").predict(video, name="clip50")] == [*shortlist["clip50"]]

@@ -1,5 +1,6 @@
 """Tests `pipeline import --timing`: each video's rows keep that video's own clock."""
 
+import csv
 import json
 from fractions import Fraction
 from pathlib import Path
@@ -162,7 +163,7 @@ def test_a_checkpoints_segments_have_the_authors_times(command):
 
 def test_a_corrected_table_trains_again_and_moves_the_predictions(command):
     Path("labels.csv").write_text("video,label,start,end,split\na,x,2,4,train\nb,x,5,7,train")
-    run = "run actionformer --labels labels.csv --set iterations=2"
+    run = "run actionformer --labels labels.csv --set iterations=2 --set min_confidence=0"
     imported("video,fps\na,4\nb,4")
     assert "Training" in command(run)[2]
     imported("video,fps\na,4\nb,4")
@@ -172,3 +173,9 @@ def test_a_corrected_table_trains_again_and_moves_the_predictions(command):
     found = pipeline.predict("actionformer").ranked["b"]
     assert min(segment.start_seconds for segment in found) >= 4
     assert 10 < max(segment.end_seconds for segment in found) <= 12
+    assert command("predict actionformer --out found.csv")[0] == 0
+    assert command("export summary found.csv --out summary.csv")[0] == 0
+    a, b = csv.DictReader(Path("summary.csv").read_text().splitlines())
+    assert (a["status"], b["status"], b["video_seconds"]) == ("complete", "partial", "8.0")
+    assert float(b["per_hour"]) == pytest.approx(int(b["count"]) * 3600 / 8)
+    assert int(b["count"])

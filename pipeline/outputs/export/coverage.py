@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from pipeline.annotations.annotation import VideoAnnotation
-from pipeline.core.segments import WHOLE_VIDEO, Segment, Stretches, intersection, union
+from pipeline.core.segments import WHOLE_VIDEO, Segment, Stretches, difference, intersection, union
 from pipeline.evaluation.provenance import PredictedVideo
 from pipeline.outputs.export.segments import ExportedSegments
 
@@ -35,6 +35,8 @@ REVIEWED = Coverage(
 )
 TRAINED = Coverage("trained", "the run learnt from it", has_figures=False)
 
+_LEAST_UNSEEN_SECONDS = 1.0  # A shorter offset only centres rows on their windows.
+
 
 def predicted_coverage(video: PredictedVideo | None, label: str, has_events: bool) -> Coverage:
     """Work out what a model has observed of a class in a video, given the video's record."""
@@ -47,6 +49,11 @@ def predicted_coverage(video: PredictedVideo | None, label: str, has_events: boo
     if label in video.unlearnt_classes:
         reason = "no other fold has this class, so its model never learnt it"
         return Coverage("unlearnt", reason, has_figures=has_events)
+    if video.start_seconds > _LEAST_UNSEEN_SECONDS:
+        reason = f"its imported rows start at {video.start_seconds:g} s"
+        return Coverage(
+            "partial", reason, difference(WHOLE_VIDEO, union([(0, video.start_seconds)]))
+        )
     return COMPLETE
 
 
