@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pipeline.commands.caches import extract as extract
     from pipeline.commands.caches import flow as flow
     from pipeline.commands.caches import status as status
+    from pipeline.commands.comparing import compare as compare
     from pipeline.commands.demo import demo as demo
     from pipeline.commands.importing import import_ as import_
     from pipeline.commands.learning import labels as labels
@@ -45,6 +46,7 @@ _MODULES = {
     "SegmentList": "pipeline.evaluation.segment_list",
     "Workspace": "pipeline.storage.workspace",
     "clean": "pipeline.commands.caches",
+    "compare": "pipeline.commands.comparing",
     "demo": "pipeline.commands.demo",
     "evaluate": "pipeline.commands.results",
     "export": "pipeline.commands.results",

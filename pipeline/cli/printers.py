@@ -107,6 +107,7 @@ PRINTERS: dict[str, Printer] = {
     "run": _print_summary,
     "predict": _print_predictions,
     "evaluate": _print_scores,
+    "compare": _print_text_or_json,
     "report": _print_path,
     "export": lambda export, quiet: _print_path(export.path, quiet),
     "status": _print_text_or_json,
