@@ -181,6 +181,14 @@ def test_a_trackers_suffix_is_no_part_of_the_name(name, video):
     assert tracked_video(name) == video
 
 
+def test_a_point_that_deeplabcut_marks_with_minus_one_is_lost():
+    poses = POSES.copy()
+    poses[2, 1] = -1
+    as_deeplabcut(poses).to_csv("made/a.csv")
+    imported()
+    assert features().values[2, 3:6].tolist() == [*POSES[[1, 3], 1, :2].mean(axis=0), 0]
+
+
 def test_sleaps_lost_points_are_filled_and_have_no_likelihood():
     poses = POSES.copy()
     poses[2, 0] = np.nan

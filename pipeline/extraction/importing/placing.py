@@ -112,7 +112,7 @@ def _filled(values: NDArray[np.float64], columns: tuple[str, ...], location: str
         for coordinates, likelihood in zip(skeleton.coordinates, skeleton.likelihoods, strict=True):
             if likelihood is not None:
                 # DeepLabCut 3 writes -1 for a point that it has not found.
-                values[np.ix_(np.flatnonzero(values[:, likelihood] < 0), coordinates)] = np.nan
+                values[np.flatnonzero(values[:, likelihood] < 0)[:, None], coordinates] = np.nan
                 is_lost = np.isnan(values[:, [*coordinates, likelihood]]).any(axis=1)
                 values[is_lost, likelihood] = 0
     is_missing, empty = np.isnan(values), []
