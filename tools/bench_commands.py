@@ -90,6 +90,14 @@ def cases_for(project: str, iterations: str) -> dict[str, Case]:
             f"predict {name} --out {name}/found.json --workspace {workspace}", name, f"run {name}"
         )
     cases |= predictions
+    nightly = "predict wtalc --videos videos --new-only --out nightly/found.csv"
+    cases["predict --new-only, all new"] = Case(nightly, "nightly", "run wtalc")
+    cases["predict --new-only, none new"] = Case(nightly, None, "predict --new-only, all new")
+    if project != "long":  # Both runs have learnt from its one video.
+        cases["run another seed"] = Case(
+            f"{cases['run wtalc'].line} --seed 1 --name other", "workspace/runs/other", "run wtalc"
+        )
+        cases["compare"] = Case("compare wtalc other", None, "run another seed")
     cases["evaluate"] = Case(
         "evaluate --truth videos/labels.csv --results wtalc/found.json", None, "predict wtalc"
     )
