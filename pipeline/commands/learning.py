@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from pipeline.annotations import Records
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
     ClassesFromOption,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 @checks_types
 def labels(
     labels: Annotated[
-        PathLike | Sequence[PathLike] | None,
+        PathLike | Records | Sequence[PathLike | Records] | None,
         Option(
             "Several files are merged, and later ones win.",
             "FILE",
@@ -73,6 +74,7 @@ def labels(
     """
     from pipeline.annotations.gathering import check_labels
     from pipeline.annotations.options import ReadOptions
+    from pipeline.annotations.records import TableFiles
     from pipeline.annotations.writing import annotations_csv, template_csv, write_new_csv
     from pipeline.evaluation.provenance import warn_of_candidates
     from pipeline.storage.workspace import Workspace
@@ -83,13 +85,14 @@ def labels(
     if template is not None:
         source = choose_source(store, videos)
         return write_new_csv(Path(out or source.labels), template_csv(template, source.names))
-    paths = [Path(labels)] if isinstance(labels, Path | str) else [*map(Path, labels or ())]
-    check = check_labels(paths, videos, store, options, clicks, seed, no_decisions=no_decisions)
-    for path in paths or [check.labels.path]:
-        warn_of_candidates(path, store)
-    if out is not None and not check.faults:
-        write_new_csv(Path(out), annotations_csv(check.labels))
-    return check
+    with TableFiles() as files:
+        paths = files.paths("labels", labels)
+        check = check_labels(paths, videos, store, options, clicks, seed, no_decisions=no_decisions)
+        for path in paths or [check.labels.path]:
+            warn_of_candidates(path, store)
+        if out is not None and not check.faults:
+            write_new_csv(Path(out), annotations_csv(check.labels))
+        return check
 
 
 def _method_names() -> list[str]:
@@ -106,11 +109,11 @@ def run(
     *,
     videos: VideosOption = None,
     labels: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option("What to learn from.", "FILE", "labels.csv by the videos", in_project="shared"),
     ] = None,
     truth: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option("Times to score against; never trained on.", "FILE", in_project="shared"),
     ] = None,
     no_decisions: NoDecisionsOption = False,
@@ -178,6 +181,7 @@ def run(
         InputError: An option is not allowed, or the labels or features do not suit the method.
     """
     from pipeline.annotations.options import ReadOptions
+    from pipeline.annotations.records import TableFiles
     from pipeline.extraction.features import FeatureOptions
     from pipeline.outputs.report.of_run import save_report
     from pipeline.storage.workspace import Workspace
@@ -187,25 +191,30 @@ def run(
 
     model = ModelChoice.from_options(method, preset, settings, config, checkpoint)
     read_options = ReadOptions.of(fps, columns, encoding)
-    request = RunRequest(
-        model=model,
-        name=method if name is None else name,
-        seed=seed,
-        seeds=seeds,
-        folds=folds,
-        workspace=workspace,
-        videos=given_videos(videos, Workspace(workspace)),
-        feature_options=FeatureOptions(
-            features=features, crop=crop, weights=weights, source_fps=source_fps, device=device
-        ),
-        labels=labels,
-        truth=truth,
-        read_options=read_options,
-        hold_out=hold_out,
-        rules=model.task.choose_rules(
-            protocol or "listed", iou=iou, tolerance=tolerance, fps=read_options.fps, for_run=True
-        ),
-        classes_from=classes_from,
-        no_decisions=no_decisions,
-    )
-    return request.run(save_report)
+    with TableFiles(workspace) as files:
+        request = RunRequest(
+            model=model,
+            name=method if name is None else name,
+            seed=seed,
+            seeds=seeds,
+            folds=folds,
+            workspace=workspace,
+            videos=given_videos(videos, Workspace(workspace)),
+            feature_options=FeatureOptions(
+                features=features, crop=crop, weights=weights, source_fps=source_fps, device=device
+            ),
+            labels=files.path("labels", labels),
+            truth=files.path("truth", truth),
+            read_options=read_options,
+            hold_out=hold_out,
+            rules=model.task.choose_rules(
+                protocol or "listed",
+                iou=iou,
+                tolerance=tolerance,
+                fps=read_options.fps,
+                for_run=True,
+            ),
+            classes_from=classes_from,
+            no_decisions=no_decisions,
+        )
+        return request.run(save_report)

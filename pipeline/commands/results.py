@@ -1,8 +1,9 @@
 """The commands that score, show and hand on results."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Union
 
+from pipeline.annotations import Records
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
     ColumnsOption,
@@ -29,13 +30,19 @@ from pipeline.outputs.export import FORMATS, Export
 from pipeline.videos import Videos
 
 if TYPE_CHECKING:
+    from pipeline.evaluation.predictions import Predictions
     from pipeline.evaluation.scores import Scores
 
 
 @checks_types
 def evaluate(
-    truth: Annotated[PathLike, Option("Labels, in any layout.", "FILE", in_project="shared")],
-    results: Annotated[PathLike, Option("A results.json or predictions.csv.", "FILE")],
+    truth: Annotated[
+        PathLike | Records, Option("Labels, in any layout.", "FILE", in_project="shared")
+    ],
+    results: Annotated[
+        Union[PathLike, Records, "Predictions"],
+        Option("A results.json or predictions.csv.", "FILE"),
+    ],
     *,
     split: Annotated[
         str | None, Option("train, val, test or all.", "NAME", "test, if there is one")
@@ -70,26 +77,28 @@ def evaluate(
         InputError: A file cannot be read, or the files and options do not fit each other.
     """
     from pipeline.annotations.options import ReadOptions
-    from pipeline.evaluation.scoring_files import Evaluation
+    from pipeline.annotations.records import TableFiles
+    from pipeline.evaluation.scoring_files import Evaluation, results_file
 
     options = ReadOptions.of(fps, columns, encoding)
-    evaluation = Evaluation(
-        Path(truth),
-        Path(results),
-        options,
-        split=split,
-        ambiguous_path=None if ambiguous is None else Path(ambiguous),
-        exclude_path=None if exclude is None else Path(exclude),
-    )
-    task = evaluation.task(metric)
-    rules = task.choose_rules(
-        protocol or evaluation.default_protocol,
-        iou=iou,
-        tolerance=tolerance,
-        fps=options.fps,
-        rows_per_second=rows_per_second,
-    )
-    return evaluation.score(task, rules)
+    with TableFiles() as files:
+        evaluation = Evaluation(
+            files.path("truth", truth),
+            results_file(files, results),
+            options,
+            split=split,
+            ambiguous_path=None if ambiguous is None else Path(ambiguous),
+            exclude_path=None if exclude is None else Path(exclude),
+        )
+        task = evaluation.task(metric)
+        rules = task.choose_rules(
+            protocol or evaluation.default_protocol,
+            iou=iou,
+            tolerance=tolerance,
+            fps=options.fps,
+            rows_per_second=rows_per_second,
+        )
+        return evaluation.score(task, rules)
 
 
 @checks_types
@@ -117,7 +126,7 @@ def report(
         str | None, Option("Show what it finds in this imported set.", "SET")
     ] = None,
     truth: Annotated[
-        PathLike | None, Option("True times to show beside the results.", "FILE")
+        PathLike | Records | None, Option("True times to show beside the results.", "FILE")
     ] = None,
     fps: LabelFpsOption = None,
     columns: ColumnsOption = None,
@@ -140,6 +149,7 @@ def report(
             something other than a report.
     """
     from pipeline.annotations.options import ReadOptions
+    from pipeline.annotations.records import TableFiles
     from pipeline.extraction.features import FeatureOptions
     from pipeline.outputs.report.making import make_report
     from pipeline.outputs.sources import find_source
@@ -147,17 +157,18 @@ def report(
     from pipeline.videos.folder import given_videos
 
     opened = Workspace(workspace)
-    return make_report(
-        opened,
-        find_source(run, opened, takes_folders=False),
-        videos=given_videos(videos, opened),
-        feature_options=FeatureOptions(
-            features=features, weights=weights, source_fps=source_fps, device=device
-        ),
-        truth=Path(truth) if truth else None,
-        read_options=ReadOptions.of(fps, columns, encoding),
-        out=Path(out) if out else None,
-    )
+    with TableFiles() as files:
+        return make_report(
+            opened,
+            find_source(run, opened, takes_folders=False),
+            videos=given_videos(videos, opened),
+            feature_options=FeatureOptions(
+                features=features, weights=weights, source_fps=source_fps, device=device
+            ),
+            truth=files.path("truth", truth),
+            read_options=ReadOptions.of(fps, columns, encoding),
+            out=Path(out) if out else None,
+        )
 
 
 def _format_names() -> list[str]:
@@ -207,7 +218,7 @@ def export(
         ),
     ] = None,
     labels: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option(
             "Gives a summary its groups.",
             "FILE",
@@ -231,6 +242,7 @@ def export(
         InputError: If the source does not suit the format, or `out` may not be replaced.
     """
     from pipeline.annotations.options import ReadOptions
+    from pipeline.annotations.records import TableFiles
     from pipeline.core.grid import rate_option
     from pipeline.outputs.export.bins import parse_bin
     from pipeline.outputs.export.job import ExportJob
@@ -238,20 +250,21 @@ def export(
     from pipeline.videos.folder import given_videos
 
     chosen = look_up(format, FORMATS, "format")
-    job = ExportJob(
-        format_name=format,
-        source=source,
-        out=Path(out or chosen.default_out),
-        workspace=Workspace(workspace),
-        videos_folder=given_videos(videos, Workspace(workspace)),
-        features=features,
-        read_options=ReadOptions.of(fps, columns, encoding),
-        min_score=min_score,
-        source_fps=None if source_fps is None else rate_option("--source-fps", source_fps),
-        overwrite=overwrite,
-        by=by,
-        bin_seconds=None if bin is None else parse_bin(bin),
-        groups_file=Path(labels) if labels else None,
-        no_decisions=no_decisions,
-    )
-    return chosen.write(job)
+    with TableFiles() as files:
+        job = ExportJob(
+            format_name=format,
+            source=source,
+            out=Path(out or chosen.default_out),
+            workspace=Workspace(workspace),
+            videos_folder=given_videos(videos, Workspace(workspace)),
+            features=features,
+            read_options=ReadOptions.of(fps, columns, encoding),
+            min_score=min_score,
+            source_fps=None if source_fps is None else rate_option("--source-fps", source_fps),
+            overwrite=overwrite,
+            by=by,
+            bin_seconds=None if bin is None else parse_bin(bin),
+            groups_file=files.path("labels", labels),
+            no_decisions=no_decisions,
+        )
+        return chosen.write(job)

@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from pipeline.annotations import Records
 from pipeline.commands import learning
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
@@ -53,7 +53,7 @@ def review(
         ),
     ] = None,
     labels: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option(
             "What is known already.",
             "FILE",
@@ -62,7 +62,7 @@ def review(
         ),
     ] = None,
     truth: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option("Times to score the rounds against.", "FILE", "the run's", in_project="shared"),
     ] = None,
     features: FeaturesOption = None,
@@ -98,6 +98,7 @@ def review(
             workspace is being reviewed already.
     """
     from pipeline.annotations.options import ReadOptions
+    from pipeline.annotations.records import TableFiles
     from pipeline.reviewing.request import ReviewRequest, check_features, choose_shown
     from pipeline.reviewing.server import Review
     from pipeline.storage.workspace import Workspace
@@ -107,22 +108,23 @@ def review(
         look_up(name, inspect.signature(learning.run).parameters, "option of run")
     opened = Workspace(workspace)
     check_features(features, opened)
-    request = ReviewRequest(
-        source=choose_shown(source, opened),
-        workspace=opened.path,
-        videos=given_videos(videos, opened),
-        features=features,
-        labels=Path(labels) if labels else None,
-        truth=Path(truth) if truth else None,
-        read_options=ReadOptions.of(fps, columns, encoding),
-        device=device,
-        settings=dict(settings or {}),
-        train=partial(_retrain, dict(run_options or {})),
-    )
-    running = Review(request.with_inputs_of_run(), port)
-    if browser:
-        running.open_browser()
-    return running
+    with TableFiles(workspace) as files:
+        request = ReviewRequest(
+            source=choose_shown(source, opened),
+            workspace=opened.path,
+            videos=given_videos(videos, opened),
+            features=features,
+            labels=files.path("labels", labels),
+            truth=files.path("truth", truth),
+            read_options=ReadOptions.of(fps, columns, encoding),
+            device=device,
+            settings=dict(settings or {}),
+            train=partial(_retrain, dict(run_options or {})),
+        )
+        running = Review(request.with_inputs_of_run(), port)
+        if browser:
+            running.open_browser()
+        return running
 
 
 def _retrain(run_options: Mapping[str, Any], method: str, **review_options: Any) -> "Run":
