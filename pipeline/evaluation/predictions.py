@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
+from pipeline.core.wording import counted
 from pipeline.evaluation.predictions_file import PredictionsFile, turn_to_write
 from pipeline.evaluation.provenance import (
     Provenance,
@@ -15,12 +17,18 @@ from pipeline.evaluation.provenance import (
     save_predictions,
 )
 from pipeline.evaluation.results import VideoResult, predictions_csv, read_results
+from pipeline.evaluation.segment_list import SegmentList, problems_html
 from pipeline.storage.records import Problem
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Predictions:
     """What a run or a search finds in each video. An empty list means that it found nothing.
 
@@ -45,6 +53,28 @@ class Predictions:
     def ranked(self) -> dict[str, list[Segment]]:
         """Every candidate segment, overlapping ones included, by video."""
         return {video: result.ranked for video, result in self.found.items()}
+
+    def segments(self, *, ranked: bool = False) -> SegmentList:
+        """Return all the videos' short lists as one list or, with `ranked`, every candidate."""
+        return SegmentList.of(self.found, self.provenance.classes, ranked=ranked)
+
+    def to_pandas(self, *, ranked: bool = False) -> "DataFrame":
+        """Return the `segments` as a table, with the columns of the CSV."""
+        return self.segments(ranked=ranked).to_pandas()
+
+    def plot(
+        self, videos: str | Iterable[str] | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Draw the short lists as a timeline, as `SegmentList.plot` does."""
+        return self.segments().plot(videos, ax=ax)
+
+    def _repr_html_(self) -> str:
+        return self.segments()._repr_html_() + problems_html(self.problems)
+
+    def __repr__(self) -> str:
+        segments = counted(sum(map(len, self.shortlist.values())), "segment")
+        problems = counted(len(self.problems), "problem")
+        return f"<Predictions: {segments} in {counted(len(self.found), 'video')}, {problems}>"
 
     def __str__(self) -> str:
         return predictions_csv(self.found).removesuffix("\n")

@@ -18,7 +18,7 @@ from pipeline.core.segments import Segment
 from pipeline.storage.files import FORMAT_VERSION
 from pipeline.storage.text import read_text
 
-_CSV_COLUMNS = ("video", "label", "start", "end", "score")
+CSV_COLUMNS = ("video", "label", "start", "end", "score")
 _JSON_HEADER: dict[str, object] = {"version": str(FORMAT_VERSION), "external_data": {}}
 
 
@@ -140,7 +140,7 @@ def proposals_json(results: Mapping[str, VideoResult]) -> str:
 
 def predictions_csv(results: Mapping[str, VideoResult]) -> str:
     """Return the short list as a table, with a row for each segment."""
-    rows: list[Sequence[str | float]] = [(*_CSV_COLUMNS, *_uncertainty_column(results))]
+    rows: list[Sequence[str | float]] = [(*CSV_COLUMNS, *_uncertainty_column(results))]
     for result in results.values():
         for video, label, start, end, score, uncertainty in _as_listed(result):
             rows.append((video, label, start, end, score, *_uncertainty_cell(uncertainty)))
@@ -257,13 +257,13 @@ def _read_pickle(path: Path) -> dict[str, VideoResult]:
 
 def _read_csv(path: Path, encoding: str | None) -> dict[str, VideoResult]:
     columns, rows = read_table(path, encoding=encoding)
-    if not set(_CSV_COLUMNS) <= set(columns):
-        raise InputError(f"{path} needs the columns {','.join(_CSV_COLUMNS)}")
+    if not set(CSV_COLUMNS) <= set(columns):
+        raise InputError(f"{path} needs the columns {','.join(CSV_COLUMNS)}")
     segments_by_video: dict[str, list[Segment]] = {}
     for row in rows:
         video = row.text("video")
         segments = segments_by_video.setdefault(video, [])
-        if any(map(row.text, _CSV_COLUMNS[1:])):  # a name alone says that nothing was found
+        if any(map(row.text, CSV_COLUMNS[1:])):  # a name alone says that nothing was found
             start, end = row.seconds("start"), row.seconds("end")
             label = tidy_label(row.text("label"))
             segments.append(Segment(video, label, start, end, row.number("score")))

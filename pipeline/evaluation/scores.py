@@ -1,7 +1,9 @@
 """The measures that no protocol changes (tags, the short list, clicks), and all scores together."""
 
+import html
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +28,11 @@ from pipeline.evaluation.matching import (
 )
 from pipeline.evaluation.proposals import ProposalScores
 from pipeline.evaluation.results import VideoResult, best_scores
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -205,6 +212,41 @@ class Scores:
         return "\n".join(str(part) for part in parts if part and str(part))
 
     __str__ = table
+
+    def to_pandas(self, *, per_class: bool = False) -> "DataFrame":
+        """Return the `figures` as a table of one row or, with `per_class`, a row for each class.
+
+        A class has its `label`, its events' counts and scores, and its AP at each IoU threshold.
+        Scores are in percent, and NaN where the labels cannot support them.
+        """
+        import pandas
+
+        if not per_class:
+            return pandas.DataFrame([self.figures()], dtype="float64")
+        rows: dict[str, dict[str, float]] = {}
+        for label, events in (self.events.by_class if self.events else {}).items():
+            estimates = {"precision": events.precision, "recall": events.recall, "F1": events.f1}
+            rows[label] = {"true": events.true, "listed": events.listed, "right": events.right}
+            rows[label] |= {key: each.value if each else np.nan for key, each in estimates.items()}
+        for label, aps in (self.detection.ap_by_class if self.detection else {}).items():
+            rows.setdefault(label, {})["average_AP"] = float(np.mean(list(aps.values())))
+            rows[label] |= {f"AP@{iou:g}": ap for iou, ap in aps.items()}
+        labels = pandas.Index(list(rows), dtype="str", name="label")
+        return pandas.DataFrame(list(rows.values()), labels).reset_index()
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the `figures` as bars, on new axes or on those given, and return the figure."""
+        from pipeline.core.figures import axes_to_draw_on, name_rows
+
+        figures = self.figures()
+        figure, ax = axes_to_draw_on(ax, 0.9 + 0.24 * len(figures))
+        ax.bar_label(ax.barh(range(len(figures)), list(figures.values())), fmt="%.1f", padding=3)
+        name_rows(ax, list(figures))
+        ax.set(xlim=(0, 106), xlabel="Percent")
+        return figure
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.table() or 'The labels allow no scores.')}</pre>"
 
     @property
     def _parts_with_protocol(self) -> list[BoundaryScores | ProposalScores | DetectionScores]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 from zipfile import BadZipFile, ZipFile
 
 import h5py
@@ -24,6 +24,11 @@ from pipeline.storage.hdf5 import CHECKSUMMED, READ_ERRORS, is_damaged, reading_
 from pipeline.storage.recipes import Recipe, StreamRecipe
 from pipeline.storage.sections import section_folder
 from pipeline.storage.trailer import make_trailer, read_trailer
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +63,34 @@ class Features:
     def __post_init__(self) -> None:
         if self.values.shape != (len(self.times), sum(self.stream_widths)):
             raise ValueError(f"{self.values.shape} values do not fit {len(self.times)} times")
+
+    def to_pandas(self) -> "DataFrame":
+        """Return a table with each row's `start` and `end` in seconds, and then its values.
+
+        The values' columns are named after their stream, as in `resnet50-rgb_0`.
+        """
+        import pandas
+
+        streams = [recipe.stream for recipe in self.recipes]
+        streams = streams or [f"stream{number}" for number in range(len(self.stream_widths))]
+        widths = zip(streams, self.stream_widths, strict=True)
+        names = [f"{stream}_{column}" for stream, width in widths for column in range(width)]
+        times = pandas.DataFrame(self.times, columns=["start", "end"])
+        return pandas.concat([times, pandas.DataFrame(self.values, columns=names)], axis=1)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw a heat map along time, on new axes or on those given, and return the figure.
+
+        It shows how far a column is from its mean. Of many columns, it shows the liveliest.
+        """
+        from pipeline.core.timeline import draw_features
+
+        return draw_features(self.values, self.times, ax)
+
+    def _repr_html_(self) -> str:
+        from pipeline.core.figures import as_html
+
+        return as_html(self.plot(), f"A heat map of features of the shape {self.values.shape}")
 
 
 class DamagedCacheError(InputError):

@@ -16,6 +16,7 @@ from pipeline.evaluation.protocols import Rules
 from pipeline.evaluation.provenance import PredictedVideo, Provenance
 from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.scores import ClickScores, Scores
+from pipeline.evaluation.segment_list import SegmentList
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.storage.runs import RunFolder
 from pipeline.training.checkpoints import discard_if_unsaved, take_name, working_folder
@@ -251,6 +252,7 @@ class Experiment:
             detector.threshold_by_class,
             self.features.problems,
             folds=assessment.folds,
+            segments=SegmentList.of(assessment.results, detector.card.classes),
         )
 
         run.save(assessment.results, assessment.provenance)

@@ -1,22 +1,30 @@
 """Defines what a run returns: its scores, those of several seeds, and the files that hold them."""
 
+import html
 import json
 import logging
 import statistics
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.core.wording import counted, printable
 from pipeline.evaluation.detection import DetectionScores
 from pipeline.evaluation.provenance import Provenance, save_predictions
 from pipeline.evaluation.results import VideoResult, proposals_json, videos_csv
 from pipeline.evaluation.scores import Scores
+from pipeline.evaluation.segment_list import SegmentList, problems_html
 from pipeline.storage.files import FORMAT_VERSION
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.records import Problem
 from pipeline.storage.runs import RunFolder
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 logger = logging.getLogger(__name__)
 
@@ -106,6 +114,7 @@ class Run:
         problems: The videos that failed or are partial, by name.
         repeats: The same run with the following seeds, if several were asked for.
         folds: The folds, if it is cross-validated. Its scores are then pooled over those.
+        segments: The short lists of the videos that it has predicted, as in its predictions.csv.
     """
 
     path: Path
@@ -116,6 +125,7 @@ class Run:
     problems: dict[str, Problem]
     repeats: Sequence["Run"] = ()
     folds: FoldScores | None = None
+    segments: SegmentList = field(default_factory=SegmentList, repr=False, compare=False)
 
     @property
     def detection(self) -> DetectionScores | None:
@@ -129,6 +139,20 @@ class Run:
     def spread(self) -> Spread:
         """Return each score's values over the seeds, their mean and sample standard deviation."""
         return _spread([run.scores for run in (self, *self.repeats)])
+
+    def to_pandas(self) -> "DataFrame":
+        """Return the `segments` as a table, with the columns of the CSV."""
+        return self.segments.to_pandas()
+
+    def plot(
+        self, videos: str | Iterable[str] | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Draw the `segments` as a timeline, as `SegmentList.plot` does."""
+        return self.segments.plot(videos, ax=ax)
+
+    def _repr_html_(self) -> str:
+        timeline = self.segments._repr_html_() if self.segments.duration_by_video else ""
+        return f"<pre>{html.escape(str(self))}</pre>{timeline}{problems_html(self.problems)}"
 
     def __str__(self) -> str:
         lines = self.with_folds(str(self.scores)).splitlines()
