@@ -66,7 +66,11 @@ class _Command(TyperCommand):
                 raise InputError(f"{name} is given {count} times, but takes one value; keep one")
         if not values.get("help"):
             # The project file may give what is required, so that is checked after reading it.
-            ctx.default_map = {option.name: "" for option in self.params if option.required}
+            ctx.default_map = {
+                option.name: [""] if option.multiple or option.nargs != 1 else ""
+                for option in self.params
+                if option.required
+            }
         return super().parse_args(ctx, args)
 
 

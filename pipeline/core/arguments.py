@@ -147,7 +147,7 @@ class _Checker:
 
     def describe(self, annotation: Any, *, several: bool = False) -> str:
         kinds = [kind for kind in alternatives(annotation, self._names) if kind is not NoneType]
-        if Path in kinds:
+        if any(_class_of(kind) in (Path, os.PathLike) for kind in kinds):
             kinds = [kind for kind in kinds if kind is not str]
         words = [word for kind in kinds for word in self._words(kind, several)]
         *others, last = dict.fromkeys(words or ["None"])

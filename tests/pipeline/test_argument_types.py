@@ -1,5 +1,6 @@
 """A wrong type in Python is an InputError that names the argument."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -80,3 +81,22 @@ def test_a_class_in_quotes_needs_no_import():
     assert count(pd.DataFrame({"a": [1, 2]}), iter("abc")) == [2, 3]
     with pytest.raises(pipeline.InputError, match="tables takes a list of strings or a DataFrame"):
         count(3)
+
+
+def public_functions():
+    """List each public function, and each class that a user makes, with its name."""
+    made = ("FeatureDataset",)
+    public = {name: getattr(pipeline, name) for name in dir(pipeline)}
+    return [name for name, value in public.items() if inspect.isfunction(value) or name in made]
+
+
+@pytest.mark.parametrize("name", public_functions())
+def test_every_argument_of_every_public_function_is_checked(name):
+    function = getattr(pipeline, name)
+    parameters = inspect.signature(function).parameters
+    required = [key for key, each in parameters.items() if each.default is each.empty]
+    for key in parameters:
+        # The other arguments have the right types, since the first fault is reported.
+        arguments = {other: ["a"] if other == "runs" else "a" for other in required}
+        with pytest.raises(pipeline.InputError, match=rf"^{key} (takes|must be) .*object"):
+            function(**arguments | {key: object()})

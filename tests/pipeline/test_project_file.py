@@ -166,6 +166,10 @@ def test_what_is_required_may_come_from_the_file(arguments, command):
     assert "Missing option '--truth'" in command("evaluate --results found.csv")[2]
     text = "[import]\nfrom = 'rows'\nfeatures = 'mine'"
     assert arguments("import", text) == {"source": "rows", "features": "mine"}
+    assert "Missing argument 'runs'" in command("compare")[2]
+    text = "[compare]\nruns = ['a', 'b']\n[find]\ntexts = ['fall']\nnot = 'sit'"
+    assert arguments("compare", text) == {"runs": ["a", "b"]}
+    assert arguments("find") == {"texts": ["fall"], "not_": "sit"}
 
 
 def test_run_and_retrain_repeat_a_study_from_the_file(command, monkeypatch):
