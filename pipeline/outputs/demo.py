@@ -105,8 +105,10 @@ def write_demo_project(folder: Path) -> TrueSpans:
                 tag_rows += [(path.name, label, split) for label in actions or [""]]
 
     spans = TrueSpans(**spans_by_split)
-    truth_rows = [("video", "label", "start", "end"), *(span[:4] for span in spans.test)]
+    truth_rows = [span[:4] for span in spans.test]
     outputs = Outputs(folder)
     outputs.write_text(folder / "tags.csv", as_csv(tag_rows))
-    outputs.write_text(folder / "truth.csv", as_csv(truth_rows))
+    outputs.write_text(
+        folder / "truth.csv", as_csv([("video", "label", "start", "end"), *truth_rows])
+    )
     return spans
