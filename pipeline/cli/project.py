@@ -256,6 +256,6 @@ def _takes_paths(annotation: Any) -> bool:
 
 
 def _is_used(workspace: Path) -> bool:
-    from pipeline.storage.workspace import CHOICES_FILE
+    from pipeline.storage.locations import CHOICES_FILE
 
     return (workspace / CHOICES_FILE).exists()

@@ -96,7 +96,8 @@ FeaturesOption = Annotated[
     str | None,
     Option(
         "i3d, resnet50, bninception, i3d-r50, xclip, siglip, timm/MODEL, the Hugging Face name or "
-        "folder of an X-CLIP, SigLIP or CLIP, an imported set, or one stream.",
+        "folder of an X-CLIP, SigLIP or CLIP, an installed backbone, an imported set, or one "
+        "stream.",
         "SET",
         "the workspace's; at first i3d on a GPU, else resnet50",
         in_project="shared",

@@ -270,7 +270,7 @@ def _as_number(value: Any, expected: type) -> Any:
         if expected is float:
             return float(value) if isinstance(value, Decimal) else value
         with suppress(ValueError, OverflowError):
-            if value == (whole := int(value)):  # type: ignore[call-overload]
+            if value == (whole := int(value)):  # type: ignore[arg-type]
                 return whole
     raise _MisfitError
 
