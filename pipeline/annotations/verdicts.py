@@ -6,7 +6,7 @@ segment is:
 1. Right if it has an IoU of 0.5 with a span of its class, or holds a point of it.
 2. Wrong if two thirds of it lie where the class is known not to happen. Half would be too little:
    a fragment of an event is often rejected, and the whole event is still worth asking about.
-3. Right if it shares half of the shorter one with a span, or misses a point by at most a second.
+3. Right if it shares a third of the shorter one with a span, or misses a point by at most 1 s.
    It is that event with poor ends, and no further one.
 4. Otherwise open.
 
@@ -27,7 +27,9 @@ from pipeline.core.segments import Segment, difference, union
 SAME_EVENT_IOU = 0.5
 INSTANT_SLACK_SECONDS = 0.5  # the tolerance with which boundaries are scored
 _WRONG_SHARE = 2 / 3
-_SAME_EVENT_SHARE = 0.5  # of the shorter of two intervals
+# Of the shorter of two intervals. On THUMOS14's training videos, only 23% of the listed segments
+# that share 0.3 to 0.5 with a true span match another event; of those that share less, 43% do.
+_SAME_EVENT_SHARE = 1 / 3
 
 Interval = tuple[float, float]
 

@@ -78,9 +78,6 @@ class RunRequest:
     no_decisions: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("labels", "truth"):
-            if isinstance(path := getattr(self, name), str):
-                object.__setattr__(self, name, Path(path) if path else None)
         if not re.fullmatch(r"\w([\w .+=,@-]{0,98}[\w+=,@-])?", self.name):
             raise InputError(
                 f"--name {self.name!r} is no plain folder name; use letters, digits, - and _"

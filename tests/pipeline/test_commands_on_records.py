@@ -24,6 +24,9 @@ def test_a_run_on_a_frame_is_the_files_and_keeps_its_labels(spans, capsys):
     assert "already trained" in capsys.readouterr().err
     labels, truth = RunInputs.load(run.path / "inputs.json").files(run.path)
     assert read_rows(labels) == read_rows(truth) == read_rows("spans.csv")
+    with pipeline.review("wtalc", port=0, browser=False):
+        folder = pipeline.Workspace().review_folder
+        assert RunInputs.load(folder / "inputs.json").files(folder)[0] == labels
 
     groups = spans.assign(group="mouse")
     summary = pipeline.export("summary", "wtalc", by="group", labels=groups).path

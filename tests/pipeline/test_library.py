@@ -11,7 +11,7 @@ import torch
 
 import pipeline
 from extractors.backbones.network import Network
-from pipeline.commands.library import extract_video, load
+from pipeline import extract_video, load
 from pipeline.extraction import extractor
 from tests.clips import clip, extract, rows
 from tests.releases.projects import unpack_release

@@ -257,6 +257,7 @@ def test_a_fine_tuned_backbone_travels_with_its_run(stream, monkeypatch):
     there = pipeline.predict(shutil.move(run.path, "copied"), "clips", workspace="elsewhere")
     here = json.loads(Path("copied/results.json").read_text())["videos"]["1.mp4"]["class_scores"]
     assert there.found["1.mp4"].class_scores == here
+    assert pipeline.load("copied").detect("clips/1.mp4").class_scores == here
 
 
 @pytest.mark.usefixtures("imported")

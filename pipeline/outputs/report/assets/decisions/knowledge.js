@@ -2,7 +2,7 @@
 // It follows the rules of pipeline/annotations/marks.py and verdicts.py, and a test compares them.
 
 const SAME_EVENT_IOU = 0.5;
-const SAME_EVENT_SHARE = 0.5; // of the shorter of two spans
+const SAME_EVENT_SHARE = 1 / 3; // of the shorter of two spans
 const WRONG_SHARE = 2 / 3;
 const CLICK_SLACK_SECONDS = 1;
 const INSTANT_SLACK_SECONDS = 0.5;
