@@ -87,11 +87,10 @@ class TableFiles:
         self, argument: str, tables: Path | str | Records | Sequence[Path | str | Records] | None
     ) -> list[Path]:
         """Do as `path` for an argument that may also be a list of tables."""
-        several: Any = [] if tables is None else [tables]
+        given: Any = tables  # Only its items say which of the types it has.
         if isinstance(tables, list | tuple) and not any(map(_is_record, tables)):
-            several = tables
-        names = [f"{argument}[{n}]" for n in range(len(several))] if several is tables else None
-        return [self.path(*pair) for pair in zip(names or [argument], several, strict=False)]
+            return [self.path(f"{argument}[{n}]", table) for n, table in enumerate(given)]
+        return [] if tables is None else [self.path(argument, given)]
 
 
 def records_csv(argument: str, records: Records) -> str:

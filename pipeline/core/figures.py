@@ -8,6 +8,7 @@ import html
 import io
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -16,7 +17,8 @@ from matplotlib.ticker import FuncFormatter, MultipleLocator
 
 from pipeline.core.wording import printable
 
-PLAIN_TEXT = {"parse_math": False, "usetex": False}  # so that a name's $ starts no formula
+# With these properties, a $ in a name starts no formula.
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 _WIDTH_INCHES = 9
 _MOST_NAME_CHARACTERS = 36

@@ -21,6 +21,7 @@ from pipeline.storage.features import Features, StoredFeatures
 from pipeline.storage.records import Choices
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, stat_video
+from pipeline.videos.finding import is_one_video
 from pipeline.videos.reader import DecoderName
 
 _KEPT_EXTRACTORS = 4  # of `extract_features`, each with the networks of one feature set
@@ -90,9 +91,9 @@ def extract_one(
     Raises:
         InputError: The video cannot be read, or the weights cannot be had.
     """
-    source = stat_video(video.name, video, workspace.digests)
-    if source.unreadable and video.is_dir():
+    if video.is_dir() and not is_one_video(video):
         raise InputError(f"{video} is a folder; give one video")
+    source = stat_video(video.name, video, workspace.digests)
     extraction = extract_here(workspace, [source], plan, options, decoder, must_open=True)
     problem = extraction.problems.get(source.name)
     if source.name not in extraction.sha256_by_name:

@@ -7,6 +7,7 @@ import pytest
 
 import pipeline
 from pipeline.storage.runs import RunInputs
+from tests.reviews import Client
 from tests.runs import checkpoint_bytes, import_collection, quick_run, read_rows
 
 
@@ -24,7 +25,8 @@ def test_a_run_on_a_frame_is_the_files_and_keeps_its_labels(spans, capsys):
     assert "already trained" in capsys.readouterr().err
     labels, truth = RunInputs.load(run.path / "inputs.json").files(run.path)
     assert read_rows(labels) == read_rows(truth) == read_rows("spans.csv")
-    with pipeline.review("wtalc", port=0, browser=False):
+    with pipeline.review("wtalc", port=0, browser=False) as review:
+        Client(review.address).mark_watched("v0", "ab")
         folder = pipeline.Workspace().review_folder
         assert RunInputs.load(folder / "inputs.json").files(folder)[0] == labels
 
