@@ -77,7 +77,7 @@ class SeekableVideo(SeekingVideo):
         if first is None:
             raise VideoError(f"it ends before {start_seconds:g} s")
         with encoding(file, first.frame.rgb.shape) as encoder:
-            if has_sound(self._container):
+            if self._has_sound:
                 try:
                     encoder.add_sound(self._sound(start_seconds, end_seconds))
                 except av.FFmpegError as error:
@@ -98,6 +98,10 @@ class SeekableVideo(SeekingVideo):
             for index, frame in enumerate(itertools.chain([first], frames)):
                 appears, leaves = index / _PREVIEW_FPS, (index + 1) / _PREVIEW_FPS
                 encoder.show(frame.rgb, float(appears), float(leaves))
+
+    @property
+    def _has_sound(self) -> bool:
+        return has_sound(self._container)
 
     @cached_property
     def _sound_container(self) -> InputContainer:

@@ -27,7 +27,7 @@ from extractors.video.playback import (
     PieceCodec,
     Playback,
 )
-from extractors.video.sound import SOUND_HZ, has_sound
+from extractors.video.sound import SOUND_HZ
 
 _LONG_SIDE_PX, _SHORT_SIDE_PX = 1920, 1080  # a larger picture is shrunk to fit
 _ENCODERS = {
@@ -63,7 +63,7 @@ class PlayableVideo(SeekableVideo):
         is_plain = self._format != "mov" or len(stream.index_entries) == stream.frames
         starts_at_zero = abs(self._first_seconds) < _EXACT_SECONDS
         is_direct = self.plays_in_browsers() and is_plain and starts_at_zero
-        return Playback(is_direct, self._length_seconds(), has_sound(self._container))
+        return Playback(is_direct, self._length_seconds(), self._has_sound)
 
     def piece(self, index: int, codec: PieceCodec, with_sound: bool) -> Piece:
         """Convert the piece that starts at `index * PIECE_SECONDS`. Past the end, it is empty."""
@@ -77,7 +77,7 @@ class PlayableVideo(SeekableVideo):
             times = FrameTimes([float(timed.start_seconds)], None)
             return Piece(b"", times, float(timed.end_seconds))
 
-        with_sound = with_sound and has_sound(self._container)
+        with_sound = with_sound and self._has_sound
         file, starts, following = io.BytesIO(), [], None
         with av.open(file, "w", format="mp4", container_options=_FRAGMENTED) as container:
             picture = timed.frame.for_encoding()

@@ -94,6 +94,15 @@ class SequentialVideo:
         fps = self._source_fps or self._stream.average_rate
         return float(fps) if fps else None
 
+    @property
+    def source_fps(self) -> Fraction | None:
+        """The frame rate that was given, if the video states none and so needs it."""
+        return self._source_fps
+
+    def last_frame_misstates_its_length(self) -> bool:
+        """Tell whether the track's end overrules the last frame's length. This ends the frames."""
+        return self.clock.last_frame_misstates_its_length()
+
     def timed_frames(self, size: FrameSize) -> Iterator[TimedFrame]:
         """Yield every stored frame once, with its time on screen by a player's clock."""
         frames = self._in_time_order(FrameRenderer(size))

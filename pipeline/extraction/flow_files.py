@@ -34,7 +34,8 @@ from pipeline.extraction.flow_formats import (
 from pipeline.extraction.overlap import Prefetcher, run_overlapped
 from pipeline.storage.outputs import Outputs
 from pipeline.storage.records import Problem, State
-from pipeline.videos.finding import require_videos
+from pipeline.videos.finding import is_one_video, missing_rate_error, require_videos
+from pipeline.videos.names import without_extension
 from pipeline.videos.reader import Decoders, VideoReader
 
 logger = logging.getLogger(__name__)
@@ -74,16 +75,19 @@ def write_flow(
     """
     if not source.exists():
         raise InputError(f"there is no video or folder {source}")
+    is_collection = source.is_dir() and not is_one_video(source)
+    if is_collection and (out is None or out.resolve().is_relative_to(source.resolve())):
+        raise InputError(f"give --out a folder outside {source}, for the flow of its videos")
     path_by_video = {source.name: source}
     if source.is_dir():
-        if out is None or out.resolve().is_relative_to(source.resolve()):
-            raise InputError(f"give --out a folder outside {source}, for the flow of its videos")
-        path_by_video = require_videos(source)
+        path_by_video = require_videos(source, lambda *_: options.source_fps is not None)
+        if options.source_fps is None and not is_collection:
+            raise missing_rate_error(source)
     target_by_video = _choose_targets(path_by_video, out or Path(), options.format)
     if not overwrite:
         done = [video for video, target in target_by_video.items() if has_output(target, options)]
-        if done and not source.is_dir():
-            target = target_by_video[source.name]
+        if done and not is_collection:
+            target = target_by_video[done[0]]
             raise InputError(f"{target} is already there; add --overwrite to replace it")
         if done:
             videos = counted(len(done), "video")
@@ -106,8 +110,8 @@ def _choose_targets(
         raise InputError(f"--out {out} is a file; give a folder")
     else:
         target_by_video = {
-            video: out / f"{PurePosixPath(video).with_suffix('')}{SUFFIX_BY_FORMAT[flow_format]}"
-            for video in path_by_video
+            video: out / f"{_stem(video, path)}{SUFFIX_BY_FORMAT[flow_format]}"
+            for video, path in path_by_video.items()
         }
     video_by_path = {path.resolve(): video for video, path in path_by_video.items()}
     for video, target in target_by_video.items():
@@ -119,6 +123,11 @@ def _choose_targets(
         if target.resolve() == path_by_video[video].resolve():
             raise InputError(f"{target} is the video itself; choose another --out")
     return target_by_video
+
+
+def _stem(video: str, path: Path) -> str:
+    """Return a video's name without its extension, which a folder of frames need not have."""
+    return without_extension(video) if path.is_dir() else str(PurePosixPath(video).with_suffix(""))
 
 
 class _FlowJob:

@@ -29,7 +29,7 @@ from pipeline.core.grid import Rate, Seconds
 from pipeline.core.wording import counted
 from pipeline.storage.files import replacing
 from pipeline.storage.hdf5 import pack, writing_h5
-from pipeline.storage.outputs import RECORD_NAME, Outputs, content_sha256, kept_path
+from pipeline.storage.outputs import Outputs, content_sha256, flow_outputs, kept_path
 
 logger = logging.getLogger(__name__)
 
@@ -211,7 +211,7 @@ def _writing_jpegs(folder: Path, options: FlowOptions) -> Iterator[Write]:
 def _install_jpegs(scratch: Path, folder: Path, options: FlowOptions) -> None:
     """Put finished JPEGs in the place of earlier ones, keeping any that may be a user's."""
     # Data loaders count the files in such a folder, so its record lies beside it.
-    outputs = Outputs(folder.parent, record_name=f".{folder.name}{RECORD_NAME}")
+    outputs = flow_outputs(folder)
     new_by_target = {folder / new.name: new for new in _jpegs_in(scratch, options)}
     with outputs.job("flow"):
         if not folder.exists():

@@ -17,10 +17,9 @@ from pipeline.storage.locations import real_path
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, stat_video
-from pipeline.videos.finding import require_videos
 from pipeline.videos.folder import VideoFolder, choose_source
 from pipeline.videos.given import ListedVideos, VideoSource, folder_of
-from pipeline.videos.locating import workspace_videos
+from pipeline.videos.locating import videos_at_hand
 from pipeline.videos.names import VideoNames
 
 logger = logging.getLogger(__name__)
@@ -174,6 +173,6 @@ def _files_of_imported(
     names: Collection[str], workspace: Workspace, videos: VideoSource | None
 ) -> dict[str, Path]:
     """Find the files that imported features were made of, among the given or the workspace's."""
-    paths = require_videos(videos) if videos else workspace_videos(workspace)
+    paths = videos_at_hand(videos, workspace)
     fits = VideoNames(paths).find_all(dict.fromkeys(names, str(videos or workspace.path)))
     return {name: paths[fit] for name, fit in fits.items() if fit}

@@ -213,7 +213,7 @@ class _Media:
         file = self._file_of(name)
         if file is None:
             raise _RefusalError(404, "There is no file for this video.")
-        if file.unreadable or not file.path.is_file():
+        if file.unreadable or not file.path.exists():
             reason = file.unreadable or "its file is gone; put it back"
             raise _RefusalError(404, f"{name} cannot be shown: {reason}.")
         file.path.open("rb").close()

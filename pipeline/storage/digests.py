@@ -1,11 +1,14 @@
-"""Remembers files' digests and soundness, for as long as the files are untouched."""
+"""Remembers files' digests and soundness, for as long as the files are untouched.
+
+A folder of numbered frames counts as one file throughout, whose content is that of its frames.
+"""
 
 import hashlib
 import re
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from pydantic import Field
 
 from pipeline.core.errors import InputError
 from pipeline.storage.files import Record
+from pipeline.storage.frame_folders import FrameSequence, frames_in
 
 _SAVE_INTERVAL_SECONDS = 30
 _MOST_FILES = 16
@@ -22,8 +26,15 @@ _MEMO_NAME = re.compile(r"[0-9a-f]{32}\.json")
 
 def signature(path: Path) -> str:
     """Return a key that changes with any write, even one that restores the modification time."""
+    if frames := frames_in(path):
+        return frames.signature
     stat = path.stat()
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
+
+
+def content_bytes(path: Path) -> int:
+    """Return the size of a file, or of all the frames in a folder."""
+    return _size_bytes(signature(path))
 
 
 def sample_of(path: Path) -> str:
@@ -32,12 +43,34 @@ def sample_of(path: Path) -> str:
     Files with different samples differ. Those with the same are copies, unless one has been edited
     in place, so a sample tells what to expect of a file and never stands in for its SHA-256.
     """
-    size_bytes, digest = path.stat().st_size, hashlib.sha256()
-    with path.open("rb") as file:
-        for offset_bytes in (0, size_bytes // 2, max(size_bytes - _SAMPLE_BLOCK_BYTES, 0)):
-            file.seek(offset_bytes)
-            digest.update(file.read(_SAMPLE_BLOCK_BYTES))
+    size_bytes, digest = content_bytes(path), hashlib.sha256()
+    if frames := frames_in(path):
+        count = len(frames.names)
+        for index in (0, count // 2, count - 1):
+            digest.update(_frame_block(frames, index))
+    else:
+        with path.open("rb") as file:
+            for offset_bytes in (0, size_bytes // 2, max(size_bytes - _SAMPLE_BLOCK_BYTES, 0)):
+                file.seek(offset_bytes)
+                digest.update(file.read(_SAMPLE_BLOCK_BYTES))
     return f"{size_bytes}:{digest.hexdigest()[:32]}"
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    """Yield all that a file's or a frame folder's SHA-256 is made of."""
+    if frames := frames_in(path):
+        yield from (_frame_block(frames, index) for index in range(len(frames.names)))
+        return
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            yield block
+
+
+def _frame_block(frames: FrameSequence, index: int) -> bytes:
+    """Return a frame with its place in time, and so without anything else that its name says."""
+    content = frames.read(index)
+    place = frames.numbers[index] - frames.numbers[0] if frames.numbers else index
+    return f"frame {place} of {len(content)} bytes:".encode() + content
 
 
 def _size_bytes(signature_or_sample: str) -> int:
@@ -85,11 +118,11 @@ class Digests:
 
     def may_know(self, path: Path) -> bool:
         """Say whether a file of this size has been seen before, under any name."""
-        return path.stat().st_size in self._sizes_bytes
+        return content_bytes(path) in self._sizes_bytes
 
     def lacks_sample_for(self, path: Path) -> bool:
         """Say whether a file of this size was seen before samples were kept."""
-        return path.stat().st_size in self._unsampled_sizes_bytes
+        return content_bytes(path) in self._unsampled_sizes_bytes
 
     def recall_sample(self, sample: str) -> str | None:
         """Return the SHA-256 of a file that had this sample, if one has been read."""
@@ -104,10 +137,9 @@ class Digests:
         key = signature(path)
         if key not in self._known.sha256_by_signature:
             sample, digest = sample_of(path), hashlib.sha256()
-            with path.open("rb") as file:
-                while block := file.read(2**22):
-                    check()
-                    digest.update(block)
+            for block in _blocks(path):
+                check()
+                digest.update(block)
             with self._lock:
                 for memo in (self._known, self._new):
                     memo.sha256_by_signature[key] = digest.hexdigest()

@@ -14,8 +14,9 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.storage.digests import Digests
+from pipeline.storage.digests import Digests, content_bytes
 from pipeline.storage.files import Record
+from pipeline.storage.frame_folders import frames_in
 
 CHOICES_FILE = "workspace.json"
 
@@ -205,9 +206,9 @@ def holds_videos(
         if place.is_file():
             return _mentions(place, sha256_by_name, least_share)
         known = {place / name: sha256 for name, sha256 in sha256_by_name.items() if sha256}
-        present = [path for path in known if path.is_file()]
+        present = [path for path in known if path.is_file() or frames_in(path)]
         if len(present) >= least_share * len(known):
-            present.sort(key=lambda path: (not digests.may_know(path), path.stat().st_size))
+            present.sort(key=lambda path: (not digests.may_know(path), content_bytes(path)))
             return any(digests.sha256(path) == known[path] for path in present[:_MOST_VIDEOS_READ])
     return False
 

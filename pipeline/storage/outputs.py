@@ -63,6 +63,16 @@ def written_files(folder: Path) -> set[Path]:
     return Outputs(folder).of_recorded_size()
 
 
+def flow_outputs(folder: Path) -> "Outputs":
+    """Return the record of a folder of flow's JPEGs. It lies outside, as other tools list them."""
+    return Outputs(folder.parent, record_name=f".{folder.name}{RECORD_NAME}")
+
+
+def is_flow_output(image: Path) -> bool:
+    """Say whether `pipeline flow` wrote this image."""
+    return image.name.startswith("img_") and flow_outputs(image.parent).state(image) != "unknown"
+
+
 class Outputs:
     """The files that we have written in or below one folder. Opening it writes nothing.
 

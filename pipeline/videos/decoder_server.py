@@ -21,6 +21,7 @@ from extractors.video.container import packets_sha256
 from extractors.video.decoder import Video
 from extractors.video.decord_video import DecordVideo
 from extractors.video.excerpts import SeekableVideo
+from extractors.video.frame_folder import FrameFolderVideo
 from extractors.video.interface import FrameBatch, FrameSize, NeededFrames, PixelForms, VideoError
 from extractors.video.nvdec import NvdecVideo
 from extractors.video.pieces import PlayableVideo
@@ -28,6 +29,7 @@ from extractors.video.playback import ClockSurvey, PieceCodec
 from extractors.video.rendering import DecodedFrame
 from extractors.video.skipping import SkippingVideo
 from pipeline.storage.digests import signature
+from pipeline.storage.frame_folders import frames_in
 from pipeline.videos.decoder_process import (
     Cancel,
     DecoderDiedError,
@@ -135,9 +137,9 @@ class Operations:
                 stored_px=first.source.height * first.source.width,
                 scaled_px=height_px * width_px,
                 stored_fps=video.stated_fps,
-                source_fps=self._request.source_fps if video.clock.lacks_rate else None,
+                source_fps=video.source_fps,
                 starts_before_first_frame=video.lead_seconds > 0,
-                last_frame_misstates_its_length=video.clock.last_frame_misstates_its_length(),
+                last_frame_misstates_its_length=video.last_frame_misstates_its_length(),
             )
         # This loads what rendering needs while the command is still loading its networks.
         threading.Thread(target=lambda: first.rgb, daemon=True).start()
@@ -223,15 +225,29 @@ class Operations:
 
     def _open(self) -> Video:
         request = self._request
+        if frame_folder := self._open_frame_folder():
+            return frame_folder
         if request.decoder == "decord":
             return DecordVideo(request.path, self._check_in)
         video_class = NvdecVideo if request.try_nvdec else SkippingVideo
         return video_class(request.path, check=self._check_in, source_fps=request.source_fps)
 
+    def _open_frame_folder(self) -> FrameFolderVideo | None:
+        """Open the video if it is a folder of numbered frames."""
+        try:
+            frames = frames_in(self._request.path)
+        except OSError as error:
+            raise VideoError(f"it cannot be read ({error.strerror})") from error
+        if frames and frames.fault:
+            raise VideoError(frames.fault)
+        return frames and FrameFolderVideo(frames, self._check_in, self._request.source_fps)
+
     @contextmanager
     def _open_seekable(self) -> Iterator[SeekableVideo]:
         request = self._request
-        with SeekableVideo(request.path, self._check_in, request.source_fps, self._survey) as video:
+        with self._open_frame_folder() or SeekableVideo(
+            request.path, self._check_in, request.source_fps, self._survey
+        ) as video:
             yield video
         self._send(self._survey)
 
@@ -243,8 +259,10 @@ class Operations:
             key = (request.path, signature(request.path), request.source_fps)
         except OSError as error:
             raise VideoError(f"it cannot be read ({error.strerror})") from error
-        video = _played_videos.pop(key, None) or PlayableVideo(
-            request.path, self._check_in, request.source_fps
+        video = (
+            _played_videos.pop(key, None)
+            or self._open_frame_folder()
+            or PlayableVideo(request.path, self._check_in, request.source_fps)
         )
         video.take_up(self._survey, self._check_in)
         with ExitStack() as closing:

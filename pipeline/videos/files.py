@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from pipeline.core.progress import each_video
-from pipeline.storage.digests import Digests, sample_of, signature
+from pipeline.storage.digests import Digests, content_bytes, sample_of, signature
+from pipeline.storage.frame_folders import frames_in
 from pipeline.videos.finding import why_unreachable
 
 Result = TypeVar("Result")
@@ -22,7 +23,7 @@ class VideoFile:
 
     Attributes:
         name: Its path below the folder of videos, which is how labels and results refer to it.
-        path: Where it is.
+        path: Where it is. It may be a folder of numbered frames.
         sha256: The digest of its content, by which caches know it; None until it has been read.
         signature: Its size, times and inode when it was looked at, which any write changes.
         unreadable: Why it cannot be read, and what to do; empty if nothing is known to be wrong.
@@ -65,7 +66,10 @@ def stat_video(name: str, path: Path, digests: Digests) -> VideoFile:
     """Describe a file without reading it. It has a digest only if `digests` remembers one."""
     path = path.absolute()
     try:
-        if path.is_file():
+        frames = frames_in(path)
+        if frames and frames.fault:
+            return VideoFile(name, path, unreadable=frames.fault)
+        if frames or path.is_file():
             file_signature = signature(path)
             return VideoFile(name, path, digests.recall(path), file_signature)
         path.lstat()  # raises for a listed path that is not there
@@ -186,9 +190,9 @@ def map_videos(
 
 
 def size_of(path: Path) -> int | None:
-    """Return a file's size in bytes, or None if it is out of reach."""
+    """Return the size in bytes of a file or of a folder's frames, or None if it is out of reach."""
     try:
-        return path.stat().st_size
+        return content_bytes(path)
     except OSError:
         return None
 

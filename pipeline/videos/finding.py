@@ -4,20 +4,23 @@ A file's name is its path below the folder, with forward slashes. Every listing 
 """
 
 import logging
+import math
 import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from pipeline.core.errors import InputError
-from pipeline.core.wording import counted
+from pipeline.core.wording import counted, named
+from pipeline.storage.frame_folders import FrameSequence, Listing, frames_in, list_folder
 from pipeline.storage.locations import CHOICES_FILE, real_path
-from pipeline.storage.outputs import RECORD_NAME, written_files
+from pipeline.storage.outputs import RECORD_NAME, is_flow_output, written_files
 from pipeline.storage.text import read_text
 from pipeline.videos.given import ListedVideos, VideoSource, absolute_path, described
 
@@ -49,6 +52,9 @@ _WORKSPACE_FOLDERS = frozenset(
 _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{0,4}")  # unlike the end of a folder named 2024.05.01
 _MOST_EXTENSIONS_NAMED = 12
 
+# Says by its name and path whether a folder of numbered images, found among videos, is one too.
+FrameFolderChoice = Callable[[str, Path], bool]
+
 
 @dataclass
 class FolderScan:
@@ -59,12 +65,14 @@ class FolderScan:
         outputs: Such files that we wrote ourselves, such as exported clips.
         unreachable: Folders that cannot be read, and broken links that may have led to a folder.
         passed_over: How many other files there are, by extension.
+        frame_folders: The folders of numbered images, whether or not they count among `files`.
     """
 
     files: dict[str, Path] = field(default_factory=dict)
     outputs: dict[str, Path] = field(default_factory=dict)
     unreachable: dict[str, Path] = field(default_factory=dict)
     passed_over: Counter[str] = field(default_factory=Counter)
+    frame_folders: dict[str, FrameSequence] = field(default_factory=dict)
 
     @property
     def usable(self) -> dict[str, Path]:
@@ -88,6 +96,28 @@ class FolderScan:
         return f"Passed over {files} because of the extension: {_by_extension(counts)}"
 
     @property
+    def remarks(self) -> list[str]:
+        """The lines that say what was passed over, and how any unusual numbers are timed."""
+        remarks, left_out = [self.remark] if self.remark else [], []
+        for name, frames in sorted(self.frame_folders.items()):
+            if name in self.usable:
+                if not frames.fault and frames.step > 1:
+                    remarks.append(
+                        f"{name}: its numbers rise by {frames.step}, so each image lasts "
+                        f"{frames.step} frames of --source-fps"
+                    )
+            elif frames.fault:
+                remarks.append(f"Passed over the images in {name}, as {frames.fault}")
+            elif name not in self.outputs:
+                left_out.append(name)
+        if left_out:
+            remarks.append(
+                f"Passed over {counted(len(left_out), 'folder')} of numbered images, which "
+                f"--source-fps would take as videos: {named(left_out)}"
+            )
+        return remarks
+
+    @property
     def contents(self) -> str:
         """A clause that says what a folder with no usable file holds instead."""
         if not self.passed_over:
@@ -95,11 +125,14 @@ class FolderScan:
         return f"it holds only {_by_extension(self.passed_over)}"
 
 
-def scan_folder(folder: Path, extensions: Collection[str]) -> FolderScan:
+def scan_folder(
+    folder: Path, extensions: Collection[str], *, notes_frames: bool = False
+) -> FolderScan:
     """Find the files with these lower-case extensions in and below a folder.
 
     Links are followed, since collections are often made of them, but not round in a circle. Hidden
-    files, operating systems' files and a workspace's caches are left out.
+    files, operating systems' files and a workspace's caches are left out. With `notes_frames`, the
+    folders of numbered images are noted too, and the folder itself under the name "".
 
     Raises:
         OSError: If the folder itself cannot be read.
@@ -108,17 +141,19 @@ def scan_folder(folder: Path, extensions: Collection[str]) -> FolderScan:
 
     def visit(
         subfolder: Path, prefix: str, ancestors: frozenset[Path], outputs: frozenset[Path]
-    ) -> None:
+    ) -> float:
+        """Scan a folder, and return how many frames its longest video has; a file's, infinity."""
         real_subfolder = real_path(subfolder)
         if real_subfolder in ancestors:
-            return
+            return 0
         try:
-            kind_by_path = {path: _kind(path) for path in subfolder.iterdir()}
+            listing = list_folder(subfolder) if notes_frames else Listing(os.listdir(subfolder))  # noqa: PTH208
         except OSError:
             if not ancestors:
                 raise
             scan.unreachable[prefix.removesuffix("/")] = subfolder
-            return
+            return 0
+        kind_by_path = {path: _kind(path) for path in map(subfolder.joinpath, listing.other_names)}
         if subfolder / RECORD_NAME in kind_by_path:
             outputs = outputs | written_files(subfolder)
         cache_folders: Collection[str] = ()
@@ -126,22 +161,33 @@ def scan_folder(folder: Path, extensions: Collection[str]) -> FolderScan:
             # Where the workspace is the very folder, its `runs` or `flow` may also hold recordings.
             cache_folders = _WORKSPACE_FOLDERS if ancestors else ("previews",)
 
+        most_frames, earlier_count = 0.0, len(scan.frame_folders)
         for path, kind in kind_by_path.items():
             if not _is_visible(path.name) or path.name in cache_folders:
                 continue
             name = prefix + _as_text(path.name)
             extension = path.suffix.lower()
             if kind == "folder":
-                visit(path, f"{name}/", ancestors | {real_subfolder}, outputs)
+                frame_count = visit(path, f"{name}/", ancestors | {real_subfolder}, outputs)
+                most_frames = max(most_frames, frame_count)
             elif path in outputs:
                 if extension in extensions:
                     scan.outputs[name] = path
             elif extension in extensions:
-                scan.files[name] = path
+                scan.files[name], most_frames = path, math.inf
             elif kind == "unreachable" and not _FILE_EXTENSION.fullmatch(extension):
                 scan.unreachable[name] = path
             else:
                 scan.passed_over[extension] += 1
+
+        # Images beside or above other videos are their thumbnails, and so are fewer ones below.
+        if listing.frames is None or len(listing.frames.names) < most_frames:
+            scan.passed_over += listing.image_counts
+            return most_frames
+        while len(scan.frame_folders) > earlier_count:
+            scan.passed_over += list_folder(scan.frame_folders.popitem()[1].folder).image_counts
+        scan.frame_folders[prefix.removesuffix("/")] = listing.frames
+        return len(listing.frames.names)
 
     visit(folder, "", frozenset(), frozenset())
     scan.files = _by_name(scan.files)
@@ -162,23 +208,34 @@ def find_files(folder: Path, extensions: Collection[str]) -> dict[str, Path]:
 
 def is_one_video(path: Path) -> bool:
     """Tell whether a path stands for one video, and not for a folder or text file of them."""
-    return path.suffix.lower() in VIDEO_EXTENSIONS and path.is_file()
+    if not path.is_dir():
+        return path.suffix.lower() in VIDEO_EXTENSIONS and path.is_file()
+    with suppress(OSError):  # which a scan will report
+        if frames_in(path):
+            return "" in scan_folder(path, VIDEO_EXTENSIONS, notes_frames=True).frame_folders
+    return False
 
 
-def scan_videos(source: VideoSource) -> FolderScan:
+def scan_videos(source: VideoSource, takes: FrameFolderChoice | None = None) -> FolderScan:
     """Find the videos below a folder, in a list of paths, or in a text file with one on each line.
+
+    A folder of numbered images that is merely found, and not named, may hold thumbnails. It counts
+    if `takes` says so or, without that, if there is no other video.
 
     Raises:
         InputError: If `source` is none of those, nor a video.
     """
     if isinstance(source, ListedVideos):
-        return _scan_listed(source)
+        return _scan_listed(source, takes)
     if listed := ListedVideos.load(source):
-        return _scan_listed(listed)
+        return _scan_listed(listed, takes)
     if is_one_video(source):
-        return FolderScan(files={_as_text(source.name): source})
+        path = absolute_path(source.absolute(), Path())
+        return _scan_listed(ListedVideos(path.parent, (path,)), takes)
     if source.is_dir():
-        return scan_folder(source, VIDEO_EXTENSIONS)
+        scan = scan_folder(source, VIDEO_EXTENSIONS, notes_frames=True)
+        _take_frame_folders(scan, source, takes)
+        return scan
     if source.is_symlink() and not source.exists():
         raise InputError(f"{source} is {why_unreachable(source)}")
     if not source.is_file():
@@ -186,17 +243,17 @@ def scan_videos(source: VideoSource) -> FolderScan:
     return FolderScan(files=_listed_videos(source))
 
 
-def require_videos(source: VideoSource) -> dict[str, Path]:
-    """Return `scan_videos(source).paths`, and log how many files were passed over.
+def require_videos(source: VideoSource, takes: FrameFolderChoice | None = None) -> dict[str, Path]:
+    """Return `scan_videos(source, takes).paths`, and log how many files were passed over.
 
     Raises:
         InputError: If there are no videos.
     """
-    scan = scan_videos(source)
+    scan = scan_videos(source, takes)
     if not scan.paths:
         raise no_videos_error(source, scan)
-    if scan.remark:
-        logger.info(scan.remark)
+    for remark in scan.remarks:
+        logger.info(remark)
     return scan.paths
 
 
@@ -204,12 +261,22 @@ def no_videos_error(source: VideoSource, scan: FolderScan) -> InputError:
     """Return the error that says what a folder or list without videos holds, and what to do."""
     if isinstance(source, Path) and source.is_file() and not ListedVideos.load(source):
         return InputError(f"there are no videos in {source}; write a path on each of its lines")
+    if scan.frame_folders:
+        return missing_rate_error(source)
     remedy = "check --videos, or convert them" if scan.remark else "check --videos"
     if not scan.passed_over:
         remedy = f"mount its disk, or {remedy}"
     return InputError(
         f"there are no videos (.mp4, .mov, .mkv, .avi, ...) in or below {described(source)}: "
         f"{scan.contents}; {remedy}"
+    )
+
+
+def missing_rate_error(source: VideoSource) -> InputError:
+    """Return the error for videos that are all folders of frames, and have been given no rate."""
+    return InputError(
+        f"{described(source)} has numbered frames, which state no rate; give --source-fps, the "
+        "rate that they were recorded at"
     )
 
 
@@ -260,20 +327,48 @@ def _listed_videos(listing: Path) -> dict[str, Path]:
     return _by_name({path.relative_to(root).as_posix(): path for path in paths})
 
 
-def _scan_listed(listed: ListedVideos) -> FolderScan:
+def _take_frame_folders(scan: FolderScan, folder: Path, takes: FrameFolderChoice | None) -> None:
+    """Add to a scan's files, or to its outputs, the folders of frames that count as videos."""
+    stems = {name.rpartition(".")[0] for name in scan.files}
+    has_files = bool(scan.files)
+    for name, frames in list(scan.frame_folders.items()):
+        path = folder / frames.folder.relative_to(folder.absolute())
+        if name in stems:  # the frames of the video beside it, which would count twice
+            del scan.frame_folders[name]
+            scan.passed_over += list_folder(path).image_counts
+        elif is_flow_output(path / frames.names[0]):
+            scan.outputs[name] = path
+        elif not (frames.fault and has_files) and (takes(name, path) if takes else not has_files):
+            scan.files[name] = path
+    scan.files, scan.outputs = _by_name(scan.files), _by_name(scan.outputs)
+
+
+def _scan_listed(listed: ListedVideos, takes: FrameFolderChoice | None) -> FolderScan:
     """Take each listed path as a video, and each listed folder for the videos that it holds."""
     scan = FolderScan()
     for path in listed.paths:
         name = _as_text(path.relative_to(listed.folder).as_posix())
         if is_one_video(path) or not path.is_dir():
             scan.files[name] = path
+            if frames := frames_in(path):
+                scan.frame_folders[name] = frames
             continue
-        below, prefix = scan_videos(path), "" if path == listed.folder else f"{name}/"
+        prefix = "" if path == listed.folder else f"{name}/"
+        below = scan_videos(path, takes and partial(_takes_below, takes, prefix))
+        scan.frame_folders |= {
+            prefix + name: frames
+            for name, frames in below.frame_folders.items()
+            if name not in below.outputs
+        }
         scan.files |= {prefix + name: path for name, path in below.usable.items()}
         scan.unreachable |= {prefix + name: path for name, path in below.unreachable.items()}
         scan.passed_over += below.passed_over
     scan.files = _by_name(scan.files)
     return scan
+
+
+def _takes_below(takes: FrameFolderChoice, prefix: str, name: str, path: Path) -> bool:
+    return takes(prefix + name, path)
 
 
 def _as_text(name: str) -> str:

@@ -22,10 +22,12 @@ from pipeline.videos.finding import (
     default_labels,
     is_empty_folder,
     is_one_video,
+    missing_rate_error,
     no_videos_error,
     scan_videos,
     why_unreachable,
 )
+from pipeline.videos.frame_rates import having_a_rate
 from pipeline.videos.given import (
     ListedVideos,
     VideoSource,
@@ -107,6 +109,7 @@ class VideoFolder:
         remarks: What the user should be told about the folder.
         listed: The paths that were given, if the videos were given as such.
         other_names: The folder's other videos, if this command was given only some of them.
+        source_fps: The frame rate that this command was given for videos that state none.
     """
 
     workspace: Workspace
@@ -120,6 +123,7 @@ class VideoFolder:
     remarks: Sequence[str] = ()
     listed: ListedVideos | None = None
     other_names: Sequence[str] = ()
+    source_fps: Fraction | None = None
 
     @classmethod
     def choose(
@@ -137,7 +141,7 @@ class VideoFolder:
         """
         source = given_videos(videos, workspace)
         if source is None:
-            folder = cls.followed(workspace)
+            folder = cls.followed(workspace, source_fps)
             if not (folder.names or folder.unreachable_folders or may_be_empty):
                 raise no_videos_error(folder.path, scan_videos(folder.path))
         elif isinstance(source, ListedVideos) and source.are_followed:
@@ -145,19 +149,22 @@ class VideoFolder:
         else:
             listed = source if isinstance(source, ListedVideos) else None
             path = source if isinstance(source, Path) else source.place_in(workspace.path)
-            scan = scan_videos(source)
             followed = workspace.choices.videos_folder
             is_followed = followed is not None and real_path(path) == real_path(followed)
+            takes = having_a_rate(workspace, source_fps, is_followed=is_followed)
+            scan = scan_videos(source, takes)
+            if scan.frame_folders and not (scan.files or is_followed or may_be_empty):
+                scan = scan_videos(source)  # They have names, even if they have no rate yet.
             folder = cls._from_scan(workspace, path, scan, is_followed)
             folder = replace(folder, is_given=True, listed=listed)
             if not (folder.names or folder.unreachable_folders or may_be_empty):
                 raise no_videos_error(source, scan)
         for remark in folder.remarks:
             logger.info(remark)
-        return folder
+        return replace(folder, source_fps=source_fps)
 
     @classmethod
-    def followed(cls, workspace: Workspace) -> Self:
+    def followed(cls, workspace: Workspace, source_fps: Fraction | None = None) -> Self:
         """Return the workspace's folder as it is now, which may be out of reach.
 
         Raises:
@@ -166,7 +173,8 @@ class VideoFolder:
         path = workspace.choices.videos_folder
         if path is None:
             raise InputError(f"{workspace.path} has no videos yet; give --videos DIR")
-        scan = scan_videos(path) if os.access(path, os.F_OK) else FolderScan()
+        takes = having_a_rate(workspace, source_fps, is_followed=True)
+        scan = scan_videos(path, takes) if os.access(path, os.F_OK) else FolderScan()
         folder = cls._from_scan(workspace, path, scan, is_followed=True)
         remarks = [*folder.remarks, *_remarks_on_moves(workspace, path, scan)]
         if folder.path_by_name or not workspace.sha256_by_name:
@@ -234,6 +242,9 @@ class VideoFolder:
         """Return what `files` does, but without waiting for the digests of moved or touched videos.
 
         Each of those has a `likely_sha256`, which its hash has yet to confirm.
+
+        Raises:
+            InputError: If all the videos are folders of frames, and none has a rate.
         """
         digests = self.workspace.digests
         videos = sample_videos(self._listed(selection), digests)
@@ -243,7 +254,13 @@ class VideoFolder:
             last_sha256 = self.workspace.sha256_by_name.get(video.name)
             if self.is_followed and not video.expected_sha256 and last_sha256 in forgotten:
                 videos[index] = replace(video, likely_sha256=last_sha256)
+        if videos and not self.source_fps and all(map(self._lacks_rate, videos)):
+            raise missing_rate_error(self.listed or self.path)
         return videos
+
+    def _lacks_rate(self, video: VideoFile) -> bool:
+        is_frame_folder = bool(video.signature) and video.path.is_dir()
+        return is_frame_folder and not self.workspace.timings.source_fps(video.expected_sha256)
 
     def _only(self, listed: ListedVideos) -> Self:
         """Narrow the workspace's videos to some of them."""
@@ -291,7 +308,7 @@ class VideoFolder:
                 name: VideoFile(name, subfolder.absolute(), unreadable=why_unreachable(subfolder))
                 for name, subfolder in subfolders.items()
             },
-            remarks=[scan.remark] if scan.remark else [],
+            remarks=scan.remarks,
         )
 
     def _stat(self, name: str, path: Path) -> VideoFile:
@@ -344,7 +361,7 @@ def _among_followed(paths: Sequence[Path], workspace: Workspace) -> ListedVideos
     real_folder = functools.cache(real_path)  # A link to a video is a video of its own.
     known = {
         real_folder(path.parent) / path.name: (name, path)
-        for name, path in scan_videos(followed).files.items()
+        for name, path in scan_videos(followed, lambda *_: True).files.items()
     }
     places = {real_folder(path.parent) / path.name for path in paths}
     if not places <= known.keys():
@@ -379,9 +396,9 @@ def names_beside(source: VideoFolder | ImportedSet) -> list[str]:
         return []
     listed = source.listed or ListedVideos.load(source.path)
     # Without labels there, it may be a whole disk that merely happens to hold them all.
-    if listed is None or listed.are_followed or not source.labels.exists():
+    if listed is None or listed.are_followed or not default_labels(listed.folder).exists():
         return list(source.other_names)
-    return sorted(scan_videos(listed.folder).files.keys() - source.names)
+    return sorted(scan_videos(listed.folder, lambda *_: True).files.keys() - source.names)
 
 
 def _remarks_on_moves(workspace: Workspace, path: Path, scan: FolderScan) -> list[str]:

@@ -118,7 +118,9 @@ def folder_of(source: VideoSource) -> Path:
     """Return the folder that goes with some videos, which is where their default labels are."""
     listed = source if isinstance(source, ListedVideos) else ListedVideos.load(source)
     if listed is not None:
-        return listed.folder
+        # One folder of frames may have its labels within it, as any other folder does.
+        has_own_labels = len(listed.paths) == 1 and any(listed.paths[0].glob("labels.*"))
+        return listed.paths[0] if has_own_labels else listed.folder
     assert isinstance(source, Path)
     return source.parent if source.is_file() else source
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from operator import attrgetter
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,9 @@ from typing import Self
 from pipeline.core.wording import counted, named
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import identify_videos, size_of, stat_video
-from pipeline.videos.finding import scan_videos
+from pipeline.videos.finding import require_videos, scan_videos
+from pipeline.videos.frame_rates import having_a_rate
+from pipeline.videos.given import VideoSource
 
 logger = logging.getLogger(__name__)
 
@@ -65,10 +68,26 @@ class Locations:
     changed: dict[str, Path]
 
 
-def workspace_videos(workspace: Workspace) -> dict[str, Path]:
+def videos_at_hand(
+    videos: VideoSource | None, workspace: Workspace, source_fps: Fraction | None = None
+) -> dict[str, Path]:
+    """Return the paths of the videos that were given, or else of the workspace's, by name.
+
+    Raises:
+        InputError: If videos were given, and there are none.
+    """
+    if videos is None:
+        return workspace_videos(workspace, source_fps)
+    takes = having_a_rate(workspace, source_fps)
+    scan = scan_videos(videos, takes)
+    return require_videos(videos, takes if scan.files else None)
+
+
+def workspace_videos(workspace: Workspace, source_fps: Fraction | None = None) -> dict[str, Path]:
     """Return the files in the workspace's videos folder by name, or none if it is gone."""
     folder = workspace.choices.videos_folder
-    return scan_videos(folder).paths if folder and folder.exists() else {}
+    takes = having_a_rate(workspace, source_fps, is_followed=True)
+    return scan_videos(folder, takes).paths if folder and folder.exists() else {}
 
 
 def locate(

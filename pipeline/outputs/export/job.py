@@ -35,10 +35,10 @@ from pipeline.storage.records import ImportedSet, Problem
 from pipeline.storage.runs import RunFolder, has_trained_run
 from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.finding import default_labels, require_videos
+from pipeline.videos.finding import default_labels
 from pipeline.videos.folder import VideoFolder
 from pipeline.videos.given import VideoSource, folder_of
-from pipeline.videos.locating import workspace_videos
+from pipeline.videos.locating import videos_at_hand
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class ExportJob:
         out: The file or folder to write.
         videos_folder: The folder or list of videos that the user gave, if any.
         features: The feature set, for the formats that write features.
-        source_fps: The frame rate of raw streams that state none.
+        source_fps: The frame rate of frame folders, and of raw streams that state none.
         by: What a summary has rows for, "video" or "group".
         bin_seconds: The length of a summary's bins, if it has any.
         groups_file: The labels that give a summary its groups, if the user gave any.
@@ -179,9 +179,7 @@ class ExportJob:
     @cached_property
     def _files(self) -> dict[str, Path]:
         """The video files at hand by name: those that the user gave, or else the workspace's."""
-        if self.videos_folder:
-            return require_videos(self.videos_folder)
-        return workspace_videos(self.workspace)
+        return videos_at_hand(self.videos_folder, self.workspace, self.source_fps)
 
     def _read_source(self) -> ExportedSegments:
         workspace = self.workspace
@@ -219,7 +217,7 @@ class ExportJob:
         labels, review = decided_labels(labels, videos, journal)
         paths = {name: video.path for name, video in videos.items() if video.path}
         decided = replace(ExportedSegments.of_labels(labels), review=review)
-        at_hand = {name: path for name, path in paths.items() if path.is_file()}
+        at_hand = {name: path for name, path in paths.items() if path.exists()}
         return with_files_by_name(decided, at_hand, place, None)
 
     def _default_labels(self) -> Path:

@@ -13,9 +13,8 @@ from pipeline.outputs.export.shortlists import best_of_overlapping, read_shortli
 from pipeline.outputs.report.content import ReportContent, make_timelines
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, identify_videos, stat_video, stated_lengths_seconds
-from pipeline.videos.finding import require_videos
 from pipeline.videos.given import VideoSource
-from pipeline.videos.locating import locate_for_display, workspace_videos
+from pipeline.videos.locating import locate_for_display, videos_at_hand
 
 
 def content_of_file(
@@ -42,7 +41,7 @@ def content_of_file(
     thresholds = _thresholds(exported)
     if exported.are_candidates and not is_shortlist(path):
         exported = _with_unlisted(exported, read_results(path), thresholds)
-    at_hand = require_videos(videos) if videos else workspace_videos(workspace)
+    at_hand = videos_at_hand(videos, workspace)
     if keeps_imported and not exported.known and (exported.predicted or workspace.imported()):
         at_hand = {}
     exported = with_files_by_name(exported, at_hand, str(path), None if videos else workspace)

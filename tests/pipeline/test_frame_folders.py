@@ -1,0 +1,182 @@
+"""A folder of numbered frames is a video, given its rate."""
+
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import pipeline
+from extractors.video.frame_folder import FrameFolderVideo
+from extractors.video.interface import NeededFrames, never_stop
+from pipeline.storage.frame_folders import frames_in
+from pipeline.videos.reader import VideoReader
+from tests.clips import clip, extract, rows
+from tests.runs import quick_run
+from tests.videos import cut_in_half, number_in, numbered, panning, read_to_the_end, write_video
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+RGB = {"features": "tiny-rgb"}
+FPS = Fraction(25)
+
+
+def write_frames(folder, frames, name="img_{:05}.png", numbers=None):
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, frame in zip(numbers or range(1, len(frames) + 1), frames, strict=True):
+        cv2.imwrite(str(folder / name.format(number)), frame[..., ::-1] if frame.ndim > 2 else frame)
+    return folder
+
+
+def opened(folder):
+    return FrameFolderVideo(frames_in(Path(folder)), never_stop, FPS)
+
+
+def shown(folder):
+    video = opened(folder)
+    return [number_in(frame.rgb) for frame in video.frames(FPS, 96)], video.damage
+
+
+def test_frames_give_the_features_of_a_lossless_video(rough_flow):
+    frames = panning(24, 64, 96)
+    write_frames("clips/frames", frames)
+    write_video(Path("clips/a.mkv"), frames, 20, codec="ffv1", pix_fmt="bgr0")
+    assert not extract(source_fps=20).problems
+    np.testing.assert_array_equal(rows("frames").values, rows("a.mkv").values)
+    np.testing.assert_array_equal(rows("frames").times, rows("a.mkv").times)
+    assert (pipeline.extract().computed, pipeline.status().done) == (0, ["a.mkv", "frames"])
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "convert"),
+    [
+        ("img_{:05}.jpg", 1, lambda rgb: rgb),
+        ("frame{}.PNG", 0, lambda rgb: rgb[..., 0]),
+        ("cam2_{}_8bit.tif", 95, lambda rgb: rgb[..., 0].astype(np.uint16) * 257),
+        ("{}.png", 1, lambda rgb: rgb.astype(np.uint16) * 257),
+        ("100% {}.bmp", 1, lambda rgb: rgb),
+    ],
+)
+def test_frames_come_in_the_order_of_their_numbers(name, first, convert):
+    folder = write_frames("f", [*map(convert, numbered(12))], name, range(first, first + 12))
+    for stray in ("Thumbs.db", f"._{name.format(3)}", "cover1.jpg"):
+        (folder / stray).write_bytes(b"junk")
+    for flow in ("flow_x_{:05}.jpg", "flow_y_{:05}.jpg"):
+        write_frames(folder, numbered(11), flow)
+    assert shown(folder) == (list(range(12)), None)
+
+
+def test_exif_turns_a_frame():
+    image = pytest.importorskip("PIL.Image")
+    Path("f").mkdir()
+    exif = image.Exif()
+    exif[0x0112] = 6  # A viewer turns it a quarter clockwise.
+    for number, rgb in enumerate(numbered(4)):
+        image.fromarray(np.rot90(rgb)).save(f"f/{number}.jpg", exif=exif)
+    assert shown("f") == ([0, 1, 2, 3], None)
+
+
+def test_a_new_size_is_scaled_like_the_first():
+    frames = numbered(4)
+    write_frames("f", [*frames[:2], *(cv2.resize(frame, (320, 192)) for frame in frames[2:])])
+    assert shown("f") == ([0, 1, 2, 3], None)
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png"])
+def test_missing_and_damaged_frames_shift_no_time(extension):
+    folder = write_frames("f", numbered(8), "{}." + extension)
+    (folder / f"3.{extension}").unlink()
+    cut_in_half(folder / f"6.{extension}")
+    numbers, damage = shown(folder)
+    assert numbers == [0, 1, 1, 3, 4, 4, 6, 7]
+    assert f"first in 6.{extension}" in damage
+    assert f"skip 1 in all, first after 2.{extension}" in damage
+
+
+def test_a_resumed_or_guessed_start_meets_the_frames_of_a_whole_pass():
+    folder = write_frames("f", numbered(20))
+    cut_in_half(folder / "img_00003.png")
+    needed = NeededFrames(period_frames=4, phases=frozenset({0}))
+
+    def points(needed):
+        video = opened(folder)
+        frames = video.needed_frames(Fraction(30), 96, needed)
+        return [video.resume_point(grid.start, timed) for grid, timed in frames], video.damage
+
+    whole, damage = points(needed)
+    assert "img_00003.png" in damage  # though no needed frame shows it
+    later = replace(needed, first_frame=8)
+    assert points(replace(later, resume_point=whole[2])) == (whole[2:], damage)
+    guessed, _ = points(replace(later, guesses_start=True))
+    assert [(p.frame, p.identity) for p in guessed] == [(p.frame, p.identity) for p in whole[2:]]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ("left1.png left2.png right1.png right2.png", "several sequences"),
+        ("c1_1.png c1_2.png c2_1.png c2_2.png", "more than one number"),
+        ("1.png 01.png 2.png", "same number"),
+        ("1700000000.png 1700000033.png 1700000067.png", "no count of frames"),
+    ],
+)
+def test_ambiguous_names_give_their_cause(names, cause):
+    for name in names.split():
+        Path(name).touch()
+    assert cause in frames_in(Path()).fault
+
+
+def test_thumbnails_and_our_own_frames_are_no_videos(command):
+    clip("a.mp4", frames=20)
+    write_frames("clips/thumbs", numbered(3))
+    write_frames("clips/a", numbered(3))
+    status, _, messages = command("extract --videos clips --features tiny-rgb")
+    assert (status, messages.count("--source-fps would take as videos: thumbs")) == (0, 1)
+    pipeline.flow("clips/thumbs", "clips/flow", frames=True, source_fps=25)
+    assert len(list(Path("clips/flow/thumbs").glob("flow_x*"))) == 2
+    assert list(extract(source_fps=25, **RGB).sha256_by_name) == ["a.mp4", "thumbs"]
+
+
+@pytest.mark.parametrize("videos", ["clips", "clips/one"])
+def test_without_a_rate_one_line_asks_for_it(videos, command):
+    write_frames("clips/one", numbered(3))
+    write_frames("clips/two", numbered(4))
+    status, _, messages = command(f"extract --videos {videos} --features tiny-rgb")
+    assert status != 0
+    assert messages.count("give --source-fps") == 1
+
+
+def test_a_changed_frame_is_seen_and_a_renamed_folder_is_known():
+    folder = write_frames("clips/one", numbered(20))
+    extract(source_fps=25, **RGB)
+    folder = folder.rename("clips/uno")
+    assert (extract(**RGB).computed, pipeline.status().done) == (0, ["uno"])
+    write_frames(folder, numbered(30)[-1:], numbers=[7])
+    assert pipeline.status().pending == ["uno"]
+    assert extract(source_fps=25, **RGB).computed == 1
+
+
+def test_the_player_gets_pieces_and_stills():
+    reader = VideoReader(write_frames("f", numbered(40)), source_fps=FPS)
+    assert [number_in(rgb) for rgb in reader.stills([1.21, 0.01], 96, 0)] == [30, 0]
+    assert reader.piece(1, "h264", True).times.starts_seconds[:2] == [1.0, 1.04]
+
+
+@pytest.mark.slow
+def test_frames_go_from_labels_to_clips():
+    for seed in range(3):
+        write_frames(f"clips/trial.{seed}", panning(40, 64, 64, seed))
+    spans = ["trial.0,rear,0,1", "trial.1,groom,0,1", "trial.2,rear,0.2,1"]
+    Path("clips/labels.csv").write_text("\n".join(["video,label,start,end", *spans]))
+    assert not pipeline.labels(videos="clips").faults
+    shards = [extract(source_fps=25, shard=(index, 2), **RGB) for index in range(2)]
+    assert sorted(shard.computed for shard in shards) == [1, 2]
+    quick_run(labels=None)
+    assert list(pipeline.predict(videos="clips/trial.2", out="found.csv").found) == ["trial.2"]
+    assert "data:image/jpeg" in Path(pipeline.report("found.csv")).read_text()
+    assert not pipeline.export("clips", "clips/labels.csv", out="cut").problems
+    (cut,) = Path("cut/rear").glob("trial.2*.mp4")
+    assert read_to_the_end(cut).duration_seconds == pytest.approx(0.8)
