@@ -35,7 +35,6 @@ _CODEC_BY_START = {
     b"BM": "bmp",
 }
 _WHOLE_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a JPEG and of a PNG
-_DECODER_OPTIONS = {"max_pixels": str(MAX_FRAME_PX), "err_detect": "explode"}
 _SQUARE = Fraction(1)  # as every viewer of images takes their pixels to be
 
 
@@ -260,7 +259,9 @@ class _Pictures:
         # With a new decoder each time, no image depends on which were decoded before it.
         decoder = av.CodecContext.create(_CODEC_BY_START[content[:2]], "r")
         assert isinstance(decoder, av.VideoCodecContext)
-        decoder.options, decoder.thread_count = dict(_DECODER_OPTIONS), 1
+        decoder.options, decoder.thread_count = {"max_pixels": str(MAX_FRAME_PX)}, 1
+        if decoder.name != "tiff":  # whose decoder would then refuse any tag that it does not know
+            decoder.options["err_detect"] = "explode"
         try:
             frame = next(iter(decoder.decode(av.Packet(content))), None)
         except av.FFmpegError:

@@ -14,6 +14,7 @@ from pipeline.search.query import Example
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.locations import real_path
 from pipeline.storage.records import ImportedSet
+from pipeline.videos.finding import is_one_video
 from pipeline.videos.folder import VideoFolder
 from pipeline.videos.names import VideoNames
 
@@ -112,6 +113,11 @@ def outside_paths(examples: Sequence[LocatedExample]) -> dict[str, Path]:
     return {example.video: Path(example.video) for example in examples if example.is_outside}
 
 
+def _is_video_path(path: str) -> bool:
+    # Unlike Path's methods, these accept a name that is too long for a file.
+    return os.path.isfile(path) or (os.path.isdir(path) and is_one_video(Path(path)))  # noqa: PTH112, PTH113
+
+
 class _VideoFinder:
     """Finds the video that is meant by a name, or by a path from the current folder."""
 
@@ -143,7 +149,7 @@ class _VideoFinder:
         # The shell leaves a tilde after NAME= as it is. Path.expanduser raises for "~a.mp4".
         path = os.path.expanduser(written)  # noqa: PTH111
         # An existing file is never taken for another video that merely has its name.
-        if isinstance(self._source, VideoFolder) and os.path.isfile(path):  # noqa: PTH113
+        if isinstance(self._source, VideoFolder) and _is_video_path(path):
             name = _name_of_file(Path(path), self._source.path_by_name or {})
             return (name, False) if name else (path, True)
         name = self._video_names.find(written, option)

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pipeline.core.arguments import checks_types
 from pipeline.core.errors import InputError, nearest
 from pipeline.storage.claims import Claims
 from pipeline.storage.digests import Digests
@@ -48,6 +49,7 @@ class Workspace:
         InputError: The path is a file, or one of the workspace's records is damaged.
     """
 
+    @checks_types
     def __init__(self, path: Path | str = "workspace") -> None:
         self.path = Path(path)
         if self.path.exists() and not self.path.is_dir():
@@ -82,11 +84,13 @@ class Workspace:
 
     # Feature sets, by name
 
+    @checks_types
     def videos(self, features: str | None = None) -> list[str]:
         """Return the names of the videos that have a feature set; by default, the workspace's."""
         recipes, sha256_by_name = self.recipes_and_videos(features)
         return [name for name, sha256 in sha256_by_name.items() if self.has(sha256, recipes)]
 
+    @checks_types
     def features(self, video: str, features: str | None = None) -> Features:
         """Read all of a video's features.
 

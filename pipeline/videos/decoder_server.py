@@ -238,9 +238,11 @@ class Operations:
             frames = frames_in(self._request.path)
         except OSError as error:
             raise VideoError(f"it cannot be read ({error.strerror})") from error
-        if frames and frames.fault:
+        if frames is None:
+            return None
+        if frames.fault:
             raise VideoError(frames.fault)
-        return frames and FrameFolderVideo(frames, self._check_in, self._request.source_fps)
+        return FrameFolderVideo(frames, self._check_in, self._request.source_fps)
 
     @contextmanager
     def _open_seekable(self) -> Iterator[SeekableVideo]:

@@ -27,7 +27,9 @@ def write_frames(folder, frames, name="img_{:05}.png", numbers=None):
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     for number, frame in zip(numbers or range(1, len(frames) + 1), frames, strict=True):
-        cv2.imwrite(str(folder / name.format(number)), frame[..., ::-1] if frame.ndim > 2 else frame)
+        cv2.imwrite(
+            str(folder / name.format(number)), frame[..., ::-1] if frame.ndim > 2 else frame
+        )
     return folder
 
 
@@ -85,7 +87,7 @@ def test_a_new_size_is_scaled_like_the_first():
     assert shown("f") == ([0, 1, 2, 3], None)
 
 
-@pytest.mark.parametrize("extension", ["jpg", "png"])
+@pytest.mark.parametrize("extension", ["jpg", "png", "tif", "bmp"])
 def test_missing_and_damaged_frames_shift_no_time(extension):
     folder = write_frames("f", numbered(8), "{}." + extension)
     (folder / f"3.{extension}").unlink()
@@ -162,7 +164,7 @@ def test_a_changed_frame_is_seen_and_a_renamed_folder_is_known():
 def test_the_player_gets_pieces_and_stills():
     reader = VideoReader(write_frames("f", numbered(40)), source_fps=FPS)
     assert [number_in(rgb) for rgb in reader.stills([1.21, 0.01], 96, 0)] == [30, 0]
-    assert reader.piece(1, "h264", True).times.starts_seconds[:2] == [1.0, 1.04]
+    assert reader.piece(1, "h264", True).times.starts[:2] == [1.0, 1.04]
 
 
 @pytest.mark.slow
