@@ -96,7 +96,7 @@ def labels(
 
 
 def _method_names() -> list[str]:
-    from pipeline.training.methods import METHODS
+    from models.methods import METHODS
 
     return list(METHODS)
 

@@ -85,7 +85,7 @@ def test_a_class_in_quotes_needs_no_import():
 
 def public_functions():
     """List each public function, and each class that a user makes, with its name."""
-    made = ("FeatureDataset",)
+    made = ("Workspace", "FeatureDataset")
     public = {name: getattr(pipeline, name) for name in dir(pipeline)}
     return [name for name, value in public.items() if inspect.isfunction(value) or name in made]
 
