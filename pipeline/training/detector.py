@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from models.contract import Method
 from models.data import Detection, Prediction, Rows
-from models.methods import METHODS
 from models.projection import Projection
 from models.windows import CHUNK_ROWS
 from pipeline.annotations.annotation import Span
@@ -30,6 +29,7 @@ from pipeline.training.calibration import Calibration
 from pipeline.training.checkpoints import load_tensors, save_tensors
 from pipeline.training.data import HeldFeatures, VideoFeatures
 from pipeline.training.dead_time import DeadTime, DeadTimeLimits
+from pipeline.training.methods import METHODS
 from pipeline.training.settings import choose_settings
 
 logger = logging.getLogger(__name__)
