@@ -35,6 +35,10 @@ class Plugins:
         entries = (entry for entry in self._entries() if entry.name == name)
         return " and ".join(sorted(entry.dist.name for entry in entries if entry.dist)) or None
 
+    def module(self, name: str) -> str:
+        """Name the module in which an installed one is defined."""
+        return next(entry.module for entry in self._entries() if entry.name == name)
+
     def load(self, name: str, expected: type, *, is_class: bool = False) -> Any:
         """Import an installed one: an instance of `expected` or, with `is_class`, a subclass.
 
@@ -62,11 +66,11 @@ class Plugins:
         )
 
     def _entries(self) -> list[EntryPoint]:
-        installed = _installed(tuple(sys.path))
-        return [e for e in installed if e.group == self._group and e.name not in self._built_in]
+        installed = _installed(self._group, tuple(sys.path))
+        return [entry for entry in installed if entry.name not in self._built_in]
 
 
-@functools.lru_cache(maxsize=1)
-def _installed(_search_path: tuple[str, ...]) -> list[EntryPoint]:
-    """Read every package's entry points, once for as long as the search path stays the same."""
-    return [entry for entry in entry_points() if entry.group.startswith("untrimmed.")]
+@functools.cache
+def _installed(group: str, _search_path: tuple[str, ...]) -> list[EntryPoint]:
+    """Read a group's entry points, once for as long as the search path stays the same."""
+    return list(entry_points(group=group))

@@ -1,4 +1,4 @@
-"""The registry of methods. Listing their names imports none of them, nor PyTorch."""
+"""The registry of built-in methods. Listing their names imports none of them, nor PyTorch."""
 
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name

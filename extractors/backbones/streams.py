@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from extractors.backbones.plugins import Backbone, definition_digest, published_weights
 from extractors.backbones.vision_language.description import BASE_MODELS, ModelDescription
 from extractors.backbones.vision_language.files import TOKENIZER_FILE, HubModel
 from extractors.backbones.weights import HubFile, Published, Source, Url, WeightsError
+from extractors.entry_points import PluginError, Plugins
 
 TIMM_PREFIX = "timm/"
 FOLDER_PREFIX = "local/"  # of a vision-language model that came from a folder
@@ -49,6 +51,7 @@ class Stream:
             says what they require.
         model: The description of a vision-language model, whose rows share a space with text.
         tokenizer: The `tokenizer.json` of such a model.
+        plugin: For another package's backbone, that package's name and a digest of its definition.
     """
 
     module: str
@@ -69,6 +72,7 @@ class Stream:
     takes_fast_layers: bool = False
     model: ModelDescription | None = None
     tokenizer: Published | None = None
+    plugin: Mapping[str, str] | None = None
 
     @property
     def tunable(self) -> bool:
@@ -198,6 +202,13 @@ FEATURE_SETS = {
     "bninception": ("bninception-rgb", "bninception-flow"),
 } | {name: (name,) for name in STREAMS}
 
+BACKBONE_PLUGINS = Plugins("untrimmed.backbones", "backbone", FEATURE_SETS)
+
+
+def all_feature_sets() -> dict[str, tuple[str, ...]]:
+    """Return the streams of each built-in set, and of each backbone of another package."""
+    return FEATURE_SETS | {name: (name,) for name in BACKBONE_PLUGINS.names()}
+
 
 def canonical_name(features: str) -> str:
     """Return a built-in stream's name in place of its repository's, and any other as it is."""
@@ -215,21 +226,52 @@ def streams_of(features: str) -> tuple[str, ...]:
     is_timm_model = re.fullmatch(TIMM_PREFIX + r"\w+(\.[\w-]+)?", features, re.ASCII)
     if is_timm_model or is_other_model(features):
         return (features,)
-    return FEATURE_SETS.get(features, ())
+    return FEATURE_SETS.get(features) or all_feature_sets().get(features, ())
 
 
 def find_stream(name: str, model: StoredModel | None = None) -> Stream:
-    """Look a stream up by its name, in the registry or else among timm's models.
+    """Look a stream up by its name, in the registry, or else among the plug-ins or timm's models.
 
     A vision-language model from the Hub or from a folder needs its description too, as `model`.
 
     Raises:
         WeightsError: If timm is needed and is not installed, or has no such model, or if a needed
-            description is missing or bad.
+            description is missing or bad, or if a plug-in is broken or gone.
     """
     if is_other_model(name):
         return _other_model_stream(name, model)
-    return STREAMS.get(name) or _timm_stream(name.removeprefix(TIMM_PREFIX))
+    if name.startswith(TIMM_PREFIX):
+        return _timm_stream(name.removeprefix(TIMM_PREFIX))
+    return STREAMS.get(name) or _plugin_stream(name)
+
+
+def _plugin_stream(name: str) -> Stream:
+    if name not in BACKBONE_PLUGINS.names():
+        raise WeightsError(f"there is no backbone {name} here; install the package that adds it")
+    try:
+        return _stream_of(name, BACKBONE_PLUGINS.load(name, Backbone))
+    except PluginError as error:
+        raise WeightsError(str(error)) from error
+
+
+@functools.cache  # so that the digest stays that of the code which this process has imported
+def _stream_of(name: str, backbone: Backbone) -> Stream:
+    digest = definition_digest(backbone, BACKBONE_PLUGINS.module(name))
+    return Stream(
+        "extractors.backbones.plugin_network",
+        backbone.modality,
+        inputs=backbone.inputs,
+        window_frames=backbone.inputs * backbone.spacing_frames if backbone.inputs > 1 else None,
+        width=backbone.width,
+        cpu_batch_rows=2,
+        weights=published_weights(backbone),
+        variant=name,
+        spacing_frames=backbone.spacing_frames,
+        short_side_px=round(backbone.crop_px * Stream.short_side_px / Stream.crop_px),
+        crop_px=backbone.crop_px,
+        foldable=False,
+        plugin={"package": BACKBONE_PLUGINS.package(name) or "", "digest": digest},
+    )
 
 
 @dataclass(frozen=True)

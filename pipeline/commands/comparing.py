@@ -1,9 +1,9 @@
 """The command that sets runs side by side."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from pipeline.annotations import Records
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
     ColumnsOption,
@@ -37,7 +37,7 @@ def compare(
     ],
     *,
     truth: Annotated[
-        PathLike | None, Option("The labels to score against.", "FILE", "the runs' own")
+        PathLike | Records | None, Option("The labels to score against.", "FILE", "the runs' own")
     ] = None,
     split: Annotated[
         str | None, Option("train, val, test or all.", "NAME", "what `run` scores")
@@ -66,6 +66,7 @@ def compare(
     from pipeline.annotations.options import ReadOptions
     from pipeline.annotations.readers.gebd import PICKLE_SUFFIXES
     from pipeline.annotations.reading import read_for_run
+    from pipeline.annotations.records import TableFiles
     from pipeline.evaluation.comparison.common_ground import common_task, common_truth
     from pipeline.evaluation.comparison.comparing import compare_runs, read_runs
     from pipeline.storage.workspace import Workspace
@@ -76,7 +77,8 @@ def compare(
     if truth is None:
         labels = common_truth(stored, task, no_decisions=no_decisions)
     else:
-        labels = read_for_run(Path(truth), options)
+        with TableFiles() as files:
+            labels = read_for_run(files.path("truth", truth), options)
     rules = task.choose_rules(
         protocol or ("gebd" if labels.path.suffix.lower() in PICKLE_SUFFIXES else "listed"),
         iou=iou,

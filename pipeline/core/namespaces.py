@@ -5,6 +5,7 @@ folder, if it has an `__init__.py`, hides ours.
 """
 
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -18,6 +19,19 @@ def use_our_own_packages() -> None:
         spec = ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(ROOT / name)]
         sys.modules.setdefault(name, module_from_spec(spec))
+
+
+def share_package_names() -> None:
+    """Let a plug-in import both our modules and its own repository's from a `models` folder.
+
+    Whichever package has the name keeps it, and also finds the modules that only the other has.
+    """
+    for name in ("extractors", "models"):
+        package = import_module(name)
+        folders = [*getattr(package, "__path__", ())]
+        others = (Path(root, name) for root in (ROOT, *sys.path))
+        folders += [str(folder) for folder in others if folder.is_dir()]
+        package.__path__ = list(dict.fromkeys(folders))
 
 
 def python_command(module: str, function: str) -> list[str]:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol, Self
 
-from extractors.backbones.streams import FEATURE_SETS, STREAMS, StoredModel, find_stream, streams_of
+from extractors.backbones.streams import (
+    FEATURE_SETS,
+    STREAMS,
+    StoredModel,
+    all_feature_sets,
+    find_stream,
+    streams_of,
+)
 from extractors.flow.settings import TVL1Settings
 from pipeline.core.devices import Device, resolve_device
 from pipeline.core.errors import InputError, look_up, validated
@@ -114,6 +121,7 @@ def make_recipe(
         window_frames=backbone.window_frames or sampling.stride,
         flow=flow if backbone.modality == "flow" else None,
         model=dict(model) if model else None,
+        plugin=dict(backbone.plugin) if backbone.plugin else None,
     )
 
 
@@ -139,7 +147,9 @@ def choose_plan(workspace: Workspace, options: FeatureOptions, *, download: bool
         feature_set, model = last_set, last.model if last else None
     else:
         feature_set, model = "i3d" if resolve_device(options.device) == "cuda" else "resnet50", None
-    streams = streams_of(feature_set) or look_up(feature_set, FEATURE_SETS, "feature set")
+    if earlier := choices.recipe_by_stream.get(feature_set):
+        _check_installed(earlier)
+    streams = streams_of(feature_set) or look_up(feature_set, all_feature_sets(), "feature set")
     with reporting_weights_errors():  # timm is missing, or has no such model
         sha256_by_stream = choose_weights(
             workspace, dict.fromkeys(streams, model), weights, download
@@ -195,8 +205,14 @@ def check_plan(plan: Plan, recipe_by_stream: Mapping[str, StreamRecipe]) -> None
         InputError: It names each setting that differs.
     """
     for recipe in plan.recipes:
+        _check_installed(recipe)
         sampling = Sampling(fps=recipe.fps, stride=recipe.stride_frames, crop=recipe.crop)
         current = make_recipe(recipe.stream, sampling, recipe.weights_sha256, recipe.model)
+        if recipe.plugin and current.plugin != recipe.plugin:
+            raise InputError(
+                f"the backbone {recipe.stream} has changed since the run was trained; install "
+                f"{recipe.plugin.get('package')} as it was then, or train again"
+            )
         if differences := current.differences(recipe):
             raise InputError(
                 f"this version makes {recipe.stream} with {differences} as the run did; train again"
@@ -206,6 +222,15 @@ def check_plan(plan: Plan, recipe_by_stream: Mapping[str, StreamRecipe]) -> None
                 f"the workspace's {recipe.stream} features have {differences} as in the run; "
                 "give --videos DIR to extract with the run's own recipe"
             )
+
+
+def _check_installed(recipe: StreamRecipe) -> None:
+    """Say which package to install, if the backbone of a stored recipe is gone."""
+    if recipe.plugin and not streams_of(recipe.stream):
+        raise InputError(
+            f"the backbone {recipe.stream} came from the package {recipe.plugin.get('package')}; "
+            "install that again"
+        )
 
 
 def _given_set(workspace: Workspace, options: FeatureOptions) -> str | None:

@@ -6,10 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from extractors.backbones.streams import (
-    FEATURE_SETS,
-    FOLDER_PREFIX,
     StoredModel,
     Stream,
+    all_feature_sets,
     canonical_name,
     find_stream,
     streams_of,
@@ -127,7 +126,7 @@ def _file_by_stream(weights: WeightsOption) -> dict[str, Path | None]:
     """Check the `--weights` option, and return each stream's file, or None for the published."""
     file_by_stream: dict[str, Path | None] = {}
     for name, file in weights.items():
-        streams = streams_of(canonical_name(name)) or look_up(name, FEATURE_SETS, "stream")
+        streams = streams_of(canonical_name(name)) or look_up(name, all_feature_sets(), "stream")
         path = None
         if file != _PUBLISHED:
             if len(streams) > 1 and len({find_stream(stream).weights for stream in streams}) > 1:
@@ -147,6 +146,8 @@ def _weights_sha256(
     last = workspace.choices.recipe_by_stream.get(stream)
     if path is not None and path.is_file():
         return note_weights(workspace, path)
+    if last and last.plugin and path is None and find_stream(stream).plugin != last.plugin:
+        last = None  # A backbone that has changed may have other weights.
     if last is not None and not was_given:
         return last.weights_sha256
     if path is not None:
@@ -162,7 +163,7 @@ def published_file(workspace: Workspace, name: str, stream: Stream) -> Path:
     published, digests = stream.weights, workspace.digests
     with reporting_weights_errors():
         if not published.path.exists():
-            if not name.startswith(FOLDER_PREFIX):  # whose source only asks for the folder
+            if published.source.url:  # Any other source only asks for a folder, or has no weights.
                 logger.info(f"Fetching the weights of {name}")
             published.fetch()
             if stream.tokenizer:  # so that words need no network later; only they depend on it

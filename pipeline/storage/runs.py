@@ -36,6 +36,7 @@ class RunCard(Record):
     # The settings that follow training, as they are while validation videos judge the checkpoints.
     # None in format version 1, which judged with the values in `settings`.
     validation_settings: dict[str, JsonValue] | None = None
+    method_package: str | None = None  # that added the method; only ever named in messages
 
     @property
     def given_widths(self) -> tuple[int, ...]:
@@ -48,7 +49,8 @@ class RunCard(Record):
         return self._request(ignoring) == other._request(ignoring)
 
     def _request(self, ignoring: Collection[str]) -> dict[str, object]:
-        return self.model_dump(exclude={"validation_settings": True, "settings": {*ignoring}})
+        notes = dict.fromkeys(("validation_settings", "method_package"), True)
+        return self.model_dump(exclude={**notes, "settings": {*ignoring}})
 
 
 class RunInputs(Record):

@@ -14,10 +14,10 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from models.methods import METHODS
 from pipeline.core.errors import InputError, look_up
 from pipeline.storage.files import replacing
 from pipeline.storage.runs import RunCard, RunFolder
+from pipeline.training.methods import METHODS
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,11 @@ def load_tensors(path: Path) -> tuple[RunCard, dict[str, Tensor]]:
 
 def with_every_setting(card: RunCard) -> RunCard:
     """Give a stored card the settings that its release lacked, at the values that it implied."""
+    if card.method_package and card.method not in METHODS:
+        raise InputError(
+            f"the run's method {card.method} came from the package {card.method_package}; "
+            "install that again"
+        )
     former_values = look_up(card.method, METHODS, "method").settings_type.former_values
     return card.model_copy(update={"settings": {**former_values, **card.settings}})
 

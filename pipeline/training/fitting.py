@@ -32,6 +32,7 @@ from pipeline.training.checkpoints import (
 )
 from pipeline.training.data import Example, Excerpt, TrainingData
 from pipeline.training.detector import Detector, ProjectedRows
+from pipeline.training.methods import METHOD_PLUGINS
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import NO_LABEL_WITHIN_VIDEO
 from pipeline.training.threshold_folds import Fold, fold_iterations, threshold_folds, video_count
@@ -137,6 +138,7 @@ def _make_card(
         values["offset_rows"] = 0.0  # It makes up for windows that the import was not told of.
     return RunCard(
         method=model.method,
+        method_package=METHOD_PLUGINS.package(model.method),
         settings=values,
         seed=seed,
         classes=data.classes,

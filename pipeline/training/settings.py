@@ -10,10 +10,10 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from models.contract import Method, Settings
-from models.methods import METHODS
 from pipeline.core.errors import InputError, look_up
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.storage.text import read_text
+from pipeline.training.methods import METHODS
 
 # The words that pydantic puts around what a setting has to be.
 _PYDANTIC_WORDING = r"^(Input should|Value error, must) be |, unable .*"

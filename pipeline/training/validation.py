@@ -7,12 +7,12 @@ import torch
 from pydantic import JsonValue
 
 from models.contract import Method
-from models.methods import METHODS
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.core.wording import counted
 from pipeline.storage.runs import RunCard
 from pipeline.training.data import TrainingData
 from pipeline.training.detector import Detector
+from pipeline.training.methods import METHODS
 from pipeline.training.threshold_folds import ENOUGH_VIDEOS, video_count
 from pipeline.training.trainer import ScoreCheckpoint
 

@@ -63,13 +63,34 @@ def read_label_file(path: Path, options: ReadOptions) -> LabelFile:
         path /= "groundTruth"
     headers = [header for reader in READERS.values() for header in reader.headers]
     source = LabelSource(path, options, headers)
+    reader = None
     try:
-        for reader in READERS.values():
-            if reader.recognizes(source):
-                return reader.read(source)
+        reader = next((each for each in READERS.values() if each.recognizes(source)), None)
+        if reader:
+            return reader.read(source)
     except NoHeaderError as error:
-        raise _headerless_table(path, error.opening) from error
-    raise _unknown_layout(source)
+        return _read_unknown(source, _headerless_table(path, error.opening))
+    except InputError as error:
+        if reader:
+            raise
+        return _read_unknown(source, error)  # It is no text, no table or no JSON.
+    return _read_unknown(source, _unknown_layout(source))
+
+
+class _UnknownLayoutError(InputError):
+    """Its message ends with the list of the layouts that can be read."""
+
+
+def _read_unknown(source: LabelSource, refusal: InputError) -> LabelFile:
+    """Let other packages read what our readers do not know. If none can, raise the refusal."""
+    from pipeline.annotations.readers.plugins import PluginReaders
+
+    plugins = PluginReaders(READERS)
+    if file := plugins.read(source):
+        return file
+    if isinstance(refusal, _UnknownLayoutError):
+        raise InputError("; ".join([str(refusal), *plugins.titles]))
+    raise refusal
 
 
 def _headerless_table(path: Path, opening: list[str]) -> InputError:
@@ -99,7 +120,7 @@ def _unknown_layout(source: LabelSource) -> InputError:
 
 def _not_read(path: Path, content: str) -> InputError:
     titles = "; ".join(reader.title for reader in reversed(READERS.values()))
-    return InputError(
+    return _UnknownLayoutError(
         f"{path} is in a layout that is not read: {content}. What can be read: {titles}"
     )
 

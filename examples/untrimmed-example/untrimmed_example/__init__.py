@@ -1,0 +1,1 @@
+"""A method, a backbone and a label reader. Each is imported only when it is used."""
