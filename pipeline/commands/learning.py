@@ -96,7 +96,7 @@ def labels(
 
 
 def _method_names() -> list[str]:
-    from models.methods import METHODS
+    from pipeline.training.methods import METHODS
 
     return list(METHODS)
 
