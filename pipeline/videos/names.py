@@ -101,7 +101,7 @@ class VideoNames:
             tail = "/".join(parts[skipped:])
             for short_name in (tail, without_extension(tail)):
                 self._by_short_name[short_name].add(name)
-                self._by_caseless_name[short_name.casefold()].add(name)
+                self._by_caseless_name[_caseless(short_name)].add(name)
 
     def _below_common_folder(
         self, names: list[str], place_by_name: Mapping[str, str]
@@ -142,7 +142,7 @@ class VideoNames:
         yield self._by_upload_name.get(key, set())
 
     def _fits(self, key: str) -> set[str]:
-        return self._by_short_name.get(key) or self._by_caseless_name.get(key.casefold()) or set()
+        return self._by_short_name.get(key) or self._by_caseless_name.get(_caseless(key)) or set()
 
     def _loose_fits(self, key: str) -> set[str]:
         """Fit imported features, which have no extension, and ActivityNet's names with `v_`."""
@@ -154,6 +154,11 @@ class VideoNames:
 
 def _normalised(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
+def _caseless(name: str) -> str:
+    """Return what names share that differ only in case, or in the kind of their spaces."""
+    return re.sub(r"\s", " ", name).casefold()
 
 
 def _as_number(name: str) -> Decimal | None:

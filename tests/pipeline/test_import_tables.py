@@ -269,3 +269,48 @@ def test_a_bare_run_learns_from_poses_and_predicts_new_ones_at_other_rates():
     assert len(right) >= 0.6 * max(len(events), len(found))
     video = pipeline.Workspace().features("clip50", "next")
     assert [*pipeline.load("auto").predict(video, name="clip50")] == [*shortlist["clip50"]]
+
+
+def counted_by(title, cells):
+    """Returns a table with this first column, beside a feature that goes 0, 2, 4, ..."""
+    return f"{title},speed\n" + "".join(f"{cell},{2 * n}\n" for n, cell in enumerate(cells))
+
+
+def test_uneven_frames_keep_their_places_or_are_refused():
+    problems = imported(a=counted_by("frame", [0, 2, 4, 5, 7]), b=counted_by("frame", [0, 1]))
+    assert "unevenly apart" in problems.problems["a"].reason
+    Path("times.csv").write_text("video,fps\na,2\nb,2")
+    pipeline.import_("made", "mine", timing="times.csv")
+    assert features().values[:, 0].tolist() == [0, 1, 2, 3, 4, 6, 7, 8]
+
+
+def test_an_index_of_rounded_milliseconds_does_not_drift():
+    imported(a=counted_by("", np.rint(np.arange(300) * 1000 / 30)))
+    assert features().values[:, 0].tolist() == [*range(0, 600, 2)]
+
+
+def test_a_line_says_which_frame_rate_strided_frames_imply(caplog):
+    imported(a=counted_by("frame", [0, 5, 10]))
+    assert "2 rows a second are 10 frames a second" in caplog.text
+
+
+@pytest.mark.parametrize("last", ["inf", "1e30", ""])
+def test_a_frame_that_is_no_count_fails_only_its_file(last):
+    outcome = imported(a=counted_by("frame", [0, 1, 2, last]), b=counted_by("frame", [0, 1]))
+    assert "empty or huge" in outcome.problems["a"].reason
+    assert [*outcome.sha256_by_name] == ["b"]
+
+
+@pytest.mark.parametrize("form", ["14:03:{:04.1f}", "3:{:04.1f}", "2024-05-01 14:03:{:04.1f}"])
+def test_times_as_text_keep_the_rows_after_a_gap_in_place(form):
+    imported(a=counted_by("time", [form.format(row / 2) for row in (*range(10), *range(20, 30))]))
+    assert features().times[20].tolist() == [10, 10.5]
+    assert features().values[20, 0] == 20
+
+
+def test_a_warning_names_the_tables_that_lie_beside_arrays(caplog):
+    np.save("made/a.npy", ROWS)
+    Path("made/c.h5").touch()
+    imported(b=counted_by("frame", [0, 1]))
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "b.csv, c.h5" in warning

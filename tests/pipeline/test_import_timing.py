@@ -75,6 +75,8 @@ def test_rows_before_the_videos_start_are_left_out():
         ("video,fps\nx,30", {}, "names none of the videos, which are a, b"),
         ("video,offset\na,1", {}, "gives no video a rows_per_second or an fps"),
         ("video,fps,offset_ms\na,30,1", {}, "'offset_ms' is not understood"),
+        ("video,fps,start\na,30,1", {}, "'start' is not understood"),
+        ("video,hz,offset\na,5,1", {"rows_per_second": 2}, "'hz' is not understood"),
         ("video,fps,offset\na,30,soon", {}, "line 2: offset is 'soon'"),
         ("video,fps,stride\na,30,4\nb,30,8", {}, "line 3: stride is 8 here and 4 elsewhere"),
         ("video,fps\na,30", {"window": 16}, "--window needs --stride"),
@@ -179,3 +181,20 @@ def test_a_corrected_table_trains_again_and_moves_the_predictions(command):
     assert (a["status"], b["status"], b["video_seconds"]) == ("complete", "partial", "8.0")
     assert float(b["per_hour"]) == pytest.approx(int(b["count"]) * 3600 / 8)
     assert int(b["count"])
+
+
+@pytest.mark.parametrize(
+    ("file", "written"),
+    [
+        ("at 9\u202fAM.csv", "at 9 AM.mp4"),
+        ("at 9 AM.csv", "at\xa09 AM"),
+        ("a.csv", "a.csv"),
+        ("aDLC_resnet50_cageshuffle1_10.csv", "aDLC_resnet50_cageshuffle1_10.csv"),
+    ],
+)
+def test_a_name_fits_with_any_kind_of_space_and_as_that_of_its_table(file, written):
+    Path("made").mkdir()
+    Path("made", file).write_text("speed,area\n1.5,2\n0.5,3\n")
+    Path("times.csv").write_text(f"video,fps\n{written},4\n", encoding="utf-8")
+    (video,) = pipeline.import_("made", "mine", timing="times.csv").sha256_by_name
+    assert times(video)[-1, 1] == 0.5

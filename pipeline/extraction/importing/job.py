@@ -19,7 +19,7 @@ from pipeline.core.progress import each_video
 from pipeline.core.wording import clock, counted, named
 from pipeline.extraction.importing.layouts import find_layout
 from pipeline.extraction.importing.merging import merge
-from pipeline.extraction.importing.placing import on_clock, resampled
+from pipeline.extraction.importing.placing import on_clock, resampled, stride_caution
 from pipeline.extraction.importing.rows import FeatureError, Rows, VideoRows
 from pipeline.extraction.importing.shapes import (
     Columns,
@@ -189,7 +189,7 @@ class _Importer:
     def survey(self, known_columns: list[Columns]) -> tuple[Widths, Columns]:
         """Return the width of each array that a video should have, and a table's columns."""
         shape_by_file, widths_by_file, columns_by_file, row_counts = {}, {}, {}, {}
-        read_bytes = 0
+        read_bytes, caution = 0, None
         for video in each_video("Reading", self._rows_by_video, len(self._rows_by_video)):
             try:
                 rate = self._timing.of(video).rows_per_second
@@ -201,6 +201,7 @@ class _Importer:
             if read_bytes <= _HELD_BYTES:
                 self._held[video] = rows
             location = self._rows_by_video[video].location
+            caution = caution or stride_caution(rows, self._timing.of(video))
             if not rows.columns:
                 shape_by_file[location] = rows.streams[0].shape
             widths_by_file[location] = tuple(matrix.shape[1] for matrix in rows.streams)
@@ -211,6 +212,8 @@ class _Importer:
         if shape_by_file and self._options.transpose is None:
             check_not_all_transposed(shape_by_file)
         self._timing.check_durations(row_counts)
+        if caution:
+            logger.warning(caution)
         columns = common_columns(columns_by_file, known_columns)
         alike = [file for file, own in columns_by_file.items() if {*own} == {*columns}]
         return common_widths({file: widths_by_file[file] for file in alike}), columns

@@ -92,8 +92,11 @@ def _scan(folder: Path, timing_table: Path | None) -> FolderScan:
     texts = [name for name, path in found.items() if path.suffix.lower() in TEXT_SUFFIXES]
     labels = {name for name in texts if holds_labels(found[name])}
     if arrays.files or (arrays.outputs and found.keys() <= labels):
-        if others := [name for name in texts if name not in labels]:
-            logger.info(f"Passed over {named(others)}: beside arrays, no table is imported")
+        if others := [name for name in found if name not in labels]:
+            logger.warning(
+                f"Passed over {named(others)}: beside arrays, no table or HDF5 file is imported. "
+                "If those are features, move them to a folder of their own, and import that"
+            )
         return arrays
     if others := sorted(name for name in labels if PurePosixPath(name).stem != "labels"):
         count = counted(len(others), "table")

@@ -17,7 +17,9 @@ from pipeline.extraction.poses import Skeleton
 logger = logging.getLogger(__name__)
 
 _MAX_VALUES = 2**31  # of a video, once rows have been added to it
+_MAX_COUNTER = 1e15  # of a frame or a time, which may be milliseconds since 1970
 _MOST_ROWS_PER_GIVEN_ROW = 100
+_LEAST_ROUNDED_STEP = 10  # From here on, uneven steps are rounded ones, as in 0, 33, 67, 100 ms.
 _JITTER_ROWS, _JITTER_SECONDS = 0.9, 0.06  # Timestamps within either of their rows' count as even.
 _RATE_SLACK = 0.1  # the share by which timestamps may run faster or slower than the stated rate
 _RATE_ROWS = 10  # Their rate is measured over so many rows, as they may be rounded.
@@ -62,6 +64,8 @@ def _places(rows: Rows, stated: StatedTiming) -> tuple[NDArray[np.int64], float]
     counter = frames if stamps is None else stamps
     if counter is None or count < 2:
         return in_turn, 0
+    if not (np.abs(counter) < _MAX_COUNTER).all():
+        raise FeatureError("one of its frames or times is empty or huge; correct it")
     steps = np.diff(counter)
     is_in_order = steps > 0 if stamps is None else steps >= 0
     if not is_in_order.all():
@@ -71,9 +75,7 @@ def _places(rows: Rows, stated: StatedTiming) -> tuple[NDArray[np.int64], float]
             f"{counter[row + 1]:g}; save one row for each frame, in order"
         )
     if stamps is None or (steps == 1).all():
-        step = float(np.quantile(steps, 0.5, method="lower"))
-        if step > 1 and step.is_integer() and stated.stride_frames not in (None, step):
-            raise FeatureError(f"its frames are {step:g} apart; give --stride {step:g}")
+        step = _frames_per_row(steps, stated)
         return np.rint((counter - counter[0]) / step).astype(np.int64), counter[0] / step
 
     lag = min(_RATE_ROWS, max(count // 4, 1))
@@ -89,6 +91,39 @@ def _places(rows: Rows, stated: StatedTiming) -> tuple[NDArray[np.int64], float]
     raise FeatureError(
         f"its times are {step * 1e6:.4g} apart, where {rate:g} rows a second are "
         f"{1 / rate:.4g} s apart; correct the rate, or remove that column"
+    )
+
+
+def _frames_per_row(steps: NDArray[np.float64], stated: StatedTiming) -> float:
+    """Say how far a table's counter goes from one row to the next, given its rising steps."""
+    step = float(np.quantile(steps, 0.5, method="lower"))
+    if step <= 1 or (steps % 1).any():  # It counts single frames, or else seconds.
+        return step
+    if (steps % step).any():
+        if step >= _LEAST_ROUNDED_STEP and stated.stride_frames in (None, 1):
+            return float(steps[np.abs(steps - step) <= 1].mean())
+        if stated.stride_frames != 1:
+            raise FeatureError(
+                "its frames are unevenly apart; give the video's fps with --timing, and no --stride"
+            )
+        return 1
+    if stated.stride_frames not in (None, step):
+        raise FeatureError(f"its frames are {step:g} apart; give --stride {step:g}")
+    return step
+
+
+def stride_caution(rows: Rows, stated: StatedTiming) -> str | None:
+    """Say what a rate implies for frames such as 0, 5, 10, in case it is the frame rate."""
+    if rows.frames is None or rows.timestamps is not None or stated.stride_frames:
+        return None
+    steps, rate = np.diff(rows.frames), float(stated.rows_per_second)
+    if not (len(steps) and np.isfinite(steps).all()):
+        return None
+    if (step := float(steps.min())) <= 1 or (steps % step).any():
+        return None
+    return (
+        f"Frames are {step:g} apart, so {rate:g} rows a second are {rate * step:g} frames a "
+        f"second. If {rate:g} is the frame rate, the rows a second are {rate / step:g}"
     )
 
 

@@ -162,8 +162,8 @@ def _parse(content: bytes, skipped_lines: int, width: int, separator: str, decim
 def _numbers(frame: Any, titles: Sequence[str], first_line: int) -> tuple[list[str], Matrix]:
     """Return the titles and the (T, D) values of the columns that hold numbers.
 
-    A column that is empty and untitled, that repeats one text, or that tells the time as text, is
-    left out.
+    A column that is empty and untitled, or that repeats one text, is left out. So is one that
+    tells the time as text, unless it gives each row a time of its own.
     """
     import pandas as pd
 
@@ -176,6 +176,10 @@ def _numbers(frame: Any, titles: Sequence[str], first_line: int) -> tuple[list[s
             continue
         texts = column[column.notna() & pd.to_numeric(column, errors="coerce").isna()]
         is_all_text = len(texts) == column.count()
+        if is_all_text and names_clock(title) and (seconds := _clock_seconds(column)) is not None:
+            frame[place] = seconds
+            kept.append(place)
+            continue
         if not (is_all_text and (names_clock(title) or texts.nunique() == 1)):
             line, text = (texts.index[0], texts.iloc[0]) if len(texts) else (0, column.iloc[0])
             raise FeatureError(
@@ -183,6 +187,24 @@ def _numbers(frame: Any, titles: Sequence[str], first_line: int) -> tuple[list[s
                 "write a number or nothing there, or remove the column"
             )
     return [titles[place] for place in kept], frame[kept].to_numpy(np.float64)
+
+
+def _clock_seconds(column: Any) -> Any:
+    """Read rising times such as 0:01:02.5, or ISO dates, as seconds from the first, or give None.
+
+    They may be times of day, and so say nothing of the offset.
+    """
+    import pandas as pd
+
+    texts = column.dropna()
+    times = pd.to_timedelta(
+        texts.str.replace(r"^(?=\d+:[\d.]+$)", "0:", regex=True), errors="coerce"
+    )
+    if times.isna().any():
+        times = pd.to_datetime(texts, errors="coerce", format="ISO8601", utc=True)
+    if times.isna().any() or not (times.is_monotonic_increasing and times.is_unique):
+        return None
+    return (times - times.iloc[0]).dt.total_seconds()
 
 
 def _leading_counters(values: Matrix) -> int:

@@ -16,6 +16,7 @@ from pipeline.core.errors import InputError, nearest
 from pipeline.core.grid import Rate, rate_option
 from pipeline.core.wording import counted, named
 from pipeline.extraction.importing.rows import FeatureError
+from pipeline.extraction.importing.trackers import video_of_table
 from pipeline.storage.text import read_text
 from pipeline.videos.names import VideoNames
 
@@ -30,6 +31,9 @@ _COLUMN_BY_TITLE = {
     **dict.fromkeys(("stride", "stride_frames"), "stride"),
     **dict.fromkeys(("window", "window_frames"), "window"),
 }
+# Other titles that are likely to be meant as the offset, or as the rate.
+_OFFSET_WORDS = {"start", "begin", "onset", "delay", "lag", "shift", "first", "skip"}
+_RATE_WORDS = {"rate", "hz", "fps", "freq", "frequency", "per"}
 _MAX_FRAMES = 10_000  # of a stride or a window
 _MAX_OFFSET_SECONDS = 30 * 86_400
 _LARGEST_DENOMINATOR = 10**6  # which turns 29.97002997002997 back into 30000/1001
@@ -124,7 +128,11 @@ def read_timing(options: TimingOptions, videos: Collection[str]) -> SetTiming:
         return SetTiming(stride, window or stride, default)
 
     rate_text = str(options.rows_per_second or "")
-    video_by_name = VideoNames(videos).find_all({row.text("video"): row.place for row in rows})
+    names = VideoNames(videos)
+    video_by_name = names.find_all({row.text("video"): row.place for row in rows})
+    for row in rows:  # A video may also go by the name of its table.
+        name = row.text("video")
+        video_by_name[name] = video_by_name[name] or names.find(video_of_table(name), row.place)
     by_video: dict[str, StatedTiming] = {}
     place_by_video: dict[str, str] = {}
     for row in rows:
@@ -155,16 +163,14 @@ def _read_rows(path: Path) -> list[Row]:
     table = load_table(path)
     title_by_column = {"video": "video"}
     for title in table.columns:
-        words = "_".join(re.findall(r"[a-z]+", title))
-        column = _COLUMN_BY_TITLE.get(words)
+        column = _COLUMN_BY_TITLE.get("_".join(_words(title)))
         if column and title_by_column.setdefault(column, title) != title:
             raise InputError(f"{path} has both {title_by_column[column]} and {title}; keep one")
-        # To pass over a column such as "ofset" or "offset_ms" would leave every time wrong.
-        is_near = nearest(words, ("offset", "stride", "window")) or "offset" in words
-        if column is None and is_near:
+    for title in table.columns:
+        if title not in title_by_column.values() and _may_be_meant(title, title_by_column):
             raise InputError(
-                f"{path}: column {title!r} is not understood; name it offset (in seconds), "
-                "stride or window (in frames), or remove it"
+                f"{path}: column {title!r} is not understood; name it rows_per_second, fps, "
+                "offset (in seconds), stride or window (in frames), or remove it"
             )
     rows = []
     for row in table.rows:
@@ -173,6 +179,26 @@ def _read_rows(path: Path) -> list[Row]:
         cells = {column: row.cells[title] for column, title in title_by_column.items()}
         rows.append(Row(row.place, cells, row.separator))
     return rows
+
+
+def _words(title: str) -> list[str]:
+    return re.findall(r"[a-z]+", title)
+
+
+def _may_be_meant(title: str, found: Collection[str]) -> bool:
+    """Tell whether passing over a column, such as "ofset", could leave every time wrong.
+
+    Args:
+        title: The title of a column that is none of ours.
+        found: Those of our columns that the table has.
+    """
+    words = _words(title)
+    joined = "_".join(words)
+    if nearest(joined, ("offset", "stride", "window")) or "offset" in joined:
+        return True
+    if "offset" not in found and _OFFSET_WORDS.intersection(words):
+        return True
+    return {"rows_per_second", "fps"}.isdisjoint(found) and bool(_RATE_WORDS.intersection(words))
 
 
 def _read_json(path: Path) -> list[Row]:

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from pipeline.core.wording import counted, named
 from pipeline.extraction.importing.hdf5_files import HDF5_SUFFIXES
+from pipeline.extraction.importing.text_tables import TEXT_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,13 @@ def tracked_video(name: str) -> str:
         if match := pattern.fullmatch(name):
             return (match.groupdict().get("folder") or "") + match["video"]
     return name
+
+
+def video_of_table(file: str) -> str:
+    """Return the video whose rows a table of this name would hold, with or without extension."""
+    stem, _, extension = file.rpartition(".")
+    is_table = f".{extension.lower()}" in (*TEXT_SUFFIXES, *HDF5_SUFFIXES)
+    return tracked_video(stem if is_table else file)
 
 
 def without_by_products(files: Sequence[str]) -> list[str]:
