@@ -142,7 +142,7 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
             source_fps and workspace.timings.source_fps(video.sha256) not in (None, source_fps)
         )
     }
-    pending = [video for video in files if video.name not in up_to_date]
+    pending = [growing.watched(video) for video in files if video.name not in up_to_date]
     left = growing.growing_videos(pending, growing.STILL_SECONDS)
     pending = [video for video in pending if video.name not in left]
 

@@ -181,11 +181,12 @@ def class_scores_for(
 
 
 def _check_takes_class_scores(method: str) -> None:
-    from models.methods import METHODS
+    from models.methods import METHODS as BUILT_IN_METHODS
     from pipeline.evaluation.tasks import TASKS
+    from pipeline.training.methods import METHODS
 
     if not TASKS[METHODS[method].task].ranks_proposals:
-        suitable = [name for name in METHODS if TASKS[METHODS[name].task].ranks_proposals]
+        suitable = [name for name in BUILT_IN_METHODS if TASKS[METHODS[name].task].ranks_proposals]
         raise InputError(f"--classes-from labels the proposals of {' or '.join(suitable)}; drop it")
 
 

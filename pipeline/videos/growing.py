@@ -1,10 +1,12 @@
 """Tells the videos that are still being recorded or copied from those that are complete."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from time import sleep, time
 
 import psutil
 
+from pipeline.storage.digests import signature
 from pipeline.storage.locations import real_path
 from pipeline.videos.files import VideoFile
 
@@ -14,6 +16,14 @@ STILL_SECONDS = 1.0
 STILL_SECONDS_IF_DAMAGED = 5.0
 _LONGEST_WAIT_FOR_INDEX_SECONDS = 60  # A file server may take this long to show a write.
 _LONGEST_PAUSE_SECONDS = 3600  # after which a program that keeps a video open has finished with it
+
+
+def watched(video: VideoFile) -> VideoFile:
+    """Give a video a signature even if it is unreadable, as a half-copied folder of frames is."""
+    try:
+        return replace(video, signature=video.signature or signature(video.path))
+    except OSError:
+        return video
 
 
 def growing_videos(videos: Sequence[VideoFile], still_seconds: float) -> set[str]:

@@ -6,6 +6,7 @@ import random
 import shutil
 from pathlib import Path
 
+import cv2
 import pytest
 
 import pipeline
@@ -329,6 +330,22 @@ class TestWithAProject:
         during_prediction(monkeypatch, lambda: Path("incoming/a.mp4").rename("a.mp4"))
         night()
         assert videos_in() == {"a.mp4": "complete"}
+
+    @pytest.mark.parametrize("first", [range(20), [0, 1, 39]])
+    def test_a_folder_that_gains_frames_is_left(self, first, monkeypatch):
+        def write_frames(numbers):
+            for number in numbers:
+                cv2.imwrite(f"incoming/frames/{number}.png", flat(90 + number)[0])
+
+        Path("incoming/frames").mkdir()
+        write_frames(first)
+        during_prediction(monkeypatch, lambda: write_frames(range(40)))
+        added = night(source_fps=25)
+        assert (added.found, added.problems) == ({}, {})
+        assert night(source_fps=25).found["frames"].duration_seconds == 1.6
+        assert night(source_fps=25).found == {}
+        assert night(source_fps=20).found["frames"].duration_seconds == 2
+        assert with_record("found.csv") == whole_run()
 
     def test_a_video_that_grows_before_the_work_is_not_begun(self, monkeypatch, predicted):
         arrive(a=1, b=2)
