@@ -65,7 +65,7 @@ def durations_of(
         recipes = [*workspace.choices.recipe_by_stream.values()][:1]
         all_paths = source.path_by_name or {}
         paths = {name: all_paths[name] for name in names if name in all_paths}
-        paths = {name: path for name, path in paths.items() if path.is_file()}
+        paths = {name: path for name, path in paths.items() if path.exists()}
         sha256_by_name = {name: workspace.digests.recall(path) for name, path in paths.items()}
     seconds = {
         name: float(workspace.open(sha256, recipes).times[-1, 1])

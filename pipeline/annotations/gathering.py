@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import reduce
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def check_labels(
     seed: int = 0,
     *,
     no_decisions: bool = False,
+    source_fps: Fraction | None = None,
 ) -> LabelCheck:
     """Merge label files and the decisions, and hold them against the videos if any are known.
 
@@ -51,12 +53,13 @@ def check_labels(
         simulation: How to turn spans into simulated points, if at all.
         seed: The seed of that simulation.
         no_decisions: Whether to leave out the decisions of reviews.
+        source_fps: The rate of folders of frames, without which they are no videos.
     """
     journal = None if no_decisions else Journal(workspace)
     is_reviewed = journal is not None and journal.revision > 0
     source = None
     if videos or workspace.choices.feature_set or not (paths or is_reviewed):
-        source = choose_source(workspace, videos)
+        source = choose_source(workspace, videos, source_fps=source_fps)
         options = with_videos(options, source)
     decisions = None
     if journal and is_reviewed:

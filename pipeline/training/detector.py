@@ -239,12 +239,13 @@ class Detector(nn.Module):
         merged = prediction.merged
         candidates = segments(self.calibration.apply(merged) if self.calibration else merged)
         thresholds = self.threshold_by_class
+        listed = [each for each in candidates if each.score >= thresholds[each.label]]
         proposals = None
         if prediction.proposals is not None:
             proposals = [segment._replace(label="") for segment in segments(prediction.proposals)]
         return VideoResult(
             ranked=segments(prediction.detections),
-            shortlist=[each for each in candidates if each.score >= thresholds[each.label]],
+            shortlist=sorted(listed, key=lambda segment: segment.start_seconds),
             class_scores=dict(zip(classes, prediction.class_scores.tolist(), strict=True)),
             uncertainty=prediction.uncertainty,
             proposals=proposals,

@@ -65,7 +65,9 @@ def test_a_released_run_of_each_task_gives_what_predict_gives(method):
     assert any(expected.shortlist.values())
     for video in list(expected.found)[:4]:
         values = np.load(f"rows/{video}.npy")
-        assert detector.predict(values, name=video) == expected.shortlist[video]
+        segments = detector.predict(values, name=video)
+        assert segments == expected.shortlist[video]
+        assert segments == sorted(segments, key=lambda segment: segment.start_seconds)
         assert detector.predict(values, name=video, ranked=True) == expected.ranked[video]
 
 
