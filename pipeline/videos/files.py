@@ -1,5 +1,6 @@
 """Identifies video files by their content, and reads many of them at once."""
 
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
@@ -66,7 +67,7 @@ def stat_video(name: str, path: Path, digests: Digests) -> VideoFile:
     """Describe a file without reading it. It has a digest only if `digests` remembers one."""
     path = path.absolute()
     try:
-        frames = frames_in(path)
+        frames = frames_in(path) if os.access(path, os.R_OK) else None
         if frames and frames.fault:
             return VideoFile(name, path, unreadable=frames.fault)
         if frames or path.is_file():

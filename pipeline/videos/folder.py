@@ -153,7 +153,7 @@ class VideoFolder:
             is_followed = followed is not None and real_path(path) == real_path(followed)
             takes = having_a_rate(workspace, source_fps, is_followed=is_followed)
             scan = scan_videos(source, takes)
-            if scan.frame_folders and not (scan.files or is_followed or may_be_empty):
+            if scan.frame_folders and not (scan.files or is_followed):
                 scan = scan_videos(source)  # They have names, even if they have no rate yet.
             folder = cls._from_scan(workspace, path, scan, is_followed)
             folder = replace(folder, is_given=True, listed=listed)

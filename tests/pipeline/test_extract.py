@@ -149,14 +149,14 @@ def test_an_odd_colour_format_and_a_closed_folder_stop_nothing(monkeypatch):
     clip("good.mp4")
     clip("ycgco.mp4", configure=lambda stream: setattr(stream.codec_context, "colorspace", 8))
     clip("closed/a.mp4", seed=1)
-    real = Path.iterdir
+    real = os.scandir
 
-    def iterdir(path):
-        if path.name == "closed":
+    def scandir(path):
+        if str(path).endswith("closed"):
             raise PermissionError(errno.EACCES, "Permission denied")
         return real(path)
 
-    monkeypatch.setattr(Path, "iterdir", iterdir)
+    monkeypatch.setattr(os, "scandir", scandir)
     assert list(extract(features="tiny-rgb").problems) == ["closed", "ycgco.mp4"]
     assert pipeline.Workspace().videos() == ["good.mp4"]
 

@@ -182,3 +182,15 @@ def test_frames_go_from_labels_to_clips():
     assert not pipeline.export("clips", "clips/labels.csv", out="cut").problems
     (cut,) = Path("cut/rear").glob("trial.2*.mp4")
     assert read_to_the_end(cut).duration_seconds == pytest.approx(0.8)
+
+
+@pytest.mark.slow
+def test_a_nightly_job_does_not_pass_over_its_only_frames_in_silence(command):
+    for seed in range(2):
+        clip(f"{seed}.mp4", seed=seed)
+    Path("clips/labels.csv").write_text("video,label\n0.mp4,rear\n1.mp4,groom\n")
+    quick_run(labels=None, videos="clips", **RGB)
+    write_frames("new/a", numbered(20))
+    status, _, messages = command("--quiet predict --videos new --new-only --out found.csv")
+    assert status != 0
+    assert "give --source-fps" in messages
