@@ -37,7 +37,7 @@ plugins:
         python:
           paths: [.]
           options:
-            preload_modules: [extractors]
+            preload_modules: [extractors, models]
             heading_level: 3
             inherited_members: true
             members_order: source

@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from models.data import Batch, ClickExtents, DatasetStats, Prediction, Rows, TrainingSet
 from models.segments import Spans
 
-# "any" is every mix of tags, points, spans and rejections, in videos that may be partly unwatched.
 Supervision = Literal["tags", "points", "spans", "any", "boundaries", "nothing"]
+"""The kind of labels that a method learns from. "any" is every mix of tags, points, spans and
+rejections, in videos that may be partly unwatched."""
 TaskName = Literal["detection", "proposals", "boundaries"]
 ClickSimulation = Literal["ts", "ts-in-gt"]
 Presets = Mapping[str, Mapping[str, Any]]  # each preset's value for every setting, by its name

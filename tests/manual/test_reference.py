@@ -99,7 +99,11 @@ def test_every_public_name_and_result_is_listed_with_a_docstring():
     listed = re.findall(r"^::: (\S+)", generated("python"), flags=re.MULTILINE)
     assert {f"pipeline.{name}" for name in dir(pipeline)} <= set(listed)
     assert "pipeline.training.outcome.Run" in set(result_classes()) & set(listed)
-    assert [path for path in listed if not inspect.getdoc(resolve_name(path))] == []
+    assert "pipeline.plugins.methods.Method" in listed
+    for path in listed:
+        named = resolve_name(path)
+        if inspect.isclass(named) or inspect.isfunction(named):  # A type alias has no docstring.
+            assert inspect.getdoc(named), path
 
 
 def test_text_cannot_break_out_of_its_cell():

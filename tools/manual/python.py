@@ -15,6 +15,7 @@ from pipeline.commands.options import Option
 from tools.manual.commands import command_line, function_name
 from tools.manual.markdown import code, table
 
+_PLUGIN_MODULES = [f"pipeline.plugins.{kind}" for kind in ("methods", "backbones", "labels")]
 # Of these classes, the other members are for the pipeline's own use.
 _PUBLIC_MEMBERS = {"Workspace": ["videos", "features"]}
 
@@ -33,6 +34,12 @@ def python_reference() -> str:
         parts += ["**Arguments:**", _arguments_table(name, flags)]
     parts.append("## Results")
     parts += map(_result_entry, result_classes())
+    for module in _PLUGIN_MODULES:
+        parts.append(f"## {module}")
+        parts += [
+            _entry(f"{module}.{name}", show_root_full_path=False, inherited_members=False)
+            for name in resolve_name(module).__all__
+        ]
     return "\n\n".join(parts)
 
 
