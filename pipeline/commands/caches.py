@@ -20,6 +20,7 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkersOption,
     WorkspaceOption,
+    source_rate,
 )
 from pipeline.core.arguments import checks_types
 from pipeline.core.errors import InputError, validated
@@ -206,14 +207,12 @@ def status(
     Raises:
         InputError: The workspace holds no features, or there is no such folder or run.
     """
-    from pipeline.core.grid import rate_option
     from pipeline.extraction.status import status_of
     from pipeline.storage.workspace import Workspace
 
     opened = Workspace(workspace)
-    rate = None if source_fps is None else rate_option("--source-fps", source_fps)
     predicted = None if predictions is None else _predicted(Path(predictions), opened)
-    return status_of(opened, videos, run, rate, predicted)
+    return status_of(opened, videos, run, source_rate(source_fps), predicted)
 
 
 def _predicted(path: Path, workspace: "Workspace") -> "Predicted":

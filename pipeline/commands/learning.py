@@ -25,6 +25,7 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
     option_like,
+    source_rate,
 )
 from pipeline.core.arguments import checks_types
 
@@ -59,6 +60,7 @@ def labels(
     fps: LabelFpsOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
+    source_fps: SourceFpsOption = None,
     workspace: WorkspaceOption = DEFAULT_WORKSPACE,
 ) -> "LabelCheck | Path":
     """Check labels against the videos and count them; convert or merge them; start a file.
@@ -81,13 +83,15 @@ def labels(
     from pipeline.videos.folder import choose_source, given_videos
 
     store, options = Workspace(workspace), ReadOptions.of(fps, columns, encoding)
-    videos = given_videos(videos, store)
+    videos, rate = given_videos(videos, store), source_rate(source_fps)
     if template is not None:
-        source = choose_source(store, videos)
+        source = choose_source(store, videos, source_fps=rate)
         return write_new_csv(Path(out or source.labels), template_csv(template, source.names))
     with TableFiles() as files:
         paths = files.paths("labels", labels)
-        check = check_labels(paths, videos, store, options, clicks, seed, no_decisions=no_decisions)
+        check = check_labels(
+            paths, videos, store, options, clicks, seed, no_decisions=no_decisions, source_fps=rate
+        )
         for path in paths or [check.labels.path]:
             warn_of_candidates(path, store)
         if out is not None and not check.faults:

@@ -201,3 +201,10 @@ ToleranceOption = Annotated[
         in_project="shared",
     ),
 ]
+
+
+def source_rate(source_fps: Rate | None) -> Fraction | None:
+    """Read `--source-fps`, and raise InputError if it is no rate."""
+    from pipeline.core.grid import rate_option  # It loads NumPy.
+
+    return None if source_fps is None else rate_option("--source-fps", source_fps)

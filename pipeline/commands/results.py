@@ -23,6 +23,7 @@ from pipeline.commands.options import (
     WeightsOption,
     WorkspaceOption,
     option_like,
+    source_rate,
 )
 from pipeline.core.arguments import checks_types
 from pipeline.core.errors import look_up
@@ -243,7 +244,6 @@ def export(
     """
     from pipeline.annotations.options import ReadOptions
     from pipeline.annotations.records import TableFiles
-    from pipeline.core.grid import rate_option
     from pipeline.outputs.export.bins import parse_bin
     from pipeline.outputs.export.job import ExportJob
     from pipeline.storage.workspace import Workspace
@@ -260,7 +260,7 @@ def export(
             features=features,
             read_options=ReadOptions.of(fps, columns, encoding),
             min_score=min_score,
-            source_fps=None if source_fps is None else rate_option("--source-fps", source_fps),
+            source_fps=source_rate(source_fps),
             overwrite=overwrite,
             by=by,
             bin_seconds=None if bin is None else parse_bin(bin),
