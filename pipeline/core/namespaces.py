@@ -29,7 +29,7 @@ def share_package_names() -> None:
     for name in ("extractors", "models"):
         package = import_module(name)
         folders = [*getattr(package, "__path__", ())]
-        others = (Path(root, name) for root in (ROOT, *sys.path))
+        others = (Path(root, name) for root in (str(ROOT), *sys.path))
         folders += [str(folder) for folder in others if folder.is_dir()]
         package.__path__ = list(dict.fromkeys(folders))
 

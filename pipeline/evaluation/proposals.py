@@ -184,7 +184,7 @@ def _average_recalls(
             ranks[overlaps.prediction_indices[suffices]],
         )
         recalled_counts += first_rank < allowed
-    return 100 * recalled_counts / len(ious)
+    return np.asarray(100 * recalled_counts / len(ious))
 
 
 def _count(ranked: RankedProposals) -> int:

@@ -1,15 +1,16 @@
 """`compare` scores runs on common ground, and refuses those that have none."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import pipeline
-from pipeline import InputError
-from pipeline.commands.comparing import compare
+from pipeline import InputError, compare
 from pipeline.evaluation.events.resampling import Estimate
+from tests.decisions import accepted, decide, open_review
 from tests.releases.projects import unpack_release
 from tests.runs import import_collection, quick_run
 
@@ -117,6 +118,27 @@ class TestTwoRuns:
         assert comparison.scores["average_mAP"]["folded"] == pytest.approx(run.scores.average_map)
         mixed = compare(["a", "folded"])
         assert (mixed.videos, mixed.settings["folds"]) == (TESTED, {"a": None, "folded": 2})
+
+    def test_the_truth_may_be_records(self):
+        records = [{"video": "v6", "label": "a", "start": 3, "end": 6}]
+        comparison = compare(["a", "b"], truth=records)
+        assert (comparison.truth, comparison.videos) == ("truth", ["v6"])
+
+    def test_a_review_adds_to_the_truth(self):
+        before = compare(["a", "b"]).scores
+        decide(open_review(labels=Path("spans.csv")), "v6", accepted("c", 8, 9))
+        assert "a has not learnt c" in str(compare(["a", "b"]))
+        assert compare(["a", "b"], no_decisions=True).scores == before
+
+    def test_videos_match_with_or_without_their_extension(self):
+        before = compare(["a", "b"]).scores
+        for path in Path("workspace/runs/b").glob("results.json*"):
+            path.write_text(re.sub(r'"(v\d+)"', r'"\1.mp4"', path.read_text()))
+        assert compare(["a", "b"]).scores == compare(["b", "a"]).scores == before
+
+    def test_the_command_prints_json(self, command):
+        status, output, _ = command("compare a b --json")
+        assert (status, json.loads(output)["videos"]) == (0, TESTED)
 
     def test_no_shared_video_is_refused(self):
         with pytest.raises(InputError, match=r"share no unseen video.*trained on by a: 4 videos"):

@@ -37,8 +37,11 @@ def common_truth(runs: Sequence[StoredRun], task: Task, *, no_decisions: bool) -
     truths = [
         run.own_truth(no_decisions=no_decisions).named_like(runs[0].videos) for run in given or runs
     ]
-    with_clicks = [truth for truth in truths if truth.has_points]
-    truths = [truth for truth in truths if task.can_score(truth)] or with_clicks or truths
+
+    def richness(truth: Annotations) -> tuple[bool, bool, bool]:
+        return task.can_score(truth), not truth.has_untimed_tags, not truth.has_points
+
+    truths = [truth for truth in truths if richness(truth) == max(map(richness, truths))]
     predicted = runs[0].results.keys() - runs[0].trained_videos
     fullest = max(truths, key=lambda truth: len(truth.labelled().keys() & predicted))
     for truth in truths:

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.annotations.collection import Annotations
+from pipeline.annotations.table import GivenTable
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.comparison.bootstrap import LEAST_GROUPS, Bootstrap
@@ -86,7 +87,9 @@ def compare_runs(
         settings=_differing_settings(runs),
         scores=scores,
         differences=differences,
-        truth=os.path.relpath(truth.path),
+        truth=f"{truth.path}"
+        if isinstance(truth.path, GivenTable)
+        else os.path.relpath(truth.path),
         protocol=rules.protocol.name,
         videos=sorted(truth),
         groups=len(set(group_by_video.values())),

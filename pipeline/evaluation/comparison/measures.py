@@ -163,4 +163,4 @@ def _boundary_figures(
 
 
 def _percent(part: Values, whole: Values) -> Values:
-    return np.divide(100 * part, whole, out=np.full(len(whole), np.nan), where=whole > 0)
+    return np.asarray(100 * part / np.where(whole > 0, whole, np.nan))
