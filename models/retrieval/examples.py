@@ -13,7 +13,10 @@ from models.retrieval.sample import Ridge, Sample, unit_length
 from models.segments import Scores
 
 BLUR_SHARE = 0.2  # Rows are blurred with a deviation of this share of the examples' length.
-_RIDGE = Ridge(1.0, 15.0)
+NETWORK_RIDGE = Ridge(1.0, 15.0)
+# Measures of poses mostly rise and fall together, as all points move when the animal does. An event
+# shows in the little by which they differ, which a large ridge would hide.
+POSE_RIDGE = Ridge(0.03, 15.0)
 _LONGEST_SAMPLED_ROWS = 32  # A sample's stretches are too short to show longer events.
 # Two events of a class are taken to have this cosine, until there are examples to measure it on.
 _PRIOR_COSINE, _PRIOR_PAIRS = 0.3, 1.0
@@ -59,7 +62,7 @@ def typical_rows_of(examples: Sequence[ExampleSpan]) -> float:
 
 
 def example_directions(
-    classes: Sequence[Sequence[ExampleSpan]], sample: Sample
+    classes: Sequence[Sequence[ExampleSpan]], sample: Sample, ridge: Ridge = NETWORK_RIDGE
 ) -> list[ExampleDirection]:
     """Give the direction of each class, from its examples."""
     typical_rows = [typical_rows_of(examples) for examples in classes]
@@ -70,7 +73,7 @@ def example_directions(
     directions = {}
     for length, labels in labels_by_length.items():
         means = np.stack([_describe(each, sample) for label in labels for each in classes[label]])
-        discriminants = sample.discriminants(means, BLUR_SHARE * length, _RIDGE)
+        discriminants = sample.discriminants(means, BLUR_SHARE * length, ridge)
         edges = np.cumsum([0, *(len(classes[label]) for label in labels)])
         for label, members in zip(labels, map(slice, edges, edges[1:]), strict=False):
             direction, level = _pooled(means[members], discriminants[members])

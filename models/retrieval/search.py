@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 
 from models.retrieval.curves import Scanner
 from models.retrieval.events import EventLengths
-from models.retrieval.examples import ExampleSpan, example_directions, typical_rows_of
+from models.retrieval.examples import (
+    NETWORK_RIDGE,
+    ExampleSpan,
+    example_directions,
+    typical_rows_of,
+)
 from models.retrieval.joined import VideoRows
 from models.retrieval.listing import VideoDetections, list_segments
 from models.retrieval.ranking import CurveBatch, rank_segments
-from models.retrieval.sample import Sample, draw_stretches, unit_length
+from models.retrieval.sample import Ridge, Sample, draw_stretches, unit_length
 from models.retrieval.words import Encoder, TextDirections, text_directions
 from models.segments import Scores
 
@@ -41,11 +46,13 @@ class Collection:
         videos: Their rows, which are read once for every few queries.
         rows_per_second: The rate of the rows.
         map_batches: Runs the reading, perhaps in threads.
+        ridge: How little a search by examples trusts the rows' covariance.
     """
 
     videos: Sequence[VideoRows]
     rows_per_second: float
     map_batches: BatchMap = map
+    ridge: Ridge = NETWORK_RIDGE
 
     def search(
         self,
@@ -119,7 +126,7 @@ class Collection:
     ) -> Iterator[list[CurveBatch]]:
         """Read the collection, and yield each query's curves."""
         classes = [query.examples for query in queries if query.examples]
-        of_examples = example_directions(classes, self._sample)
+        of_examples = example_directions(classes, self._sample, self.ridge)
         scanner = Scanner(of_texts, of_examples, left_out, self._sample)
         scans = list(self.map_batches(scanner.scan, self._batches))
         for query in queries:  # Each takes its curves from the front, which frees them when done.

@@ -9,7 +9,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from models.data import Detection
-from models.retrieval.examples import ExampleSpan
+from models.retrieval.examples import NETWORK_RIDGE, POSE_RIDGE, ExampleSpan
 from models.retrieval.joined import VideoRows
 from models.retrieval.listing import VideoDetections
 from models.retrieval.search import Collection, RowQuery
@@ -19,6 +19,7 @@ from pipeline.core.progress import Progress
 from pipeline.core.segments import Segment
 from pipeline.evaluation.results import VideoResult, best_scores
 from pipeline.extraction.collection import FeatureCollection
+from pipeline.extraction.poses import PoseMeasures
 from pipeline.extraction.words import TextEncoder
 from pipeline.search.query import Example, Query
 from pipeline.search.reference_texts import keeping_reference_texts
@@ -52,7 +53,9 @@ def search(
         video = index_by_name.get(example.video)
         return ExampleSpan(example.features, start_row, end_row, video)
 
-    rows = Collection([*features.values()], float(collection.grid.rows_per_second), _in_threads)
+    videos, rows_per_second = [*features.values()], float(collection.grid.rows_per_second)
+    ridge = POSE_RIDGE if isinstance(videos[0], PoseMeasures) else NETWORK_RIDGE
+    rows = Collection(videos, rows_per_second, _in_threads, ridge)
     row_queries = [RowQuery(query.texts, [*map(in_rows, query.examples)]) for query in queries]
     encode = keeping_reference_texts(encoder) if encoder else None
     try:

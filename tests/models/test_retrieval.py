@@ -47,8 +47,8 @@ def examples(videos, spans):
     return [ExampleSpan(videos[video], start, end, video) for video, start, end in spans]
 
 
-def find(videos, *queries, look_alikes=()):
-    return Collection(videos, ROWS_PER_SECOND).search(queries, look_alikes, encode)
+def find(videos, *queries, look_alikes=(), **options):
+    return Collection(videos, ROWS_PER_SECOND, **options).search(queries, look_alikes, encode)
 
 
 def segments(found, label=0, kind="listed"):
@@ -120,13 +120,13 @@ def test_a_query_finds_the_same_alone_as_among_others(monkeypatch):
 
 
 @pytest.mark.parametrize("by_example", [False, True])
-def test_a_look_alike_is_left_out(by_example, monkeypatch):
+def test_a_look_alike_is_left_out(by_example):
     # The discriminant would tell these two apart by itself.
-    monkeypatch.setattr("models.retrieval.examples._RIDGE", Ridge(1e4, 0))
+    ridge = Ridge(1e4, 0)
     videos = footage({"fall": FALLS + HUGS, "sit": HUGS * 2})
     query = RowQuery(examples=examples(videos, FALLS[:1])) if by_example else RowQuery(["fall"])
-    assert_lists(find(videos, query), FALLS + HUGS)
-    assert_lists(find(videos, query, look_alikes=["sit"]), FALLS)
+    assert_lists(find(videos, query, ridge=ridge), FALLS + HUGS)
+    assert_lists(find(videos, query, look_alikes=["sit"], ridge=ridge), FALLS)
 
 
 def test_a_subject_does_not_match_whoever_is_there():

@@ -314,3 +314,17 @@ def test_a_warning_names_the_tables_that_lie_beside_arrays(caplog):
     imported(b=counted_by("frame", [0, 1]))
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert "b.csv, c.h5" in warning
+
+
+def test_examples_find_a_small_movement_of_one_point():
+    grooming = [event for event in save_study("made", [30] * 8) if event[1] == "groom"]
+    pipeline.import_("made", "mine", 30)
+    video, _, start, end = grooming[3]
+    ranked = pipeline.find(like=f"groom={video}@{start}-{end}").ranked
+    found = [segment for segments in ranked.values() for segment in segments]
+    hits = sum(
+        f"{each.video}.mp4" == video and start < (each.start_seconds + each.end_seconds) / 2 < end
+        for each in sorted(found, key=lambda each: -each.score)[: len(grooming)]
+        for video, _, start, end in grooming
+    )
+    assert hits >= 9  # of 16; with the ridge for a network's features, 4
