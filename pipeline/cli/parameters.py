@@ -19,7 +19,7 @@ def as_typer_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
     text_type = _command_line_type(python_type, option)
     shared: dict[str, Any] = {
         "help": _help(option),
-        "metavar": option.metavar,
+        "metavar": "" if python_type is bool else option.metavar,  # A flag takes no value.
         "show_default": option.default_help or True,
         "autocompletion": _run_names if option.names_run else option.choices,
     }

@@ -73,4 +73,6 @@ def test_the_help_names_every_method_and_loads_nothing_heavy():
         [sys.executable, "-c", script, "run", "--help"], capture_output=True, text=True, check=True
     )
     assert "sboco" in ran.stdout
+    # A type beside a flag would invite `--quiet true`. Only Typer's own option has one.
+    assert all("--help" in line for line in ran.stdout.splitlines() if "<bool>" in line)
     assert ran.stdout.endswith("set()\n")
