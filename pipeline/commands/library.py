@@ -28,7 +28,7 @@ def load(
     Args:
         run: A run's name, or its folder, which may be a copy. By default, the latest run.
         features: The folder of the run's vision-language model, if this machine has not seen it.
-        source_fps: The frame rate of raw streams that state none.
+        source_fps: The frame rate of folders of frames, and of raw streams that state none.
         weights: By stream, the weights files that the run was trained with, if they have moved.
         device: Where flow and the networks run.
         workspace: Where a run's name is looked up. Nothing is written there.
@@ -67,13 +67,13 @@ def extract_video(
     The networks of the last four feature sets stay loaded, so a loop over videos loads them once.
 
     Args:
-        video: The video's path.
+        video: The path of a video, or of a folder of frames.
         features: A feature set, one stream, or a model's name or folder. By default, i3d on a GPU
             and otherwise resnet50.
         fps: Frames a second; by default 25.
         stride: Frames from one row to the next; by default 16.
         crop: "whole", which is the default, "centre", or a region (x, y, width, height).
-        source_fps: The frame rate of a raw stream that states none.
+        source_fps: The frame rate of a folder of frames, or of a raw stream that states none.
         weights: By stream, a weights file in place of the download.
         device: Where flow and the networks run.
         decoder: The library that decodes.

@@ -154,6 +154,8 @@ class _Checker:
         return f"{', '.join(others)} or {last}" if others else last
 
     def _convert_to_any(self, value: Any, kinds: Sequence[Any]) -> Any:
+        if Path in kinds and isinstance(value, str | Path):
+            value = _with_home_folder(value)
         if type(value) in kinds:
             return value
         if isinstance(value, Iterator) and any(_class_of(kind) in _LISTS for kind in kinds):
@@ -232,11 +234,19 @@ class _Checker:
         name = getattr(expected, "__name__", "value")
         if name.lower() == "ndarray":
             return ["arrays" if several else "an array"]
-        return [f"{name}s" if several else f"a {name}"]
+        article = "an" if name[0] in "AEIOU" else "a"
+        return [f"{name}s" if several else f"{article} {name}"]
 
 
 def _class_of(kind: Any) -> Any:
     return get_origin(kind) or kind
+
+
+def _with_home_folder(path: str | Path) -> str | Path:
+    """Expand a leading ~ as a shell would have, unless the path exists as it is written."""
+    if not str(path).startswith("~") or os.path.lexists(path):
+        return path
+    return type(path)(os.path.expanduser(path))  # noqa: PTH111  # Path's raises for "~a.mp4".
 
 
 def _are_same(converted: Iterable[Any], given: Iterable[Any]) -> bool:

@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MultipleLocator
 
+from pipeline.core.arguments import checked
 from pipeline.core.wording import printable
 
 # With these properties, a $ in a name starts no formula.
@@ -37,6 +38,7 @@ class NotebookFigure(Figure):
 
 def axes_to_draw_on(ax: Axes | None, height_inches: float) -> tuple[Figure, Axes]:
     """Return the caller's axes with their figure, or else new ones."""
+    ax = checked("ax", ax, Axes | None)
     if ax is None:
         ax = NotebookFigure((_WIDTH_INCHES, height_inches), layout="constrained").add_subplot()
         ax.spines[["top", "right"]].set_visible(False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.core.arguments import checks_types
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted
@@ -54,6 +55,7 @@ class Predictions:
         """Every candidate segment, overlapping ones included, by video."""
         return {video: result.ranked for video, result in self.found.items()}
 
+    @checks_types
     def segments(self, *, ranked: bool = False) -> SegmentList:
         """Return all the videos' short lists as one list or, with `ranked`, every candidate."""
         return SegmentList.of(self.found, self.provenance.classes, ranked=ranked)

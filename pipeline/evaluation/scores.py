@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.annotations.annotation import VideoAnnotation, true_instances
+from pipeline.core.arguments import checks_types
 from pipeline.core.segments import WHOLE_VIDEO, Segment
 from pipeline.core.wording import counted, printable
 from pipeline.evaluation.boundaries import BoundaryScores
@@ -213,6 +214,7 @@ class Scores:
 
     __str__ = table
 
+    @checks_types
     def to_pandas(self, *, per_class: bool = False) -> "DataFrame":
         """Return the `figures` as a table of one row or, with `per_class`, a row for each class.
 

@@ -22,6 +22,7 @@ from pipeline.storage.records import Choices
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, stat_video
 from pipeline.videos.finding import is_one_video
+from pipeline.videos.given import absolute_path
 from pipeline.videos.reader import DecoderName
 
 _KEPT_EXTRACTORS = 4  # of `extract_features`, each with the networks of one feature set
@@ -79,6 +80,11 @@ def extract_here(
     return batch.prepared().run()
 
 
+def video_name(video: Path) -> str:
+    """Return a lone video's name, which a folder of frames has even if it is given as "."."""
+    return absolute_path(video, Path.cwd()).name
+
+
 def extract_one(
     workspace: Workspace,
     video: Path,
@@ -93,7 +99,7 @@ def extract_one(
     """
     if video.is_dir() and not is_one_video(video):
         raise InputError(f"{video} is a folder; give one video")
-    source = stat_video(video.name, video, workspace.digests)
+    source = stat_video(video_name(video), video, workspace.digests)
     extraction = extract_here(workspace, [source], plan, options, decoder, must_open=True)
     problem = extraction.problems.get(source.name)
     if source.name not in extraction.sha256_by_name:

@@ -21,7 +21,7 @@ from pipeline.core.grid import Seconds
 from pipeline.storage.chunked_rows import ChunkedRows
 from pipeline.storage.files import FORMAT_VERSION, check_version, remove_entry, replacing
 from pipeline.storage.hdf5 import CHECKSUMMED, READ_ERRORS, is_damaged, reading_h5, writing_h5
-from pipeline.storage.recipes import Recipe, StreamRecipe
+from pipeline.storage.recipes import ImportedRecipe, Recipe, StreamRecipe
 from pipeline.storage.sections import section_folder
 from pipeline.storage.trailer import make_trailer, read_trailer
 
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 logger = logging.getLogger(__name__)
+
+TIME_TITLES = ["start", "end"]  # of the first columns in a table of features
 
 _ROWS_PER_H5_CHUNK = 16
 _VERIFIED_ROWS = 4096
@@ -67,16 +69,13 @@ class Features:
     def to_pandas(self) -> "DataFrame":
         """Return a table with each row's `start` and `end` in seconds, and then its values.
 
-        The values' columns are named after their stream, as in `resnet50-rgb_0`.
+        Those keep an imported table's titles, or are named by stream, as in `resnet50-rgb_0`.
         """
         import pandas
 
-        streams = [recipe.stream for recipe in self.recipes]
-        streams = streams or [f"stream{number}" for number in range(len(self.stream_widths))]
-        widths = zip(streams, self.stream_widths, strict=True)
-        names = [f"{stream}_{column}" for stream, width in widths for column in range(width)]
-        times = pandas.DataFrame(self.times, columns=["start", "end"])
-        return pandas.concat([times, pandas.DataFrame(self.values, columns=names)], axis=1)
+        titles = column_titles(self.recipes, self.stream_widths)
+        times = pandas.DataFrame(self.times, columns=TIME_TITLES)
+        return pandas.concat([times, pandas.DataFrame(self.values, columns=titles)], axis=1)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
         """Draw a heat map along time, on new axes or on those given, and return the figure.
@@ -91,6 +90,19 @@ class Features:
         from pipeline.core.figures import as_html
 
         return as_html(self.plot(), f"A heat map of features of the shape {self.values.shape}")
+
+
+def column_titles(recipes: Sequence[Recipe], stream_widths: Sequence[int]) -> list[str]:
+    """Title each column of some features: as their table did, or else by stream and number."""
+    titles: list[str] = []
+    for number, width in enumerate(stream_widths):
+        recipe = recipes[number] if recipes else None
+        if isinstance(recipe, ImportedRecipe) and recipe.columns:
+            titles += recipe.columns
+        else:
+            stream = recipe.stream if recipe else f"stream{number}"
+            titles += [f"{stream}_{column}" for column in range(width)]
+    return titles
 
 
 class DamagedCacheError(InputError):

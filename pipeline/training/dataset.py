@@ -18,6 +18,7 @@ from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
 from pipeline.annotations.records import TableFiles
 from pipeline.core.arguments import checks_types
+from pipeline.core.errors import InputError
 from pipeline.core.grid import rows_within
 from pipeline.storage.features import StoredFeatures
 from pipeline.storage.workspace import Workspace
@@ -66,8 +67,7 @@ class FeatureDataset(Dataset[Item]):
         classes: The names of the tags and span labels, which are the same for every split.
 
     Raises:
-        InputError: The features or the labels cannot be read.
-        ValueError: A split is given without labels.
+        InputError: The features or the labels cannot be read, or a split has no labels.
     """
 
     @checks_types
@@ -100,7 +100,7 @@ class FeatureDataset(Dataset[Item]):
             self._annotations = annotations.in_named_split(split or "all").labelled()
             self.videos = [video for video in self.videos if video in self._annotations]
         elif split is not None:
-            raise ValueError("a split needs labels; give labels=FILE too")
+            raise InputError("a split needs labels; give labels=FILE too")
         self._files = [
             [workspace.file(sha256_by_name[video] or "", recipe) for recipe in recipes]
             for video in self.videos

@@ -1,5 +1,6 @@
 """Checks an array of features that a program gives a run, and reads it like cached features."""
 
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -12,6 +13,7 @@ from pipeline.core.grid import Seconds, are_alike
 from pipeline.storage.features import Features
 from pipeline.storage.recipes import ImportedRecipe, StreamRecipe
 from pipeline.storage.runs import RunCard
+from pipeline.training.given_tables import values_and_times
 
 
 class GivenFeatures:
@@ -31,12 +33,22 @@ class GivenFeatures:
 
     def __init__(self, given: Features | ArrayLike | torch.Tensor, card: RunCard) -> None:
         self.stream_widths = card.given_widths
-        self._values = _as_array(given.values if isinstance(given, Features) else given)
-        _check_shape(self._values.shape, card)
-        self.times: Seconds
+        pandas = sys.modules.get("pandas")  # A program that has a DataFrame has imported it.
+        values: ArrayLike | torch.Tensor
+        times: Seconds | None
         if isinstance(given, Features):
-            self.times = np.asarray(given.times, np.float64)
+            values, times = given.values, given.times
+        elif pandas and isinstance(given, pandas.DataFrame):
+            values, times = values_and_times(given, card)
+        else:
+            values, times = given, None
+        self._values = _as_array(values)
+        _check_shape(self._values.shape, card)
+        if isinstance(given, Features):
             _check_recipes(given, card)
+        self.times: Seconds
+        if times is not None:
+            self.times = np.asarray(times, np.float64)
             _check_times(self.times, card)
         else:
             grid, row_count = card.recipes[0].grid, len(self._values)

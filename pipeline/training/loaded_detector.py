@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -16,7 +18,7 @@ from pipeline.evaluation.predictions import Predictions
 from pipeline.evaluation.provenance import Provenance
 from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.segment_list import SegmentList
-from pipeline.extraction.extractor import Extractor, extract_here, extract_one
+from pipeline.extraction.extractor import Extractor, extract_here, extract_one, video_name
 from pipeline.extraction.features import FeatureOptions, with_weights
 from pipeline.extraction.other_models import take_in_run_model
 from pipeline.extraction.planning import Plan, check_plan
@@ -91,7 +93,12 @@ class LoadedDetector:
 
     @checks_types
     def predict(
-        self, video: VideoOrFeatures, *, ranked: bool = False, name: str | None = None
+        self,
+        video: VideoOrFeatures,
+        *,
+        ranked: bool = False,
+        name: str | None = None,
+        source_fps: float | str | Fraction | None = None,
     ) -> SegmentList:
         """Detect segments in one video, and return its short list, as `pipeline predict` does.
 
@@ -100,6 +107,7 @@ class LoadedDetector:
                 whose rows come at `rows_per_second` from time 0.
             ranked: Whether to return every candidate instead, overlapping ones included.
             name: What the segments have as their `video`; by default the file's name.
+            source_fps: The frame rate of a folder of frames or a raw stream; by default `load`'s.
 
         Returns:
             A list of segments, each with a `label`, `start_seconds`, `end_seconds` and `score`.
@@ -108,7 +116,7 @@ class LoadedDetector:
         Raises:
             InputError: The video cannot be read, or the features are not like the run's.
         """
-        name, result, damage = self._detect(video, name)
+        name, result, damage = self._detect(video, name, self._options_at(source_fps))
         return SegmentList(
             result.ranked if ranked else result.shortlist,
             duration_by_video={name: result.duration_seconds},
@@ -118,12 +126,20 @@ class LoadedDetector:
         )
 
     @checks_types
-    def detect(self, video: VideoOrFeatures, *, name: str | None = None) -> VideoResult:
+    def detect(
+        self,
+        video: VideoOrFeatures,
+        *,
+        name: str | None = None,
+        source_fps: float | str | Fraction | None = None,
+    ) -> VideoResult:
         """Do as `predict`, but return the `shortlist`, `ranked` and `class_scores` together."""
-        return self._detect(video, name)[1]
+        return self._detect(video, name, self._options_at(source_fps))[1]
 
     @checks_types
-    def predict_videos(self, videos: Videos) -> Predictions:
+    def predict_videos(
+        self, videos: Videos, *, source_fps: float | str | Fraction | None = None
+    ) -> Predictions:
         """Detect segments in a folder or a list of videos, named as `pipeline predict` names them.
 
         Returns:
@@ -133,11 +149,10 @@ class LoadedDetector:
             InputError: There are no such videos, or the run takes imported features.
         """
         self._check_takes_videos()
+        options = self._options_at(source_fps)
         with self._extractor.workspace() as workspace:
-            sources = VideoFolder.choose(
-                workspace, videos, self._options.source_rate()
-            ).sampled_files()
-            features = extract_here(workspace, sources, self._plan, self._options)
+            sources = VideoFolder.choose(workspace, videos, options.source_rate()).sampled_files()
+            features = extract_here(workspace, sources, self._plan, options)
             results = self._detector.detect_all(features)
         problems, sources = features.problems, list(features.sources)
         provenance = Provenance.of(
@@ -145,16 +160,22 @@ class LoadedDetector:
         )
         return Predictions(results, problems, provenance, sources)
 
+    def _options_at(self, source_fps: float | str | Fraction | None) -> FeatureOptions:
+        """Return the options for one call, whose own rate overrules that given to `load`."""
+        if source_fps is None:
+            return self._options
+        return replace(self._options, source_fps=source_fps)
+
     def _detect(
-        self, video: VideoOrFeatures, name: str | None
+        self, video: VideoOrFeatures, name: str | None, options: FeatureOptions
     ) -> tuple[str, VideoResult, str | None]:
         """Return the video's name, its result and, if only a part of it decodes, the reason."""
         if isinstance(video, str | os.PathLike):
             self._check_takes_videos()
             path = Path(video)
-            name = name or path.name
+            name = name or video_name(path)
             with self._extractor.workspace() as workspace:
-                rows, damage = extract_one(workspace, path, self._plan, self._options)
+                rows, damage = extract_one(workspace, path, self._plan, options)
                 return name, self._detector.detect(name, rows), damage
         if isinstance(video, list | tuple) and video and isinstance(video[0], str | os.PathLike):
             raise InputError("`predict` takes one video; give a list of them to `predict_videos`")

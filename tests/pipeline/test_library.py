@@ -5,7 +5,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -148,12 +150,59 @@ def test_every_kind_of_array_gives_the_same(imported_detector):
         np.asfortranarray(values),
         values[::-1].copy()[::-1],
         values.tolist(),
+        pd.DataFrame(values),
+        features.to_pandas(),
         np.load("v4.npy", mmap_mode="r"),
         torch.tensor(values, requires_grad=True),
     ):
         assert imported_detector.predict(given, name="v4", ranked=True) == expected
     np.testing.assert_array_equal(features.values, values)
     assert imported_detector.detect(torch.ones(1, 8, dtype=torch.bfloat16)).duration_seconds == 0.25
+
+
+def test_a_dataframe_is_read_by_its_titles():
+    import_collection()
+    Path("tables").mkdir()
+    titles = [f"{point} {measure}" for point in ("paw", "ear") for measure in "abcd"]
+    for path in Path("rows").iterdir():
+        pd.DataFrame(np.load(path), columns=titles).to_csv(f"tables/{path.stem}.csv", index=False)
+    pipeline.import_("tables", "tables", 4)
+    detector = load(quick_run(features="tables").path)
+    expected, table = pipeline.predict().ranked["v4"], pd.read_csv("tables/v4.csv")
+    stored = pipeline.Workspace().features("v4", "tables").to_pandas()
+    assert expected
+    assert list(stored) == ["start", "end", *titles]
+    levels = pd.MultiIndex.from_tuples(
+        [("dlc", *title.split()) for title in titles], names=["scorer", "bodyparts", "coords"]
+    )
+    for given in (table[titles[::-1]], table.set_axis(levels, axis=1).sort_index(axis=1), stored):
+        assert detector.predict(given, name="v4", ranked=True) == expected
+    with pytest.raises(pipeline.InputError, match="lacks paw a and has frame"):
+        detector.predict(table.rename(columns={"paw a": "frame"}))
+
+
+def test_a_folder_of_frames_takes_its_rate_from_the_call(tiny, monkeypatch):
+    detector = load(train_on_clips().path, source_fps=10)
+    Path("trial").mkdir()
+    for number in range(10):
+        cv2.imwrite(f"trial/{number}.png", np.full((32, 32, 3), 20 * number, np.uint8))
+    assert detector.predict_videos("trial", source_fps=5).found["trial"].duration_seconds == 2
+    monkeypatch.chdir("trial")
+    assert detector.predict(".", source_fps=20).duration_by_video == {"trial": 0.5}
+    assert detector.detect(".").duration_seconds == 1
+
+
+def test_a_path_may_start_with_a_tilde(tiny, tmp_path, monkeypatch):
+    train_on_clips()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    found = pipeline.predict("wtalc", "~/clips", out="~/found.csv", workspace=Path("~/workspace"))
+    assert load("~/workspace/runs/wtalc").predict("~/clips/a.mp4") == found.shortlist["a.mp4"]
+    assert (tmp_path / "found.csv").is_file()
+    assert not list(Path().iterdir())
+    Path("~/workspace").mkdir(parents=True)
+    assert pipeline.Workspace("~/workspace").path == Path("~/workspace")
 
 
 def test_wrong_input_says_what_is_wrong(imported_detector):
@@ -172,6 +221,10 @@ def test_wrong_input_says_what_is_wrong(imported_detector):
         ([[0] * 8, [0]], "differ in length"),
         (replace(features, times=features.times * 2), "0.5 s apart"),
         (replace(features, times=features.times[::-1]), "rising order"),
+        (pd.DataFrame(with_nan).dropna(), "index skips rows"),
+        (pd.DataFrame(with_nan).astype("Float64"), "row 7 .* NaN"),
+        (features.to_pandas().assign(video="a"), "not numbers"),
+        (features.to_pandas()[::2], "0.5 s apart"),
         ("a.mp4", "imported mine features"),
         (["a.mp4"], "predict_videos"),
         (None, "video takes"),

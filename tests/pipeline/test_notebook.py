@@ -53,6 +53,16 @@ def test_a_run_its_scores_and_features_convert_and_draw():
     np.testing.assert_array_equal(table.iloc[:, 2:], features.values)
     assert "40 rows, 8 wide" in drawn_texts(features._repr_html_())
 
+    for argument, call in (
+        ("ax", run.plot),
+        ("ax", run.scores.plot),
+        ("ax", features.plot),
+        ("per_class", run.scores.to_pandas),
+        ("ranked", pipeline.predict().to_pandas),
+    ):
+        with pytest.raises(pipeline.InputError, match=f"^{argument} takes"):
+            call(**{argument: "no"})
+
 
 def test_names_stay_text():
     names = ["<script>x</script>", r"$\nosuch{$", "_hidden", "跌倒"]
