@@ -1,4 +1,4 @@
-"""Decodes a folder of numbered images as a video, with FFmpeg's decoders for still pictures."""
+"""Decodes a folder of numbered images as a video."""
 
 import bisect
 import copy
@@ -24,16 +24,11 @@ from extractors.video.pieces import PlayableVideo
 from extractors.video.playback import ClockSurvey, Playback
 from extractors.video.rendering import DecodedFrame, FrameRenderer
 from extractors.video.sequential import NO_FRAMES_MESSAGE, TimedFrame
+from extractors.video.tiff import TIFF_STARTS, decode_tiff
 from extractors.video.timeline import Timed
 
 # A file's first bytes tell its format, which its extension may misstate.
-_CODEC_BY_START = {
-    b"\xff\xd8": "mjpeg",
-    b"\x89P": "png",
-    b"II": "tiff",
-    b"MM": "tiff",
-    b"BM": "bmp",
-}
+_CODEC_BY_START = {b"\xff\xd8": "mjpeg", b"\x89P": "png", b"BM": "bmp"}
 _WHOLE_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a JPEG and of a PNG
 _SQUARE = Fraction(1)  # as every viewer of images takes their pixels to be
 
@@ -210,7 +205,7 @@ class _Pictures:
     """This decodes images in rising order, and gives the latest sound one for one that is damaged.
 
     Raises:
-        VideoError: If no image can be decoded, or the disk fails.
+        VideoError: If no image can be decoded, a TIFF cannot be one frame, or the disk fails.
     """
 
     def __init__(self, images: NumberedImages, check: StopCheck, size: FrameSize) -> None:
@@ -254,19 +249,26 @@ class _Pictures:
     def _decode(self, index: int) -> av.VideoFrame | None:
         """Decode one image, or return None if it is damaged."""
         content = self._read(index)
-        if content[:2] not in _CODEC_BY_START:
-            return None
-        # With a new decoder each time, no image depends on which were decoded before it.
-        decoder = av.CodecContext.create(_CODEC_BY_START[content[:2]], "r")
-        assert isinstance(decoder, av.VideoCodecContext)
-        decoder.options, decoder.thread_count = {"max_pixels": str(MAX_FRAME_PX)}, 1
-        if decoder.name != "tiff":  # whose decoder would then refuse any tag that it does not know
-            decoder.options["err_detect"] = "explode"
-        try:
-            frame = next(iter(decoder.decode(av.Packet(content))), None)
-        except av.FFmpegError:
-            return None
-        if frame is None or frame.is_corrupt:
-            return None
-        frame.pts = self._images.numbers[index] - self._images.numbers[0]
+        if content.startswith(TIFF_STARTS):
+            frame = decode_tiff(content, self._images.names[index])
+        else:
+            frame = _decode_with_ffmpeg(content)
+        if frame is not None:
+            frame.pts = self._images.numbers[index] - self._images.numbers[0]
         return frame
+
+
+def _decode_with_ffmpeg(content: bytes) -> av.VideoFrame | None:
+    """Decode a JPEG, PNG or BMP image, or return None if it is damaged or is none of those."""
+    if content[:2] not in _CODEC_BY_START:
+        return None
+    # With a new decoder each time, no image depends on which were decoded before it.
+    decoder = av.CodecContext.create(_CODEC_BY_START[content[:2]], "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    decoder.options = {"max_pixels": str(MAX_FRAME_PX), "err_detect": "explode"}
+    decoder.thread_count = 1
+    try:
+        frame = next(iter(decoder.decode(av.Packet(content))), None)
+    except av.FFmpegError:
+        return None
+    return None if frame is None or frame.is_corrupt else frame

@@ -98,7 +98,10 @@ def extract_one(
         InputError: The video cannot be read, or the weights cannot be had.
     """
     if video.is_dir() and not is_one_video(video):
-        raise InputError(f"{video} is a folder; give one video")
+        raise InputError(
+            f"{video} is a folder; give one video, or a folder of numbered JPEG, PNG, TIFF or BMP "
+            "frames that holds no other videos and is not stored flow"
+        )
     source = stat_video(video_name(video), video, workspace.digests)
     extraction = extract_here(workspace, [source], plan, options, decoder, must_open=True)
     problem = extraction.problems.get(source.name)

@@ -46,4 +46,6 @@ def test_checking_and_scoring_leave_no_file(spans):
     )
     assert pipeline.labels([{"video": "w", "label": "a"}]).faults[0].startswith("labels[0]")
     assert pipeline.FeatureDataset(labels=spans, split="test").videos == ["v4", "v5"]
+    with pytest.raises(pipeline.InputError, match="a split needs labels"):
+        pipeline.FeatureDataset(split="test")
     assert {*Path().rglob("*")} == before

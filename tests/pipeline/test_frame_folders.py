@@ -71,6 +71,33 @@ def test_frames_come_in_the_order_of_their_numbers(name, first, convert):
     assert shown(folder) == (list(range(12)), None)
 
 
+@pytest.mark.parametrize(
+    ("mode", "compression"), [("RGB", "jpeg"), ("L", "jpeg"), ("YCbCr", None), ("RGBA", "tiff_lzw")]
+)
+def test_a_tiff_shows_its_picture_however_it_is_stored(mode, compression, capfd):
+    image = pytest.importorskip("PIL.Image")
+    Path("f").mkdir()
+    picture = image.new("RGB", (64, 48), (230, 120, 20)).convert(mode)
+    for number in range(2):
+        picture.save(f"f/{number}.tif", compression=compression, tiffinfo={65000: "unknown"})
+    frame, _ = (timed.frame for timed in opened("f").timed_frames(48))
+    np.testing.assert_allclose(frame.rgb, np.array(picture.convert("RGB")), atol=3)
+    assert not capfd.readouterr().err
+
+
+def test_a_tiff_that_is_not_one_plain_frame_is_refused():
+    frames = [*numbered(3)]
+    write_frames("floats", [frame.astype(np.float32) for frame in frames], "{}.tif")
+    for name, others in {"stacks": frames, "thumbnails": [frames[0][::4, ::4]]}.items():
+        Path(name).mkdir()
+        for number, frame in enumerate(frames, 1):
+            cv2.imwritemulti(f"{name}/{number}.tif", [frame, *others])
+    assert shown("thumbnails") == ([0, 1, 2], None)
+    for name, reason in {"stacks": "1.tif is a stack", "floats": "1.tif holds float32"}.items():
+        with pytest.raises(pipeline.InputError, match=reason):
+            pipeline.extract_video(name, "tiny-rgb", source_fps=25)
+
+
 def test_exif_turns_a_frame():
     image = pytest.importorskip("PIL.Image")
     Path("f").mkdir()
