@@ -52,11 +52,12 @@ class Review:
             self._port = listener.getsockname()[1]
             self.address = f"http://{_LOOPBACK}:{self._port}/?token={self._guard.token}"
             server = uvicorn.Server(_config(self._guard))
-            self._thread = threading.Thread(
-                target=server.run, args=([listener],), name="review", daemon=True
+            self._has_stopped = threading.Event()
+            thread = threading.Thread(
+                target=self._serve, args=(server, listener), name="review", daemon=True
             )
-            self._thread.start()
-            cleanup.callback(self._thread.join)
+            thread.start()
+            cleanup.callback(thread.join)
             cleanup.callback(setattr, server, "should_exit", True)
             self._cleanup = cleanup.pop_all()
 
@@ -83,12 +84,19 @@ class Review:
     def wait(self) -> None:
         """Serve until Ctrl-C, and then close."""
         with self, suppress(KeyboardInterrupt):
-            while self._thread.is_alive():
-                self._thread.join(0.5)  # On Windows, a wait with no limit is deaf to Ctrl-C.
+            # Ctrl-C in `Thread.join` would mark the thread as ended, and `close` would not wait.
+            while not self._has_stopped.is_set():
+                self._has_stopped.wait(0.5)  # On Windows, a wait with no limit is deaf to Ctrl-C.
 
     def close(self) -> None:
         """Stop the server, and any retraining. Every decision is on disk already."""
         self._cleanup.close()
+
+    def _serve(self, server: uvicorn.Server, listener: socket.socket) -> None:
+        try:
+            server.run([listener])
+        finally:
+            self._has_stopped.set()
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -212,3 +212,14 @@ def test_a_killed_server_loses_nothing_and_takes_its_job_along():
             server.send_signal(signal.SIGINT)
         assert server.stdout.read() == b""
     assert server.returncode == 0
+
+
+def test_ctrl_c_waits_for_the_server_before_closing_what_it_uses(review):
+    (serving,) = [thread for thread in threading.enumerate() if thread.name == "review"]
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    try:
+        review.wait()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert serving not in threading.enumerate()
