@@ -62,7 +62,7 @@ def decided_predictions(exported: ExportedSegments, journal: Journal) -> Exporte
         review.points[video] = () if are_boundaries else known.points
         review.watched[video] = marked.watched_by_class
         review.decided[video] = known.tags | {span.label for span in known.rejections}
-    report_absent(decisions, decisions.absent, "that the source is not about", logging.INFO)
+    report_absent(decisions, decisions.absent, "outside these results", logging.INFO)
     if not review.decided:
         return exported
     _report(len(review.confirmed), right_count, wrong_count)
