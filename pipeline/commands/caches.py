@@ -211,18 +211,31 @@ def status(
     from pipeline.storage.workspace import Workspace
 
     opened = Workspace(workspace)
-    predicted = None if predictions is None else _predicted(Path(predictions), opened)
+    folder = opened.choices.videos_folder if videos is None else None
+    predicted = None if predictions is None else _predicted(Path(predictions), opened, folder)
     return status_of(opened, videos, run, source_rate(source_fps), predicted)
 
 
-def _predicted(path: Path, workspace: "Workspace") -> "Predicted":
-    """List the videos in a file of predictions. Before its first night, there is no file."""
+def _predicted(path: Path, workspace: "Workspace", default_folder: Path | None) -> "Predicted":
+    """List the videos in a file of predictions. Before its first night, there is no file.
+
+    Raises:
+        InputError: The file has no record, or is about videos outside the folder that would be
+            counted by default, all of which would then be pending for ever.
+    """
     from pipeline.evaluation.predictions_file import PredictionsFile
     from pipeline.storage.records import Problem
 
     file = PredictionsFile.read(path, workspace)
     if file.content and not file.record:
         raise InputError(f"{path} has no record of its videos; give a file that `predict` wrote")
+    paths = [Path(video.path) for video in file.recorded_videos.values() if video.path]
+    if paths and default_folder and default_folder.is_dir():
+        folders = {parent.resolve() for parent in {up for each in paths for up in each.parents}}
+        if default_folder.resolve() not in folders:
+            raise InputError(
+                f"{path} is not about the workspace's videos; give --videos as to `predict`"
+            )
     return {
         (name, video.sha256): (
             None if video.status == "complete" else Problem(state=video.status, reason=video.reason)

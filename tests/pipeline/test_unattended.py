@@ -104,6 +104,10 @@ def test_status_of_other_videos_goes_by_the_runs_features(tiny):
     assert of_file().pending == ["c.mp4"]
     pipeline.predict(videos="incoming", out="found.csv")
     assert of_file().done == ["c.mp4"]
+    with pytest.raises(pipeline.InputError, match="not about the workspace's videos"):
+        pipeline.status(predictions="found.csv")
+    pipeline.predict(videos="clips", out="own.csv")
+    assert pipeline.status(predictions="own.csv").pending == []
     clip("../incoming/c.mp4", 20, seed=3)
     pipeline.predict(videos="incoming")
     assert of_file().pending == ["c.mp4"]
