@@ -184,6 +184,7 @@ ENOUGH = "u,a,0,10 v,a,0,10 w,a,0,10"
         (f"{ENOUGH} u,a,,,50", "", "Clicks give no total time for a"),
         (f"{ENOUGH} u,b,,", "", "Events of b are not counted"),
         (f"{ENOUGH} u,?,0,", "", "Recall and the errors of count and time may mislead"),
+        (f"{ENOUGH} u,a,50,60 u,?,40,", "", "mAP and recall are likely too high, as 1 of the 4"),
         (ENOUGH, "u,b,20,30", "No recall or bias for b"),
         ("u,a,0,10 v,a,0,10", "", "No intervals, as those take 3 scored groups"),
         (f"{ENOUGH} u,b,20,30", "", "No intervals of bias or error for b"),

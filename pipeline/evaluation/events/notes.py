@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from pipeline.annotations.annotation import Intervals, VideoAnnotation
 from pipeline.core.wording import counted, named
 from pipeline.evaluation.events.figures import EventScores
 from pipeline.evaluation.events.resampling import LEAST_GROUPS
@@ -64,6 +65,23 @@ def _on_partial_labels(videos: Truth, tagged: set[str]) -> Iterable[str]:
             f"no time was watched in {counted(len(unwatched), 'video')} ({_names(unwatched)}): "
             "label every event in them, and remove their ? rows"
         )
+    elif picked_count := sum(map(_picked_span_count, annotations)):
+        span_count = sum(len(annotation.spans) for annotation in annotations)
+        yield (
+            f"mAP and recall are likely too high, as {picked_count:,} of the "
+            f"{counted(span_count, 'scored span')} lie in time where nobody looked for missed "
+            "events: label every event in some videos, and mark those as watched"
+        )
+
+
+def _picked_span_count(annotation: VideoAnnotation) -> int:
+    """Count the spans that were picked out singly, which tend to be the easy events."""
+    labels = {span.label for span in annotation.spans}
+    searched = {label: Intervals(annotation.fully_timed(label)) for label in labels}
+    return sum(
+        not searched[span.label].near((span.start_seconds + span.end_seconds) / 2)
+        for span in annotation.spans
+    )
 
 
 def _on_few_labels(events: EventScores, known_classes: set[str], or_folds: str) -> Iterable[str]:
