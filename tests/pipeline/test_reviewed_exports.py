@@ -145,6 +145,19 @@ def test_every_format_writes_the_decisions_when_there_is_no_run(name, tiny):
     assert any(b"waving" in bytes(path) + path.read_bytes() for path in files)
 
 
+def test_an_export_of_new_videos_names_only_the_decided_videos_with_their_names(tiny, command):
+    clip("a.mp4", seed=1)
+    Path("clips").rename("next-week")
+    for seed, video in enumerate(["a.mp4", "b.mp4"], 2):
+        clip(video, seed=seed)
+    pipeline.extract("clips", features="tiny-rgb")
+    decisions = open_review()
+    for video in ("a.mp4", "b.mp4"):
+        decide(decisions, video, accepted("hug", 0, 0.8))
+    pipeline.find(like="a.mp4@0-0.8", videos="next-week", out="found.csv")
+    assert "Leaving out 1 decision on 1 video" in command("export csv found.csv")[2]
+
+
 def test_another_folders_decisions_train_and_stay_apart_from_their_namesakes(tiny, command):
     clip("a.mp4", seed=1)
     Path("clips").rename("next-week")

@@ -62,7 +62,7 @@ def decided_predictions(exported: ExportedSegments, journal: Journal) -> Exporte
         review.points[video] = () if are_boundaries else known.points
         review.watched[video] = marked.watched_by_class
         review.decided[video] = known.tags | {span.label for span in known.rejections}
-    report_absent(decisions, decisions.absent, "outside these results", logging.INFO)
+    _report_namesakes(decisions)
     if not review.decided:
         return exported
     _report(len(review.confirmed), right_count, wrong_count)
@@ -101,6 +101,13 @@ def decided_labels(
         f"remove or replace {removed_count:,}; --no-decisions leaves them out"
     )
     return merged, review
+
+
+def _report_namesakes(decisions: Decisions) -> None:
+    """Name the decided videos that might be taken for the source's. Others need no mention."""
+    stems = {Path(video).stem for video in decisions.videos}
+    namesakes = [name for name, key in decisions.absent.items() if Path(key.name).stem in stems]
+    report_absent(decisions, namesakes, "outside these results", logging.INFO)
 
 
 def _predicted_videos(exported: ExportedSegments, workspace: Workspace) -> dict[str, ReviewedVideo]:
