@@ -128,7 +128,7 @@ def _late_times(rows_and_durations: Sequence[tuple[LabelRow, float]]) -> list[st
     if len(far_remarks) > len(rows_and_durations) / 2:
         raise InputError(
             f"{far_remarks[0]}, as most times are; they must count from the video's start, and if "
-            "they are not seconds, give each column its unit, as in --column start=start:ms "
+            "they are not seconds, give their unit, as in --column start=start:ms "
             "--column end=end:ms, or :frames"
         )
     if len(remarks) > _MOST_REMARKS:
