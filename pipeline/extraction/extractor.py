@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 from pipeline.core.errors import InputError
 from pipeline.extraction.batch import ExecutionOptions, Extraction, survey_videos
@@ -36,13 +37,19 @@ class _UnsavedDigests(Digests):
 
 
 class Extractor:
-    """An extractor lends out temporary workspaces, which share their networks and choices."""
+    """An extractor lends out temporary workspaces, which share their networks and choices.
 
-    def __init__(self) -> None:
+    A copy, such as a pool's worker gets, has the same choices and loads networks of its own.
+    """
+
+    def __init__(self, choices: Choices | None = None) -> None:
         self._networks: KeptNetworks = {}
-        self._choices = Choices()
+        self._choices = choices or Choices()
         self._digests: Digests | None = None
         self._turn = threading.RLock()  # A network reuses its buffers, so threads take turns.
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Choices]]:
+        return type(self), (self._choices,)
 
     @contextmanager
     def workspace(self) -> Iterator[Workspace]:

@@ -1,5 +1,6 @@
 """`load` and `extract_video` give what the commands give, load networks once and leave no file."""
 
+import pickle
 import shutil
 import tempfile
 from dataclasses import replace
@@ -92,6 +93,8 @@ def test_a_copied_run_with_a_crop_and_own_weights(tiny, loaded_networks, files_n
     assert detector.detect("clips/b.mp4").class_scores == expected.found["b.mp4"].class_scores
     assert detector.predict_videos("clips").ranked == expected.ranked
     assert loaded_networks == ["tiny-rgb"]
+    in_a_worker = pickle.loads(pickle.dumps(detector))
+    assert in_a_worker.predict("clips/a.mp4", ranked=True) == expected.ranked["a.mp4"]
     assert files_now() == before
 
     with pytest.raises(pipeline.InputError, match="crop whole, not 8,8,32,48"):
