@@ -58,6 +58,7 @@ def durations_of(
     A video that has neither is left out.
     """
     paths: dict[str, Path] = {}
+    source_fps = None if isinstance(source, ImportedSet) else source.source_fps
     if isinstance(source, ImportedSet):
         recipes: Sequence[Recipe] = source.recipes[:1]
         sha256_by_name = {name: source.sha256_by_name.get(name) for name in names}
@@ -73,7 +74,7 @@ def durations_of(
         if sha256 and recipes and workspace.has_sound(sha256, recipes)
     }
     unmeasured = {name: path for name, path in paths.items() if name not in seconds}
-    return seconds | stated_lengths_seconds(unmeasured)
+    return seconds | stated_lengths_seconds(unmeasured, source_fps)
 
 
 def remark_on_videos(

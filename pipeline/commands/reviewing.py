@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pipeline.annotations import Records
 from pipeline.commands import learning
@@ -16,8 +16,11 @@ from pipeline.commands.options import (
     LabelFpsOption,
     Option,
     PathLike,
+    Rate,
+    SourceFpsOption,
     WorkspaceOption,
     options_that_apply,
+    source_rate,
 )
 from pipeline.core.arguments import checks_types
 from pipeline.core.errors import look_up
@@ -66,6 +69,7 @@ def review(
         Option("Times to score the rounds against.", "FILE", "the run's", in_project="shared"),
     ] = None,
     features: FeaturesOption = None,
+    source_fps: SourceFpsOption = None,
     settings: Annotated[
         Mapping[str, object] | None,
         Option("Change one setting of Retrain.", "KEY=VALUE", flags=("--set",), is_repeatable=True),
@@ -104,8 +108,11 @@ def review(
     from pipeline.storage.workspace import Workspace
     from pipeline.videos.folder import given_videos
 
-    for name in run_options or ():
+    run_options = dict(run_options or {})
+    for name in run_options:
         look_up(name, inspect.signature(learning.run).parameters, "option of run")
+    if source_fps is None:
+        source_fps = cast("Rate | None", run_options.get("source_fps"))
     opened = Workspace(workspace)
     check_features(features, opened)
     with TableFiles(workspace) as files:
@@ -114,12 +121,13 @@ def review(
             workspace=opened.path,
             videos=given_videos(videos, opened),
             features=features,
+            source_fps=source_rate(source_fps),
             labels=files.path("labels", labels),
             truth=files.path("truth", truth),
             read_options=ReadOptions.of(fps, columns, encoding),
             device=device,
             settings=dict(settings or {}),
-            train=partial(_retrain, dict(run_options or {})),
+            train=partial(_retrain, run_options),
         )
         running = Review(request.with_inputs_of_run(), port)
         if browser:

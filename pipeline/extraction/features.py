@@ -8,6 +8,7 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -273,10 +274,15 @@ def features_for_search(folder: VideoFolder, batch: Batch) -> FeatureCollection:
 
 
 def features_of_sources(
-    workspace: Workspace, sources: Sequence[VideoFile], plan: Plan, device: Device
+    workspace: Workspace,
+    sources: Sequence[VideoFile],
+    plan: Plan,
+    device: Device,
+    source_fps: Fraction | None = None,
 ) -> FeatureCollection:
     """Return the features of these very videos by these very recipes, as fine-tuning needs."""
-    return survey_videos(workspace, sources, plan, ExecutionOptions(device)).prepared().run()
+    batch = survey_videos(workspace, sources, plan, ExecutionOptions(device), source_fps)
+    return batch.prepared().run()
 
 
 def with_weights(workspace: Workspace, recipe: StreamRecipe, weights: Path) -> StreamRecipe:

@@ -71,13 +71,14 @@ def make_app(session: ReviewSession) -> Starlette:
         route("POST", "/retrain", lambda query, _: session.retrain(query.since)),
         route("POST", "/cancel", lambda query, _: session.cancel(query.since)),
     ]
+    media = media_routes(session.file_of, session.workspace, session.source_fps)
     page = served_page()
     compressed = [Middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1)]  # for tunnels
     return Starlette(
         routes=[
             route("GET", "/", lambda *_: HTMLResponse(page)),
             Mount("/api", routes=api, middleware=compressed),
-            Mount("/media", routes=media_routes(session.file_of, session.workspace)),
+            Mount("/media", routes=media),
         ]
     )
 

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from pipeline.annotations.reviewed_videos import reviewed_videos
+from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named, printable
 from pipeline.reviewing.predicted import Predicted
 from pipeline.reviewing.request import ReviewRequest
@@ -57,8 +59,9 @@ class ReviewedCollection:
         training = _training_source(request, workspace, is_needed=predicted is None)
         is_of_file = predicted is not None and predicted.run is None
         if request.videos and isinstance(training, VideoFolder) and not is_of_file:
-            is_same = _are_same(request.videos, training)
-            given = training if is_same else VideoFolder.choose(workspace, request.videos)
+            given = training
+            if not _are_same(request.videos, training):
+                given = VideoFolder.choose(workspace, request.videos, request.source_fps)
             return cls._of(given, training, request, workspace)
         if training:
             collection = cls._of(training, training, request, workspace)
@@ -81,7 +84,7 @@ class ReviewedCollection:
     ) -> Self:
         videos = dict(sorted(reviewed_videos(source).items()))
         if isinstance(source, ImportedSet):
-            paths = _files_of_imported(videos, workspace, request.videos)
+            paths = _files_of_imported(videos, workspace, request)
         else:
             paths = source.path_by_name or {}
         return cls(videos, _stat_all(paths, workspace), source, training)
@@ -95,6 +98,19 @@ class ReviewedCollection:
         if source is None:
             return replace(self, training=training)
         return self._of(source, training, request, workspace)
+
+    def check_rate(self, source_fps: Fraction | None, workspace: Workspace) -> None:
+        """Raise an InputError if a video's features are at another rate than the given one.
+
+        Decisions would be made on the clock of those features, and learnt from on the other.
+        """
+        for name, file in self.files.items() if source_fps else ():
+            extracted_fps = workspace.timings.source_fps(file.sha256)
+            if extracted_fps not in (None, source_fps):
+                raise InputError(
+                    f"{name} was extracted with --source-fps {extracted_fps}; give that rate, or "
+                    f"first run `pipeline extract --source-fps {source_fps}`"
+                )
 
     @property
     def others(self) -> OtherVideos:
@@ -147,8 +163,10 @@ def _training_source(
 ) -> Source | None:
     """Return the workspace's videos or imported set or, if it has none yet, the given videos."""
     if workspace.choices.videos_folder or workspace.imported(request.features):
-        return choose_source(workspace, None, request.features)
-    return VideoFolder.choose(workspace, request.videos) if request.videos or is_needed else None
+        return choose_source(workspace, None, request.features, request.source_fps)
+    if request.videos or is_needed:
+        return VideoFolder.choose(workspace, request.videos, request.source_fps)
+    return None
 
 
 def _are_same(videos: VideoSource, folder: VideoFolder) -> bool:
@@ -170,9 +188,10 @@ def _imported_set_of(predicted: Predicted, workspace: Workspace) -> ImportedSet 
 
 
 def _files_of_imported(
-    names: Collection[str], workspace: Workspace, videos: VideoSource | None
+    names: Collection[str], workspace: Workspace, request: ReviewRequest
 ) -> dict[str, Path]:
     """Find the files that imported features were made of, among the given or the workspace's."""
-    paths = videos_at_hand(videos, workspace)
+    videos = request.videos
+    paths = videos_at_hand(videos, workspace, request.source_fps)
     fits = VideoNames(paths).find_all(dict.fromkeys(names, str(videos or workspace.path)))
     return {name: paths[fit] for name, fit in fits.items() if fit}

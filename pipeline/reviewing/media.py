@@ -49,15 +49,20 @@ _NOT_STORED = {"Cache-Control": "no-store"}  # A browser would keep hours of vid
 _STORED = {"Cache-Control": "private, max-age=3600"}
 
 
-def media_routes(file_of: Callable[[str], VideoFile | None], workspace: Workspace) -> list[Route]:
+def media_routes(
+    file_of: Callable[[str], VideoFile | None],
+    workspace: Workspace,
+    source_fps: Fraction | None = None,
+) -> list[Route]:
     """Return the routes that the player expects below /media.
 
     Args:
         file_of: Gives the file of a video of the collection by its name, or else None.
         workspace: Knows the videos' lengths and rates, and keeps their pictures.
+        source_fps: The frame rate of a video that states none, and has not been extracted.
     """
     start_spare_process()
-    media = _Media(file_of, workspace)
+    media = _Media(file_of, workspace, source_fps)
     answers = (media.facts, media.file, media.piece, media.frames, media.thumbnails, media.poster)
     return [Route(f"/{answer.__name__}", media.endpoint(answer)) for answer in answers]
 
@@ -90,8 +95,13 @@ class _Video:
 class _Media:
     """This answers the requests, and remembers the latest videos and pieces."""
 
-    def __init__(self, file_of: Callable[[str], VideoFile | None], workspace: Workspace) -> None:
-        self._file_of, self._workspace = file_of, workspace
+    def __init__(
+        self,
+        file_of: Callable[[str], VideoFile | None],
+        workspace: Workspace,
+        source_fps: Fraction | None,
+    ) -> None:
+        self._file_of, self._workspace, self._source_fps = file_of, workspace, source_fps
         self._turns = Turns()
         self._video_by_file: OrderedDict[VideoFile, _Video] = OrderedDict()
         self._pieces: OrderedDict[tuple[object, ...], Piece] = OrderedDict()
@@ -134,6 +144,8 @@ class _Media:
         return JSONResponse(facts, headers=_NOT_STORED)
 
     async def file(self, request: Request, video: _Video) -> Response:
+        if video.file.path.is_dir():
+            raise _RefusalError(404, "A folder of frames is served only in pieces.")
         if wanted := _ONE_RANGE.fullmatch(request.headers.get("range", "")):
             first = int(wanted[1])
             last = min(int(wanted[2] or first + _MOST_RANGE_BYTES), first + _MOST_RANGE_BYTES - 1)
@@ -216,14 +228,15 @@ class _Media:
         if file.unreadable or not file.path.exists():
             reason = file.unreadable or "its file is gone; put it back"
             raise _RefusalError(404, f"{name} cannot be shown: {reason}.")
-        file.path.open("rb").close()
+        if not file.path.is_dir():  # A folder of frames is listed for its signature.
+            file.path.open("rb").close()
         known, present = self._video_by_file.get(file), signature(file.path)
         if (file.signature and file.changed) or (known and known.signature != present):
             raise _RefusalError(409, f"{name} has changed. Start “pipeline review” again.")
         if known:
             return known
-        source_fps = self._workspace.timings.source_fps(file.sha256)
-        pictures = VideoPictures(file, self._workspace)
+        source_fps = self._workspace.timings.source_fps(file.sha256) or self._source_fps
+        pictures = VideoPictures(file, self._workspace, source_fps)
         return _Video(file, present, source_fps, self._longest_seconds(file), pictures)
 
     def _longest_seconds(self, file: VideoFile) -> float | None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -35,6 +36,7 @@ class ReviewRequest:
     workspace: Path
     videos: VideoSource | None
     features: str | None
+    source_fps: Fraction | None
     labels: Path | None
     truth: Path | None
     read_options: ReadOptions

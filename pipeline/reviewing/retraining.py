@@ -40,13 +40,14 @@ def retrain(request: ReviewRequest, method: str, others: OtherVideos) -> str:
         recipes = workspace.recipes(request.features)
         plan = Plan(request.features or workspace.choices.feature_set or "", recipes)
         files = sample_videos(_files(others, workspace), workspace.digests)
-        features_of_sources(workspace, files, plan, request.device)
+        features_of_sources(workspace, files, plan, request.device, request.source_fps)
     run = request.train(
         method,
         videos=None if has_videos else request.videos,
         labels=request.labels,
         truth=request.truth,
         features=request.features,
+        source_fps=request.source_fps,
         fps=request.read_options.fps,
         columns=request.read_options.columns,
         encoding=request.read_options.encoding,
@@ -60,7 +61,10 @@ def retrain(request: ReviewRequest, method: str, others: OtherVideos) -> str:
 def predict_the_rest(request: ReviewRequest, run: RunFolder, others: OtherVideos) -> str:
     """Predict and keep those of the page's videos that a run has not, and return its folder."""
     workspace = Workspace(request.workspace)
-    source = choose_source(workspace, None, request.features) if others is None else others
+    source_fps = request.source_fps
+    source = (
+        choose_source(workspace, None, request.features, source_fps) if others is None else others
+    )
     if isinstance(source, Mapping):
         videos = reviewed_files(_files(source, workspace))
     else:
@@ -71,7 +75,7 @@ def predict_the_rest(request: ReviewRequest, run: RunFolder, others: OtherVideos
         return str(run.path)
 
     features = source.name if isinstance(source, ImportedSet) else None
-    options = FeatureOptions(features=features, device=request.device)
+    options = FeatureOptions(features=features, source_fps=source_fps, device=request.device)
     paths = {name: source[name] for name in names} if isinstance(source, Mapping) else None
     predictions = _predict(workspace, run, options, names, paths)
     name_by_path = {path.absolute(): name for name, path in (paths or {}).items()}

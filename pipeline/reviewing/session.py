@@ -44,6 +44,8 @@ class ReviewSession:
         source = request.source
         predicted = Predicted.of(source, workspace, request.videos) if source else None
         collection = ReviewedCollection.choose(request, workspace, predicted)
+        collection.check_rate(request.source_fps, workspace)
+        self.source_fps = request.source_fps
         self._showing = Showing(request, collection, predicted, self._journal)
         request.check_settings(self._showing.retraining_method)
         self._lock = threading.RLock()  # of the journal, and of all that follows it

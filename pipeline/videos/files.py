@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
 
@@ -140,10 +141,13 @@ def _update_unread(
     return [updated.get(video.name, video) for video in videos]
 
 
-def stated_lengths_seconds(path_by_name: Mapping[str, Path]) -> dict[str, float]:
+def stated_lengths_seconds(
+    path_by_name: Mapping[str, Path], source_fps: Fraction | None = None
+) -> dict[str, float]:
     """Return the length that each video's header states, by name, where it states one.
 
-    A file that cannot be read is left out, since extraction is what reports it.
+    A folder of frames has one only with `source_fps`. A file that cannot be read is left out,
+    since extraction is what reports it.
     """
     # These are imported here, so that a workspace can be read beside someone else's extractors/.
     from extractors.video.interface import VideoError
@@ -151,7 +155,7 @@ def stated_lengths_seconds(path_by_name: Mapping[str, Path]) -> dict[str, float]
 
     def stated_seconds(video: VideoFile, check: Callable[[], None]) -> float | None:
         try:
-            return VideoReader(video.path, check).stated_seconds()
+            return VideoReader(video.path, check, source_fps).stated_seconds()
         except VideoError:
             return None
 

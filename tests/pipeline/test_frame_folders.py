@@ -1,5 +1,6 @@
 """A folder of numbered frames is a video, given its rate."""
 
+import json
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -14,7 +15,8 @@ from extractors.video.interface import NeededFrames, never_stop
 from pipeline.storage.frame_folders import frames_in
 from pipeline.videos.reader import VideoReader
 from tests.clips import clip, extract, rows
-from tests.runs import quick_run
+from tests.reviews import Client, JobInThisProcess
+from tests.runs import SMALL_SETTINGS, quick_run
 from tests.videos import cut_in_half, number_in, numbered, panning, read_to_the_end, write_video
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -192,6 +194,32 @@ def test_the_player_gets_pieces_and_stills():
     reader = VideoReader(write_frames("f", numbered(40)), source_fps=FPS)
     assert [number_in(rgb) for rgb in reader.stills([1.21, 0.01], 96, 0)] == [30, 0]
     assert reader.piece(1, "h264", True).times.starts[:2] == [1.0, 1.04]
+
+
+def test_frames_with_no_features_are_played_marked_and_learnt_from(monkeypatch):
+    monkeypatch.setattr("pipeline.reviewing.session.Job", JobInThisProcess)
+    clip("a.mp4", frames=20)
+    for seed in range(2):
+        write_frames(f"clips/trial{seed}", panning(40, 64, 64, seed))
+    settings = {"iterations": 3} | SMALL_SETTINGS["auto"]
+    options = {"port": 0, "browser": False, "settings": settings, **RGB}
+    with pipeline.review(videos="clips", source_fps=10, **options) as review:
+        client = Client(review.address)
+        assert client.api("video", video="trial0")["duration"] == 4
+        assert json.loads(client.request("/media/facts", video="trial0").content)["duration"] == 4
+        for route in ("poster", "thumbnails", "piece", "frames", "file"):
+            response = client.request(f"/media/{route}", video="trial0", index=1, codec="h264")
+            assert response.status == (404 if route == "file" else 200)
+        for video in ("trial0", "trial1"):
+            client.decide((video, "rear", 1, 3), "accepted")
+        client.api("retrain", {})
+        assert client.finished_job()["job_error"] is None
+    assert rows("trial1").times[-1, 1] == pytest.approx(4, abs=0.7)
+
+    with pytest.raises(pipeline.InputError, match="trial0 was extracted with --source-fps 10;"):
+        pipeline.review(source_fps=25, **options)
+    with pipeline.review(**options) as review:
+        assert Client(review.address).request("/media/facts", video="trial1").status == 200
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
@@ -29,10 +30,12 @@ class VideoPictures:
     The methods that make one raise `VideoError` if the video cannot be decoded.
     """
 
-    def __init__(self, video: VideoFile, workspace: Workspace) -> None:
+    def __init__(
+        self, video: VideoFile, workspace: Workspace, source_fps: Fraction | None = None
+    ) -> None:
         self._path = video.path
         self._folder = workspace.previews_folder
-        self._source_fps = workspace.timings.source_fps(video.sha256)
+        self._source_fps = source_fps or workspace.timings.source_fps(video.sha256)
         # A file that has no digest yet is known by its place and its last change.
         self._key = video.sha256 or _key_of(f"{video.path.absolute()} {signature(video.path)}")
 
