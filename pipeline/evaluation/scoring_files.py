@@ -22,6 +22,7 @@ from pipeline.evaluation.protocols import Rules
 from pipeline.evaluation.provenance import find_provenance, save_predictions, warn_of_candidates
 from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.evaluation.scores import Scores
+from pipeline.evaluation.search_examples import without_examples
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.storage.text import read_text
 from pipeline.videos.names import VideoNames
@@ -55,7 +56,7 @@ class Evaluation:
         exclude_path: Path | None = None,
     ) -> None:
         self._truth_path, self._results_path = truth_path, results_path
-        results, trained = _read_with_all_videos(results_path, options.encoding)
+        results, trained, is_search = _read_with_all_videos(results_path, options.encoding)
         self._all_labels = read_annotations(truth_path, options)
         warn_of_candidates(truth_path)
         truth = self._all_labels.in_named_split(split or _default_split(self._all_labels))
@@ -72,6 +73,8 @@ class Evaluation:
         if excluded:
             truth = truth.of_videos(truth.keys() - excluded)
             results = {video: results[video] for video in results if video not in excluded}
+        if is_search:
+            truth, results = without_examples(truth, results)
         self._truth, self._results = truth, results
         self._predicted_classes = {
             segment.label for result in results.values() for segment in result.ranked
@@ -150,16 +153,17 @@ def results_file(files: TableFiles, results: Path | str | Records | Predictions)
 
 def _read_with_all_videos(
     path: Path, encoding: str | None
-) -> tuple[dict[str, VideoResult], set[str]]:
+) -> tuple[dict[str, VideoResult], set[str], bool]:
     """Read results, adding what their record knows: lengths, and the videos with nothing found.
 
     Returns:
-        The results by video, and those of the videos that their run has learnt from.
+        The results by video, those of the videos that their run has learnt from, and whether they
+        are a search's.
     """
     results = read_results(path, encoding)
     stored = find_provenance(path, results)
     if stored is None:
-        return results, set()
+        return results, set(), False
     videos = stored.record.videos
     written_names = {full: name for name, full in stored.record.full_names(results, path).items()}
     for full_name, video in videos.items():
@@ -171,7 +175,11 @@ def _read_with_all_videos(
         count = counted(len(partial), "video")
         logger.warning(f"Only a part of {count} was predicted: {named(partial)}")
     trained = [name for name, video in videos.items() if video.was_trained_on]
-    return results, {written_names.get(name, name) for name in trained}
+    return (
+        results,
+        {written_names.get(name, name) for name in trained},
+        stored.record.are_candidates,
+    )
 
 
 def _default_split(labels: Annotations) -> str:
