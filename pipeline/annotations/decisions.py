@@ -118,7 +118,7 @@ class Decisions:
     # Marks and edits
 
     def marks(self, video: str) -> Mapping[str, Mark]:
-        """Return a video's marks by their ids, the oldest first, and as they were saved."""
+        """Return a video's marks by their ids, the oldest first, with their classes as saved."""
         self._catch_up()
         return self._marks_by_name.get(video, {})
 
@@ -334,15 +334,27 @@ class Decisions:
 
     def _gathered(self, video: str) -> dict[str, Mark]:
         """Join the marks that a video has under its several keys. Of one id, the latest counts."""
-        marks_by_key = self.journal.marks_by_video
-        numbered = [each for key in self._keys_by_name[video] for each in marks_by_key[key].items()]
-        numbered.sort(key=lambda each: (each[1].revision, each[0]))
+        numbered = [
+            (revision, mark_id, mark if factor == 1 else mark and mark.stretched(factor))
+            for key in self._keys_by_name[video]
+            for factor in [self._time_factor(key, video)]
+            for mark_id, (revision, mark) in self.journal.marks_by_video[key].items()
+        ]
+        numbered.sort(key=lambda each: each[:2])
         marks: dict[str, Mark] = {}
-        for mark_id, (_, mark) in numbered:
+        for _, mark_id, mark in numbered:
             marks.pop(mark_id, None)
             if mark:
                 marks[mark_id] = mark
         return marks
+
+    def _time_factor(self, key: VideoKey, video: str) -> float:
+        """Return what keeps a key's marks on their frames, if the video's rate has been changed."""
+        if key.source_fps is None:
+            return 1
+        present = self.videos.get(video) or ReviewedVideo(video, self._finder.sha256(key))
+        present_fps = present.present_fps(self.journal.workspace.timings)
+        return float(key.source_fps / (present_fps or key.source_fps))
 
 
 def _accepted_labels(marks: Mapping[str, Mark]) -> Counter[str]:

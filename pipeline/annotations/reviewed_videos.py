@@ -36,7 +36,7 @@ def reviewed_videos(source: VideoFolder | ImportedSet) -> dict[str, ReviewedVide
         file = stat_video(name, paths.get(name, source.path / name), workspace.digests)
         # A known video that is out of reach keeps its identity.
         remembered = workspace.sha256_by_name.get(name) if file.unreadable and is_followed else None
-        videos[name] = ReviewedVideo(name, file.sha256 or remembered, file.path)
+        videos[name] = ReviewedVideo(name, file.sha256 or remembered, file.path, source.source_fps)
     return videos
 
 
@@ -48,7 +48,7 @@ def reviewed_files(files: Iterable[VideoFile]) -> dict[str, ReviewedVideo]:
 def as_decided(journal: Journal) -> dict[str, ReviewedVideo]:
     """Describe the journal's own videos, for want of others. The first with a name keeps it."""
     videos: dict[str, ReviewedVideo] = {}
-    for name, sha256, _, path in journal.marks_by_video:
+    for name, sha256, _, path, _ in journal.marks_by_video:
         place = None if path is None else Path(os.path.normpath(journal.workspace.path / path))
         videos.setdefault(name, ReviewedVideo(name, sha256, place))
     return videos

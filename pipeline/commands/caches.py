@@ -1,6 +1,7 @@
 """The commands that fill and tend a workspace, and the one that computes flow alone."""
 
 from collections.abc import Collection
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -212,11 +213,14 @@ def status(
 
     opened = Workspace(workspace)
     folder = opened.choices.videos_folder if videos is None else None
-    predicted = None if predictions is None else _predicted(Path(predictions), opened, folder)
-    return status_of(opened, videos, run, source_rate(source_fps), predicted)
+    rate = source_rate(source_fps)
+    predicted = None if predictions is None else _predicted(Path(predictions), opened, folder, rate)
+    return status_of(opened, videos, run, rate, predicted)
 
 
-def _predicted(path: Path, workspace: "Workspace", default_folder: Path | None) -> "Predicted":
+def _predicted(
+    path: Path, workspace: "Workspace", default_folder: Path | None, source_fps: Fraction | None
+) -> "Predicted":
     """List the videos in a file of predictions. Before its first night, there is no file.
 
     Raises:
@@ -241,6 +245,7 @@ def _predicted(path: Path, workspace: "Workspace", default_folder: Path | None) 
             None if video.status == "complete" else Problem(state=video.status, reason=video.reason)
         )
         for name, video in file.recorded_videos.items()
+        if not video.was_retimed(workspace.timings, source_fps)
     }
 
 

@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Literal, Self
 
@@ -26,7 +27,8 @@ from pipeline.evaluation.results import VideoResult, is_shortlist, predictions_c
 from pipeline.storage.files import Record, replacing, write_text
 from pipeline.storage.locations import relative_text
 from pipeline.storage.outputs import Outputs, kept_path
-from pipeline.storage.records import Problem
+from pipeline.storage.records import Problem, Timings
+from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, size_of
 from pipeline.videos.locating import KnownVideo, absolute_text
@@ -45,6 +47,7 @@ class PredictedVideo(BaseModel):
 
     status: Status = "complete"
     reason: str = ""  # why it is partial or failed
+    source_fps: Fraction | None = None  # the rate that it was timed by, if it states none
     start_seconds: float = 0.0  # of its first row; imported rows may begin after the video does
     duration_seconds: float | None = None  # of as much as could be decoded
     sha256: str | None = None  # of the file or, for imported features, of their values
@@ -54,6 +57,12 @@ class PredictedVideo(BaseModel):
     identity: str | None = None  # shared with its copies, if a run has found any
     was_trained_on: bool = False  # as a reviewed video may be, which is then never scored
     unlearnt_classes: list[str] = []  # those of which its fold's model had no example
+
+    def was_retimed(self, timings: Timings, source_fps: Fraction | None = None) -> bool:
+        """Tell whether it has another rate by now: the given one, or else the workspace's."""
+        if self.source_fps is None:
+            return False
+        return (source_fps or timings.source_fps(self.sha256)) not in (None, self.source_fps)
 
 
 class Provenance(Record):
@@ -76,10 +85,12 @@ class Provenance(Record):
         sha256_by_name: Mapping[str, str],
         problems: Mapping[str, Problem],
         sources: Sequence[VideoFile],
+        timings: Timings | None = None,
     ) -> Self:
         """Describe the videos that have results, and those that failed.
 
         `classes` are the model's. Where other class scores have labelled the results, theirs count.
+        `timings` has the rates of the sources that state none.
         """
         failed = {name for name, problem in problems.items() if problem.state == "failed"}
         source_by_name = {source.name: source for source in sources}
@@ -94,6 +105,8 @@ class Provenance(Record):
             if source := source_by_name.get(name):
                 video.sha256 = video.sha256 or source.sha256
                 video.path, video.size_bytes = absolute_text(source.path), size_of(source.path)
+                if timings and name in results:
+                    video.source_fps = timings.source_fps(video.sha256)
         scored = {label for result in results.values() for label in result.class_scores}
         return cls(classes=sorted(scored or classes), videos=videos)
 
@@ -129,6 +142,19 @@ class Provenance(Record):
     def describes(self, content: bytes) -> bool:
         """Tell whether a file's content is the very predictions that this record was saved with."""
         return self.predictions_sha256 == _text_sha256(content)
+
+    def check_rates(self, timings: Timings, path: Path) -> None:
+        """Raise an InputError if a video has been given another rate since it was predicted.
+
+        Its segments would then lie at other times than its pictures and its decisions.
+        """
+        for name, video in self.videos.items():
+            if video.was_retimed(timings):
+                raise InputError(
+                    f"{path} has {name} at --source-fps {video.source_fps}, but it has since been "
+                    f"given {timings.source_fps(video.sha256)}; repeat the command that wrote this "
+                    "file, with the right rate"
+                )
 
     def full_names(self, written: Iterable[str], path: Path) -> dict[str, str | None]:
         """Find the video that each name in a file of predictions means.
@@ -295,6 +321,12 @@ def find_provenance(
         f"{path} has been edited; its rows count as they are, and a video without any has none"
     )
     return beside
+
+
+def check_rates_of_run(run: RunFolder, workspace: Workspace) -> None:
+    """Do as `Provenance.check_rates` for the videos that a run has predicted."""
+    if run.predictions.exists() and (stored := find_provenance(run.predictions, {})):
+        stored.record.check_rates(workspace.timings, run.predictions)
 
 
 def warn_of_candidates(labels: Path, workspace: Workspace | None = None) -> None:

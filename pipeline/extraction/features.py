@@ -180,6 +180,7 @@ def features_for_run(
         InputError: If the features at hand, or the weights given, are unlike the run's.
     """
     if imported := imported_for_run(workspace, videos, card, options, selection):
+        logger.info(str(imported.imported))
         return imported
     if options.features and not take_in_run_model(workspace, options.features, card.feature_set):
         raise InputError(f"the run takes {card.feature_set} features of videos; drop --features")
@@ -362,7 +363,6 @@ def _imported_like_the_runs(
             "bring in the new videos' with `pipeline import`, and name them with --features"
         )
     check_fits_run(imported, card)
-    logger.info(str(imported))
     return FeatureCollection.of_imported(workspace, imported)
 
 

@@ -7,13 +7,14 @@ needs their candidates too, so it predicts them once, and keeps them in the work
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field
 
 from pipeline.core.errors import InputError
-from pipeline.evaluation.provenance import EXAMPLE_SCORE, find_provenance
+from pipeline.evaluation.provenance import EXAMPLE_SCORE, check_rates_of_run, find_provenance
 from pipeline.outputs.report.content import ReportContent, Timeline
 from pipeline.outputs.report.of_file import content_of_file
 from pipeline.storage.files import Record, write_text
@@ -29,11 +30,13 @@ class FurtherPredictions(Record):
     Attributes:
         model_sha256: The digest of the run's checkpoint.
         problems: Why each failed or partial video is so.
+        source_fps_by_sha256: The rate by which each video that states none was timed.
     """
 
     model_sha256: str = ""
     videos: list[Timeline] = Field(default_factory=list)
     problems: dict[str, str] = Field(default_factory=dict)
+    source_fps_by_sha256: dict[str, Fraction] = Field(default_factory=dict)
 
     @classmethod
     def of_run(cls, run: RunFolder, workspace: Workspace) -> Self:
@@ -41,7 +44,9 @@ class FurtherPredictions(Record):
         model_sha256 = workspace.digests.sha256(run.checkpoint)
         with suppress(InputError):
             kept = cls.load(_cache_path(workspace))
-            if kept.model_sha256 == model_sha256:
+            rates = kept.source_fps_by_sha256.items()
+            has_same_rates = all(workspace.timings.source_fps(key) == fps for key, fps in rates)
+            if kept.model_sha256 == model_sha256 and has_same_rates:
                 return kept
         return cls(model_sha256=model_sha256)
 
@@ -89,6 +94,7 @@ class Predicted:
             raise InputError(f"{source.path} is not scored yet; repeat its `pipeline run`")
         content = ReportContent.of_run(source)
         content.run = source.name
+        check_rates_of_run(source, workspace)
         _add_digests(content, source.predictions, workspace)
         further = FurtherPredictions.of_run(source, workspace)
         return cls(content, further, further.model_sha256, source.results, source)

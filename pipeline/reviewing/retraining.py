@@ -83,7 +83,10 @@ def predict_the_rest(request: ReviewRequest, run: RunFolder, others: OtherVideos
 
     further = predicted.further
     for timeline in make_timelines(predictions.found, TASKS[predicted.content.task], ()):
-        timeline.sha256 = predictions.provenance.videos[timeline.name].sha256
+        recorded = predictions.provenance.videos[timeline.name]
+        timeline.sha256 = recorded.sha256
+        if recorded.sha256 and recorded.source_fps:
+            further.source_fps_by_sha256[recorded.sha256] = recorded.source_fps
         timeline.name = page_names.get(timeline.name, timeline.name)
         further.videos.append(timeline)
     for name, problem in predictions.problems.items():

@@ -85,7 +85,12 @@ def find_events(
     if collection.sha256_by_name:
         results = search(collection, queries, request.look_alikes, inputs.encoder)
     provenance = Provenance.of(
-        results, (), collection.sha256_by_name, collection.problems, collection.sources
+        results,
+        (),
+        collection.sha256_by_name,
+        collection.problems,
+        collection.sources,
+        workspace.timings,
     )
     provenance.classes, provenance.are_candidates = sorted(query.label for query in queries), True
     return Predictions(results, collection.problems, provenance, collection.sources)

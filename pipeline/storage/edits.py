@@ -59,6 +59,24 @@ class Mark(BaseModel):
             raise ValueError("the segment ends before it starts")
         return self
 
+    def stretched(self, factor: float) -> Self:
+        """Return the mark with all its times multiplied, as when its video gets another rate."""
+
+        def seconds(time: float) -> float:
+            return round(factor * time, 6)
+
+        def event(given: Event) -> Event:
+            return given[0], seconds(given[1]), seconds(given[2])
+
+        update = {
+            "start": seconds(self.start),
+            "end": self.end and seconds(self.end),
+            "candidate": self.candidate and event(self.candidate),
+            "undecided": tuple(map(event, self.undecided)),
+            "labels": tuple(map(event, self.labels)),
+        }
+        return self.model_copy(update=update)
+
 
 class Edit(BaseModel):
     """One step of undo, which changes one video's marks, or the classes, or both.

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from fractions import Fraction
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,7 +21,9 @@ from pipeline.storage.appended_lines import AppendedLines
 from pipeline.storage.digests import Digests, sample_of
 from pipeline.storage.edits import Edit, Mark
 from pipeline.storage.files import FORMAT_VERSION, check_version
+from pipeline.storage.frame_folders import frames_in
 from pipeline.storage.locations import relative_text
+from pipeline.storage.records import Timings
 from pipeline.storage.workspace import Workspace
 
 __all__ = ["Edit", "Journal", "Mark", "PastEdit", "ReviewedVideo", "Touched", "VideoKey"]
@@ -34,16 +37,25 @@ class ReviewedVideo:
         name: What the labels and results call it.
         sha256: The digest of its file or its imported values, if that is known.
         path: Its file, or where that was last seen. Imported features have none.
+        source_fps: The rate that this command was given for videos that state none.
     """
 
     name: str
     sha256: str | None = None
     path: Path | None = None
+    source_fps: Fraction | None = None
+
+    def present_fps(self, timings: Timings) -> Fraction | None:
+        """Return the rate by which it is timed, if it is known to state none of its own."""
+        extracted_fps = timings.source_fps(self.sha256)
+        if self.source_fps and (extracted_fps or (self.path and self.path.is_dir())):
+            return self.source_fps
+        return extracted_fps
 
     def sample(self, digests: Digests) -> str | None:
         """Read the `sample_of` its file, unless that is away or may have other content by now."""
         with suppress(OSError):
-            if self.path and self.path.is_file():
+            if self.path and (self.path.is_file() or frames_in(self.path)):
                 sample = sample_of(self.path)
                 if self.sha256 in (
                     None,
@@ -60,6 +72,7 @@ class VideoKey(NamedTuple):
     sha256: str | None
     sample: str | None
     path: str | None  # from the workspace; None for imported features
+    source_fps: Fraction | None = None  # the rate that its marks are timed by, if it states none
 
 
 class Touched(NamedTuple):
@@ -190,7 +203,8 @@ class Journal:
         if video not in self._key_by_video:
             path = relative_text(video.path, self.workspace.path) if video.path else None
             sample = video.sample(self.workspace.digests)
-            self._key_by_video[video] = VideoKey(video.name, video.sha256, sample, path)
+            source_fps = video.present_fps(self.workspace.timings)
+            self._key_by_video[video] = VideoKey(video.name, video.sha256, sample, path, source_fps)
         return self._key_by_video[video]
 
     def apply(self, edit: Edit, video: ReviewedVideo | None) -> None:

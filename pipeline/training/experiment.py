@@ -309,7 +309,12 @@ class Experiment:
             if video in results or video not in trained
         }
         record = Provenance.of(
-            results, classes, features.sha256_by_name, problems, features.sources
+            results,
+            classes,
+            features.sha256_by_name,
+            problems,
+            features.sources,
+            features.workspace.timings,
         )
         for video in sorted(set(trained) - record.videos.keys()):
             record.trained_on[video] = PredictedVideo(sha256=features.sha256_by_name.get(video))

@@ -154,10 +154,10 @@ class LoadedDetector:
             sources = VideoFolder.choose(workspace, videos, options.source_rate()).sampled_files()
             features = extract_here(workspace, sources, self._plan, options)
             results = self._detector.detect_all(features)
-        problems, sources = features.problems, list(features.sources)
-        provenance = Provenance.of(
-            results, self.classes, features.sha256_by_name, problems, sources
-        )
+            problems, sources = features.problems, list(features.sources)
+            provenance = Provenance.of(
+                results, self.classes, features.sha256_by_name, problems, sources, workspace.timings
+            )
         return Predictions(results, problems, provenance, sources)
 
     def _options_at(self, source_fps: float | str | Fraction | None) -> FeatureOptions:

@@ -138,9 +138,7 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
         for video in files
         if _has(known, video.name, video.sha256)
         and known[video.name].status != "failed"
-        and not (
-            source_fps and workspace.timings.source_fps(video.sha256) not in (None, source_fps)
-        )
+        and not known[video.name].was_retimed(workspace.timings, source_fps)
     }
     pending = [growing.watched(video) for video in files if video.name not in up_to_date]
     left = growing.growing_videos(pending, growing.STILL_SECONDS)
@@ -148,7 +146,9 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
 
     paths = {name: absolute_text(path) for name, path in (folder.path_by_name or {}).items()}
     paths |= {video.name: absolute_text(video.path) for video in files}
-    away = {} if is_same_model else _videos_that_left(file, paths)
+    away = _videos_that_left(file, paths)
+    if is_same_model:
+        away = {name: video for name, video in away.items() if video.was_retimed(workspace.timings)}
     recipes = predictor.recipes
     sources = sample_videos(pending, workspace.digests) + [
         VideoFile(name, Path(video.path), video.sha256)
@@ -208,7 +208,10 @@ def _record_videos_that_left(predictions: Predictions, away: Mapping[str, Predic
     videos = predictions.provenance.videos
     contents = {videos[name].sha256 for name in predictions.found}
     for name, video in away.items():
-        if name in predictions.found or video.status == "failed":
+        if name in predictions.found:
+            times = {key: getattr(videos[name], key) for key in ("source_fps", "duration_seconds")}
+            videos[name] = video.model_copy(update=times)
+        elif video.status == "failed":
             videos[name] = video
         elif video.sha256 not in contents:  # or else it has only been renamed
             problem = predictions.problems[name] = Problem(state="failed", reason=_HAS_LEFT)

@@ -145,7 +145,12 @@ class Predictor:
             results = relabelled(results, class_scores, settings.classes_per_proposal)
         _log_summary(results, detector.task.noun)
         provenance = Provenance.of(
-            results, card.classes, features.sha256_by_name, features.problems, features.sources
+            results,
+            card.classes,
+            features.sha256_by_name,
+            features.problems,
+            features.sources,
+            workspace.timings,
         )
         provenance.model_sha256 = self.model_sha256
         return Predictions(results, features.problems, provenance, features.sources)

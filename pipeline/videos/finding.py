@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Literal
 
@@ -328,9 +329,12 @@ def _listed_videos(listing: Path) -> dict[str, Path]:
 
 
 def _take_frame_folders(scan: FolderScan, folder: Path, takes: FrameFolderChoice | None) -> None:
-    """Add to a scan's files, or to its outputs, the folders of frames that count as videos."""
+    """Add to a scan's files, or to its outputs, the folders of frames that count as videos.
+
+    Beside one that counts, the others are no thumbnails either, even if they have no rate yet.
+    """
     stems = {name.rpartition(".")[0] for name in scan.files}
-    has_files = bool(scan.files)
+    has_files, candidates = bool(scan.files), {}
     for name, frames in list(scan.frame_folders.items()):
         path = folder / frames.folder.relative_to(folder.absolute())
         if name in stems:  # the frames of the video beside it, which would count twice
@@ -338,8 +342,10 @@ def _take_frame_folders(scan: FolderScan, folder: Path, takes: FrameFolderChoice
             scan.passed_over += list_folder(path).image_counts
         elif is_flow_output(path / frames.names[0]):
             scan.outputs[name] = path
-        elif not (frames.fault and has_files) and (takes(name, path) if takes else not has_files):
-            scan.files[name] = path
+        elif not (frames.fault and has_files):
+            candidates[name] = path
+    if any(starmap(takes, candidates.items())) if takes else not has_files:
+        scan.files |= candidates
     scan.files, scan.outputs = _by_name(scan.files), _by_name(scan.outputs)
 
 

@@ -16,7 +16,7 @@ from pipeline.storage.frame_folders import frames_in
 from pipeline.videos.reader import VideoReader
 from tests.clips import clip, extract, rows
 from tests.reviews import Client, JobInThisProcess
-from tests.runs import SMALL_SETTINGS, quick_run
+from tests.runs import SMALL_SETTINGS, quick_run, read_rows
 from tests.videos import cut_in_half, number_in, numbered, panning, read_to_the_end, write_video
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -220,6 +220,40 @@ def test_frames_with_no_features_are_played_marked_and_learnt_from(monkeypatch):
         pipeline.review(source_fps=25, **options)
     with pipeline.review(**options) as review:
         assert Client(review.address).request("/media/facts", video="trial1").status == 200
+
+    extract(source_fps=20, **RGB)
+    with pytest.raises(pipeline.InputError, match="trial0 at --source-fps 10, but"):
+        pipeline.review(**options)
+    pipeline.run(settings=settings, source_fps=5, **RGB)
+    pipeline.export("csv", out="counted.csv")
+    confirmed = [row for row in read_rows("counted.csv") if row["score"] == "1.0"]
+    assert {(row["start"], row["end"]) for row in confirmed} == {("2.0", "6.0")}
+
+
+def test_decisions_stay_on_their_frames_when_the_rate_is_corrected():
+    folder = write_frames("clips/trial", numbered(40))
+    with pipeline.review(videos="clips", source_fps=10, port=0, browser=False) as review:
+        Client(review.address).decide(("trial", "rear", 1, 3), "accepted")
+    folder.rename("clips/renamed")
+
+    def spans(**options):
+        Path("all.csv").unlink(missing_ok=True)
+        pipeline.labels(videos="clips", out="all.csv", **options)
+        (row,) = (row for row in read_rows("all.csv") if row["label"] == "rear")
+        return row["video"], float(row["start"]), float(row["end"])
+
+    assert spans(source_fps=10) == ("renamed", 1, 3)
+    assert spans(source_fps=20) == ("renamed", 0.5, 1.5)
+    extract(source_fps=5, **RGB)
+    assert spans() == ("renamed", 2, 6)
+
+
+def test_frames_beside_some_with_a_rate_are_not_taken_for_thumbnails():
+    write_frames("clips/one", numbered(20))
+    extract(source_fps=25, **RGB)
+    write_frames("clips/two", numbered(21))
+    assert pipeline.status().pending == ["two"]
+    assert "--source-fps" in extract(**RGB).problems["two"].reason
 
 
 @pytest.mark.slow

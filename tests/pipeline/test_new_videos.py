@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -15,7 +16,7 @@ from pipeline.storage.outputs import Outputs
 from pipeline.training.detector import Detector
 from pipeline.videos import growing
 from tests.releases.projects import unpack_release
-from tests.runs import import_collection, quick_run
+from tests.runs import import_collection, quick_run, read_rows
 from tests.stored_projects import enter_copy
 from tests.videos import cut_in_half, flat, write_video
 
@@ -346,6 +347,27 @@ class TestWithAProject:
         assert night(source_fps=25).found == {}
         assert night(source_fps=20).found["frames"].duration_seconds == 2
         assert with_record("found.csv") == whole_run()
+
+    @pytest.mark.parametrize("is_archived", [False, True])
+    def test_rows_at_a_rate_that_has_been_corrected_are_made_again(self, is_archived):
+        folder = Path("incoming/frames")
+        folder.mkdir()
+        for number in range(40):
+            cv2.imwrite(str(folder / f"{number}.png"), flat(90 + number)[0])
+        night(source_fps=10)
+        if is_archived:
+            folder = folder.rename("frames")
+        pipeline.predict(videos=folder, source_fps=20)
+
+        for use in (partial(pipeline.export, "summary"), pipeline.report):
+            with pytest.raises(pipeline.InputError, match="frames at --source-fps 10, but"):
+                use("found.csv")
+        status = pipeline.status(videos="incoming", predictions="found.csv")
+        assert (status.done, status.pending) == ([], [] if is_archived else ["frames"])
+        assert night(source_fps=20).found["frames"].duration_seconds == 2
+        assert night().found == {}
+        pipeline.export("summary", "found.csv")
+        assert {row["video_seconds"] for row in read_rows("summary.csv")} == {"2.0"}
 
     def test_a_video_that_grows_before_the_work_is_not_begun(self, monkeypatch, predicted):
         arrive(a=1, b=2)

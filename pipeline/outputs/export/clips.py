@@ -37,7 +37,7 @@ def write_clips(job: ExportJob) -> None:
         files = [stat_video(video, exported.path(video), digests) for video in videos]
         file_by_video = {file.name: file for file in identify_videos(files, digests)}
         segment_by_clip = _clip_paths(exported, videos, outputs.folder)
-        edited = _cut_missing_clips(job, segment_by_clip, file_by_video, outputs)
+        edited = _cut_missing_clips(job, exported, segment_by_clip, file_by_video, outputs)
         _remove_earlier_clips(outputs, segment_by_clip.keys(), edited)
 
 
@@ -55,6 +55,7 @@ def _clip_paths(
 
 def _cut_missing_clips(
     job: ExportJob,
+    exported: ExportedSegments,
     segment_by_clip: dict[Path, Segment],
     file_by_video: dict[str, VideoFile],
     outputs: Outputs,
@@ -68,7 +69,9 @@ def _cut_missing_clips(
     with Progress("Cutting", len(segment_by_clip), describe) as progress:
         for clip, segment in segment_by_clip.items():
             file = file_by_video[segment.video]
-            fps = job.source_fps or job.workspace.timings.source_fps(file.sha256)
+            recorded = exported.predicted.get(segment.video)
+            fps = (recorded and recorded.source_fps) or job.source_fps
+            fps = fps or job.workspace.timings.source_fps(file.sha256)
             origin = _origin(file, segment, fps)
             if outputs.made_from(clip) == origin:
                 reused_count += 1

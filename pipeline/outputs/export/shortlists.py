@@ -49,6 +49,7 @@ def read_shortlist(
             if result.duration_seconds
         }
         return ExportedSegments(segments, None, _scored_classes(results), seconds_by_video)
+    stored.record.check_rates(workspace.timings, path)
     return _with_record(segments, stored, path)
 
 
