@@ -129,16 +129,25 @@ def review(
             settings=dict(settings or {}),
             train=partial(_retrain, run_options),
         )
-        running = Review(request.with_inputs_of_run(), port)
+        running = Review(request.with_inputs_of_run(partial(_run_name, run_options)), port)
         if browser:
             running.open_browser()
         return running
 
 
+def _options_for(method: str, run_options: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(learning.run).parameters
+    return options_that_apply(parameters, run_options, {"method": method})
+
+
+def _run_name(run_options: Mapping[str, Any], method: str) -> str:
+    """Return the name of the run that `_retrain` makes, and so replaces."""
+    return str(_options_for(method, run_options).get("name") or method)
+
+
 def _retrain(run_options: Mapping[str, Any], method: str, **review_options: Any) -> "Run":
     """Train as `run` does with these options, but for those that the review sets itself."""
-    parameters = inspect.signature(learning.run).parameters
-    options = options_that_apply(parameters, run_options, {"method": method})
+    options = _options_for(method, run_options)
     settings = {**options.get("settings", {}), **review_options["settings"]}
     options = {name: value for name, value in options.items() if name not in _NOT_FOR_RETRAINING}
     options |= review_options | {"method": method, "settings": settings}

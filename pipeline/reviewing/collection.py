@@ -11,6 +11,7 @@ from typing import Self
 from pipeline.annotations.reviewed_videos import reviewed_videos
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named, printable
+from pipeline.reviewing.earlier_run import imported_set_with
 from pipeline.reviewing.predicted import Predicted
 from pipeline.reviewing.request import ReviewRequest
 from pipeline.reviewing.retraining import OtherVideos
@@ -68,7 +69,8 @@ class ReviewedCollection:
             if predicted is None or collection._takes(predicted):
                 return collection
         assert predicted
-        if imported := _imported_set_of(predicted, workspace):
+        sha256s = {video.sha256 for video in predicted.content.videos}
+        if imported := imported_set_with(sha256s, workspace):
             return cls._of(imported, training, request, workspace)
         paths = predicted.files(workspace)
         videos = {
@@ -179,12 +181,6 @@ def _are_same(videos: VideoSource, folder: VideoFolder) -> bool:
 
 def _stat_all(paths: Mapping[str, Path], workspace: Workspace) -> dict[str, VideoFile]:
     return {name: stat_video(name, path, workspace.digests) for name, path in paths.items()}
-
-
-def _imported_set_of(predicted: Predicted, workspace: Workspace) -> ImportedSet | None:
-    digests = {video.sha256 for video in predicted.content.videos}
-    all_sets = filter(None, map(workspace.imported, workspace.choices.imported_sets))
-    return next((each for each in all_sets if digests <= {*each.sha256_by_name.values()}), None)
 
 
 def _files_of_imported(

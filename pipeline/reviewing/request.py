@@ -13,6 +13,7 @@ from pipeline.annotations.options import ReadOptions
 from pipeline.core.devices import Device
 from pipeline.core.errors import InputError, look_up
 from pipeline.outputs.sources import find_source
+from pipeline.reviewing.earlier_run import EarlierRun, RunNaming
 from pipeline.storage.runs import RunFolder, RunInputs, find_run
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.given import VideoSource
@@ -51,26 +52,33 @@ class ReviewRequest:
 
             choose_settings(method, None, self.settings)
 
-    def with_inputs_of_run(self) -> Self:
-        """Take the features and the label files of the run that is shown, unless others are given.
+    def with_inputs_of_run(self, run_name: RunNaming) -> Self:
+        """Take the features and the label files of the earlier run, unless others are given.
 
         Otherwise, retraining would silently forget the labels that the run has learnt from.
+
+        Raises:
+            InputError: One of those files is gone.
         """
-        if not isinstance(self.source, RunFolder):
+        earlier = EarlierRun.find(self.source, Workspace(self.workspace), run_name)
+        if earlier is None:
             return self
-        inputs, card = RunInputs.load(self.source.inputs), self.source.card()
-        labels, truth = inputs.files(self.source.path)
-        if not (self.source.inputs.exists() or self.labels):
+        run = earlier.folder
+        inputs = RunInputs.load(run.inputs)
+        labels, truth = inputs.files(run.path)
+        if not (run.inputs.exists() or self.labels):
             logger.warning(
-                f"{self.source.name} has no record of its label file; if that was not the one by "
+                f"{run.name} has no record of its label file; if that was not the one by "
                 "the videos, give it with --labels, or Retrain will not learn from it"
             )
+        if labels and not self.labels and run != self.source:
+            logger.info(f"Keeping the labels of the run {run.path.name}, {labels}")
         read_options = self.read_options
         if read_options == ReadOptions() and not self.labels:
             read_options = ReadOptions.of(inputs.fps, inputs.columns, inputs.encoding)
         return replace(
             self,
-            features=self.features or (card.feature_set if card else None),
+            features=self.features or earlier.features,
             labels=self.labels or _if_still_there(labels, "--labels"),
             truth=self.truth or _if_still_there(truth, "--truth"),
             read_options=read_options,

@@ -14,6 +14,7 @@ from pipeline.outputs.report.content import ReportContent, Timeline, make_timeli
 from pipeline.outputs.report.page import report_data
 from pipeline.reviewing.candidates import Candidates
 from pipeline.reviewing.collection import ReviewedCollection
+from pipeline.reviewing.earlier_run import retraining_method
 from pipeline.reviewing.labels import ReviewLabels
 from pipeline.reviewing.predicted import Predicted
 from pipeline.reviewing.request import ReviewRequest
@@ -70,7 +71,7 @@ class Showing:
     @property
     def retraining_method(self) -> str:
         """The method that learns from decisions on these segments."""
-        return "auto" if self.has_classes else "sboco"
+        return retraining_method(TASKS[self.content.task])
 
     @cached_property
     def collection_key(self) -> str:

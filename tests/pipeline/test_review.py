@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 
 import pipeline
 from pipeline import InputError
+from pipeline.commands import learning
+from pipeline.storage.runs import RunFolder, RunInputs
 from tests.reviews import Client, JobInThisProcess
 from tests.runs import SMALL_SETTINGS, import_collection, quick_run, read_rows
 from tests.videos import panning, write_video
@@ -414,3 +417,67 @@ def test_imported_features_play_the_files_that_are_given(found):
     with reviewing(found, videos="films") as client:
         assert [name for name, video in videos_of(client).items() if video["has_file"]] == ["v1"]
         assert played(client, "v1") == Path("films/v1.mp4").read_bytes()
+
+
+def inputs_of(run="auto"):
+    """Return the names of a run's labels, truth and features."""
+    folder = RunFolder(Path("workspace/runs", run))
+    files = RunInputs.load(folder.inputs).files(folder.path)
+    return *(path and path.name for path in files), folder.card().feature_set
+
+
+def inputs_to_retrain_on(source, **options):
+    """Return the same of what Retrain asks `run` for, without training."""
+    asked = {}
+
+    def run(**options):
+        asked.update(options)
+        raise InputError("nothing is trained")
+
+    with pytest.MonkeyPatch.context() as patch, reviewing(source, **options) as client:
+        patch.setattr(learning, "run", wraps(learning.run)(run))
+        client.api("retrain", {})
+        client.finished_job()
+    return *(asked[file] and asked[file].name for file in ("labels", "truth")), asked["features"]
+
+
+def test_retraining_from_a_file_keeps_the_inputs_of_the_run_that_made_it(found):
+    quick_run(labels="tags.csv", truth="spans.csv")
+    pipeline.predict(out="night.csv")
+    quick_run(seed=1)  # which sets the first one aside
+    with reviewing("night.csv") as client:
+        client.decide(("v0", "a", 3, 6), "accepted")
+        retrained(client)
+    assert inputs_of("auto") == ("tags.csv", "spans.csv", "mine")
+    assert inputs_to_retrain_on("workspace/runs/wtalc/predictions.csv")[:2] == ("spans.csv", None)
+    assert inputs_to_retrain_on("night.csv", labels="spans.csv")[0] == "spans.csv"
+    Path("tags.csv").unlink()
+    with pytest.raises(InputError, match=r"tags\.csv, which is gone"), reviewing("night.csv"):
+        pass
+
+
+def test_retraining_from_any_other_file_keeps_the_inputs_of_the_run_that_it_replaces(found):
+    quick_run(name="auto")
+    quick_run(name="sboco", labels="tags.csv", truth="spans.csv")
+    assert inputs_to_retrain_on(found) == ("spans.csv", None, "mine")
+    assert inputs_to_retrain_on(found, run_options={"name": "sboco"})[0] == "tags.csv"
+    Path(found).write_text("video,label,start,end,score\nv0,boundary,3,3,1")
+    assert inputs_to_retrain_on(found, settings={})[0] == "tags.csv"
+
+
+@pytest.mark.parametrize(("prefix", "features"), [("v", "other"), ("w", "mine")])
+def test_a_search_of_another_imported_set_is_retrained_on_what_fits_both(found, prefix, features):
+    quick_run(name="auto")
+    Path("other").mkdir()
+    for index in range(6):
+        np.save(f"other/{prefix}{index}.npy", -np.load(f"rows/v{index}.npy"))
+    pipeline.import_("other", "other", 4)
+    pipeline.find(like=f"a={prefix}0@3-6", features="other")
+    assert inputs_to_retrain_on(None) == ("spans.csv", None, features)
+
+
+def test_a_search_of_videos_is_retrained_on_extracted_features(weeks):
+    pipeline.find(like="hug=a.mp4@1-2", videos="clips", features="tiny-rgb", out="found.csv")
+    import_collection()
+    quick_run(name="auto")
+    assert inputs_to_retrain_on("found.csv")[2] == "tiny-rgb"

@@ -1,13 +1,15 @@
 """Makes the content of a report from a file that `find` or `predict` has written."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from pipeline.annotations.annotation import BOUNDARY
 from pipeline.annotations.collection import Annotations
+from pipeline.core.segments import Segment
 from pipeline.evaluation.results import VideoResult, is_shortlist, read_results
-from pipeline.evaluation.tasks import TASKS
+from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.outputs.export.segments import ExportedSegments, with_files_by_name
 from pipeline.outputs.export.shortlists import best_of_overlapping, read_shortlist
 from pipeline.outputs.report.content import ReportContent, make_timelines
@@ -52,9 +54,7 @@ def content_of_file(
     files += [VideoFile(name, file, exported.known[name].sha256) for name, file in located.items()]
 
     results = _results(exported, thresholds)
-    task = TASKS[
-        "boundaries" if exported.classes == [BOUNDARY] and _are_instants(exported) else "detection"
-    ]
+    task = task_of_segments(exported.classes, chain.from_iterable(exported.segments.values()))
     matched_truth = truth.matched(results, needed=()) if truth else None
     return ReportContent(
         run=path.stem,
@@ -67,9 +67,10 @@ def content_of_file(
     )
 
 
-def _are_instants(exported: ExportedSegments) -> bool:
-    segments = (segment for listed in exported.segments.values() for segment in listed)
-    return all(segment.start_seconds == segment.end_seconds for segment in segments)
+def task_of_segments(classes: Collection[str], segments: Iterable[Segment]) -> Task:
+    """Tell from a file's classes and segments whether it holds boundaries or detections."""
+    are_instants = all(segment.start_seconds == segment.end_seconds for segment in segments)
+    return TASKS["boundaries" if are_instants and {*classes} == {BOUNDARY} else "detection"]
 
 
 def _thresholds(exported: ExportedSegments) -> dict[str, float]:
