@@ -1,9 +1,17 @@
 """What a report's page holds. The tests that use it are in tests/browser."""
 
+from pathlib import Path
+
+import pipeline
 from pipeline.core.segments import Segment
 from pipeline.evaluation.results import VideoResult
 from pipeline.evaluation.tasks import TASKS
 from pipeline.outputs.report import content
+from tests.clips import clip, extract
+from tests.pipeline.test_candidates import page_data
+from tests.pipeline.test_frame_folders import write_frames
+from tests.runs import read_rows
+from tests.videos import panning
 
 
 def test_a_page_keeps_the_short_list_and_the_best_unlisted_of_each_class(monkeypatch):
@@ -16,3 +24,21 @@ def test_a_page_keeps_the_short_list_and_the_best_unlisted_of_each_class(monkeyp
     timelines = content.make_timelines(results, TASKS["detection"], ())
     starts = [[start for _, start, *_ in timeline.segments] for timeline in timelines]
     assert starts == [[20, 30], [6, 7, 8, 9, 20, 30]]
+
+
+def test_frames_are_shown_at_the_given_rate_until_they_are_extracted(tiny):
+    def shown(source_fps):
+        page = pipeline.report("found.csv", videos="clips", source_fps=source_fps)
+        (video,) = page_data(page)["videos"]
+        return video["duration"], video["source"]
+
+    write_frames("clips/trial", panning(20, 32, 32))
+    clip("beside.mp4")
+    Path("found.csv").write_text("video,label,start,end,score\ntrial,rear,0,0.5,0.9\n")
+    slow, fast = shown(10), shown(20)
+    assert (slow[0], fast[0]) == (2, 1)
+    assert slow[1] != fast[1]
+    summary = pipeline.export("summary", "found.csv", videos="clips", source_fps=10).path
+    assert read_rows(summary)[0]["video_seconds"] == "2.0"
+    extract(source_fps=20, features="tiny-rgb")
+    assert shown(10) == fast

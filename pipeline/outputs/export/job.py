@@ -36,7 +36,6 @@ from pipeline.storage.runs import RunFolder, has_trained_run
 from pipeline.storage.text import read_text
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.finding import default_labels
-from pipeline.videos.folder import VideoFolder
 from pipeline.videos.given import VideoSource, folder_of
 from pipeline.videos.locating import videos_at_hand
 
@@ -144,10 +143,7 @@ class ExportJob:
             names = exported.annotations.full_names(imported.names) if exported.annotations else {}
             measured = durations_of([*filter(None, names.values())], imported, self.workspace)
             seconds |= {video: measured[name] for video, name in names.items() if name in measured}
-        files = VideoFolder(self.workspace, Path(), dict(exported.paths))
-        unmeasured = exported.paths.keys() - exported.seconds_by_video.keys()
-        seconds |= durations_of(unmeasured, files, self.workspace)
-        seconds |= exported.seconds_by_video
+        seconds |= exported.lengths_seconds(self.workspace, self.source_fps)
         return {video: round(length, 3) for video, length in seconds.items()}
 
     def identities(self, exported: ExportedSegments) -> dict[str, str]:

@@ -6,12 +6,14 @@ A file is chosen by its content where that is on record, and otherwise by its na
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
 from pipeline.annotations.annotation import BOUNDARY, Point, VideoAnnotation
+from pipeline.annotations.check import durations_of
 from pipeline.annotations.collection import Annotations
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment, Stretches, complement
@@ -19,6 +21,7 @@ from pipeline.core.wording import counted, named
 from pipeline.evaluation.provenance import PredictedVideo, Provenance
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import size_of
+from pipeline.videos.folder import VideoFolder
 from pipeline.videos.locating import KnownVideo, absolute_text, locate
 from pipeline.videos.names import VideoNames
 
@@ -155,6 +158,14 @@ class ExportedSegments:
         annotation = self.annotation(video)
         watched = annotation.watched_for()
         return complement(annotation.empty if watched and annotation.untimed_tags else watched)
+
+    def lengths_seconds(
+        self, workspace: Workspace, source_fps: Fraction | None
+    ) -> dict[str, float]:
+        """Return the videos' lengths, by their record, or else by their features or their files."""
+        files = VideoFolder(workspace, Path(), dict(self.paths), source_fps=source_fps)
+        unmeasured = self.paths.keys() - self.seconds_by_video.keys()
+        return {**durations_of(unmeasured, files, workspace), **self.seconds_by_video}
 
     def path(self, video: str) -> Path:
         """Return a video's file, or raise an InputError if it is not at hand."""

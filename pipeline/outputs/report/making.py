@@ -6,6 +6,7 @@ It has thumbnails, and previews of the videos that a browser cannot play. The wo
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 from extractors.video.interface import StopCheck, VideoError
@@ -54,13 +55,14 @@ def make_report(
     """
     if out:
         _check_page(out)
+    source_fps = feature_options.source_rate()
     annotations = _read_truth(truth, read_options, videos, workspace) if truth else None
     if isinstance(source, RunFolder):
         page = _report_run(workspace, source, videos, feature_options, annotations, out)
     elif feature_options.features or feature_options.weights:
         raise InputError(f"{source} holds its results already; drop --features and --weights")
     else:
-        page = _report_file(workspace, source, videos, annotations, out)
+        page = _report_file(workspace, source, videos, source_fps, annotations, out)
     logger.info("Open it in a browser")
     return page
 
@@ -85,7 +87,7 @@ def _report_run(
     place = videos.place_in(workspace.path) if isinstance(videos, ListedVideos) else videos
     subject = f"videos {relative_text(place, run.path)}" if place else f"set {feature_set}"
     page = out or _default_page(run, videos, feature_set, subject)
-    media = _make_media(content.videos, workspace)
+    media = _make_media(content.videos, workspace, options.source_rate())
     if page == run.report:
         write_page(content, page, media)
     else:
@@ -97,15 +99,16 @@ def _report_file(
     workspace: Workspace,
     predictions: Path,
     videos: VideoSource | None,
+    source_fps: Fraction | None,
     truth: Annotations | None,
     out: Path | None,
 ) -> Path:
-    content = content_of_file(predictions, workspace, videos, truth)
+    content = content_of_file(predictions, workspace, videos, truth, source_fps=source_fps)
     page = out or predictions.with_suffix(".html")
     _check_page(page)
     if truth is not None:
         content.summary = _summary_beside(truth.path, "")
-    _write_other_page(content, page, _make_media(content.videos, workspace), "a file")
+    _write_other_page(content, page, _make_media(content.videos, workspace, source_fps), "a file")
     if content.are_candidates:
         logger.warning("These are unreviewed candidates from `pipeline find`, not counts")
     return page
@@ -211,14 +214,17 @@ def _default_page(
     return page
 
 
-def _make_media(timelines: Sequence[Timeline], workspace: Workspace) -> dict[str, Media]:
+def _make_media(
+    timelines: Sequence[Timeline], workspace: Workspace, source_fps: Fraction | None
+) -> dict[str, Media]:
     """Return the media of the videos whose files are at hand and can be decoded, by name."""
     timeline_by_name = {timeline.name: timeline for timeline in timelines}
 
     def try_media(file: VideoFile, check: StopCheck) -> Media | None:
         try:
             duration_seconds = timeline_by_name[file.name].duration
-            return Media(*VideoPictures(file, workspace).for_report(duration_seconds, check))
+            pictures = VideoPictures(file, workspace, source_fps)
+            return Media(*pictures.for_report(duration_seconds, check))
         except VideoError as error:
             logger.warning(f"{file.name}: shown without pictures: {error}")
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from pipeline.outputs.export.segments import ExportedSegments, with_files_by_nam
 from pipeline.outputs.export.shortlists import best_of_overlapping, read_shortlist
 from pipeline.outputs.report.content import ReportContent, make_timelines
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile, identify_videos, stat_video, stated_lengths_seconds
+from pipeline.videos.files import VideoFile, identify_videos, stat_video
 from pipeline.videos.given import VideoSource
 from pipeline.videos.locating import locate_for_display, videos_at_hand
 
@@ -25,6 +26,7 @@ def content_of_file(
     videos: VideoSource | None,
     truth: Annotations | None,
     *,
+    source_fps: Fraction | None = None,
     keeps_imported: bool = False,
 ) -> ReportContent:
     """Describe the page of a file of predictions, with each video's file where it can be found.
@@ -34,6 +36,7 @@ def content_of_file(
         workspace: Knows the videos, and the record of a file that has none beside it.
         videos: A folder or list in which to look for the videos first.
         truth: Labels to draw beside the predictions.
+        source_fps: The rate of the videos that state none, and were never extracted.
         keeps_imported: Whether imported features keep their names, and get no files.
 
     Raises:
@@ -43,7 +46,7 @@ def content_of_file(
     thresholds = _thresholds(exported)
     if exported.are_candidates and not is_shortlist(path):
         exported = _with_unlisted(exported, read_results(path), thresholds)
-    at_hand = videos_at_hand(videos, workspace)
+    at_hand = videos_at_hand(videos, workspace, source_fps)
     if keeps_imported and not exported.known and (exported.predicted or workspace.imported()):
         at_hand = {}
     exported = with_files_by_name(exported, at_hand, str(path), None if videos else workspace)
@@ -53,7 +56,7 @@ def content_of_file(
     located = locate_for_display(exported.known, workspace, at_hand if videos else None)
     files += [VideoFile(name, file, exported.known[name].sha256) for name, file in located.items()]
 
-    results = _results(exported, thresholds)
+    results = _results(exported, thresholds, exported.lengths_seconds(workspace, source_fps))
     task = task_of_segments(exported.classes, chain.from_iterable(exported.segments.values()))
     matched_truth = truth.matched(results, needed=()) if truth else None
     return ReportContent(
@@ -102,13 +105,12 @@ def _with_unlisted(
     return replace(exported, segments=segments)
 
 
-def _results(exported: ExportedSegments, thresholds: Mapping[str, float]) -> dict[str, VideoResult]:
-    """Return each video's segments with its length, which the record or else its file gives."""
-    seconds_by_video = exported.seconds_by_video
-    unmeasured = {
-        name: path for name, path in exported.paths.items() if name not in seconds_by_video
-    }
-    seconds_by_video = {**stated_lengths_seconds(unmeasured), **seconds_by_video}
+def _results(
+    exported: ExportedSegments,
+    thresholds: Mapping[str, float],
+    seconds_by_video: Mapping[str, float],
+) -> dict[str, VideoResult]:
+    """Return each video's segments with its length, which is at worst their last end."""
     results = {}
     for video, segments in sorted(exported.segments.items()):
         last_end_seconds = max((segment.end_seconds for segment in segments), default=0.0)

@@ -28,6 +28,11 @@ class VideoPictures:
     """These are the pictures of one video. Each is made when it is first asked for.
 
     The methods that make one raise `VideoError` if the video cannot be decoded.
+
+    Args:
+        video: The video's file.
+        workspace: Keeps the pictures.
+        source_fps: The rate that was given, which holds only if the video was never extracted.
     """
 
     def __init__(
@@ -35,7 +40,8 @@ class VideoPictures:
     ) -> None:
         self._path = video.path
         self._folder = workspace.previews_folder
-        self._source_fps = source_fps or workspace.timings.source_fps(video.sha256)
+        timing = workspace.timings.get(video.sha256) if video.sha256 else None
+        self._source_fps = timing.source_fps if timing else source_fps
         # A file that has no digest yet is known by its place and its last change.
         self._key = video.sha256 or _key_of(f"{video.path.absolute()} {signature(video.path)}")
 
@@ -64,7 +70,7 @@ class VideoPictures:
     ) -> tuple[Path, bytes, float | None]:
         """Return a file that browsers play (its own or a preview), the strip, and that file's rate.
 
-        A strip under the video's own key also records that it needs no preview, if it has none.
+        A strip under the preview's key also records that the video needs none, if it has none.
         """
         preview, strip = self._file(".mp4"), self._file(".jpg")
         if not (preview.exists() or strip.exists()):
@@ -82,7 +88,9 @@ class VideoPictures:
         return playable, strip.read_bytes(), reader.stated_fps()
 
     def _file(self, suffix: str, kind: str = "") -> Path:
-        key = _key_of(f"{kind} {self._key} {self._source_fps}") if kind else self._key
+        key = self._key
+        if kind or self._source_fps:
+            key = _key_of(f"{kind} {key} {self._source_fps}")
         return self._folder / f"{key[:32]}{suffix}"
 
     def _stored(self, kind: str, make: Callable[[], bytes]) -> bytes:
