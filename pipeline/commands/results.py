@@ -117,7 +117,7 @@ def report(
     videos: Annotated[
         Videos | None,
         Option(
-            "Videos for a run to predict, or where a file's are.",
+            "Videos for a run to predict, or where those of a file or imported set are.",
             "DIR",
             "the run's",
             in_project="shared at first",

@@ -1,7 +1,7 @@
 """Chooses the videos that a review shows, and those that its retraining learns from."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -22,8 +22,7 @@ from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, stat_video
 from pipeline.videos.folder import VideoFolder, choose_source
 from pipeline.videos.given import ListedVideos, VideoSource, folder_of
-from pipeline.videos.locating import videos_at_hand
-from pipeline.videos.names import VideoNames
+from pipeline.videos.locating import files_of_imported
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +85,7 @@ class ReviewedCollection:
     ) -> Self:
         videos = dict(sorted(reviewed_videos(source).items()))
         if isinstance(source, ImportedSet):
-            paths = _files_of_imported(videos, workspace, request)
+            paths = files_of_imported(videos, request.videos, workspace, request.source_fps)
         else:
             paths = source.path_by_name or {}
         return cls(videos, _stat_all(paths, workspace), source, training)
@@ -181,13 +180,3 @@ def _are_same(videos: VideoSource, folder: VideoFolder) -> bool:
 
 def _stat_all(paths: Mapping[str, Path], workspace: Workspace) -> dict[str, VideoFile]:
     return {name: stat_video(name, path, workspace.digests) for name, path in paths.items()}
-
-
-def _files_of_imported(
-    names: Collection[str], workspace: Workspace, request: ReviewRequest
-) -> dict[str, Path]:
-    """Find the files that imported features were made of, among the given or the workspace's."""
-    videos = request.videos
-    paths = videos_at_hand(videos, workspace, request.source_fps)
-    fits = VideoNames(paths).find_all(dict.fromkeys(names, str(videos or workspace.path)))
-    return {name: paths[fit] for name, fit in fits.items() if fit}

@@ -17,6 +17,7 @@ from pipeline.videos.files import identify_videos, size_of, stat_video
 from pipeline.videos.finding import require_videos, scan_videos
 from pipeline.videos.frame_rates import having_a_rate
 from pipeline.videos.given import VideoSource
+from pipeline.videos.names import VideoNames
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +82,22 @@ def videos_at_hand(
     takes = having_a_rate(workspace, source_fps)
     scan = scan_videos(videos, takes)
     return require_videos(videos, takes if scan.files else None)
+
+
+def files_of_imported(
+    names: Iterable[str],
+    videos: VideoSource | None,
+    workspace: Workspace,
+    source_fps: Fraction | None,
+) -> dict[str, Path]:
+    """Find the files that imported features were made of, among the given or the workspace's.
+
+    Raises:
+        InputError: If videos were given and there are none, or a name fits several files.
+    """
+    paths = videos_at_hand(videos, workspace, source_fps)
+    fits = VideoNames(paths).find_all(dict.fromkeys(names, str(videos or workspace.path)))
+    return {name: paths[fit] for name, fit in fits.items() if fit}
 
 
 def workspace_videos(workspace: Workspace, source_fps: Fraction | None = None) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """What a report's page holds. The tests that use it are in tests/browser."""
 
+import shutil
 from pathlib import Path
 
 import pipeline
@@ -10,7 +11,7 @@ from pipeline.outputs.report import content
 from tests.clips import clip, extract
 from tests.pipeline.test_candidates import page_data
 from tests.pipeline.test_frame_folders import write_frames
-from tests.runs import read_rows
+from tests.runs import import_collection, quick_run, read_rows
 from tests.videos import panning
 
 
@@ -42,3 +43,23 @@ def test_frames_are_shown_at_the_given_rate_until_they_are_extracted(tiny):
     assert read_rows(summary)[0]["video_seconds"] == "2.0"
     extract(source_fps=20, features="tiny-rgb")
     assert shown(10) == fast
+
+
+def test_a_run_on_imported_features_shows_the_given_videos_or_the_workspaces(tiny, capsys):
+    def with_pictures(**options):
+        videos = page_data(pipeline.report(**options))["videos"]
+        return {video["name"]: Path(video["source"]).name for video in videos if video["source"]}
+
+    clip("v4.mp4")
+    extract(features="tiny-rgb")
+    import_collection()
+    quick_run()
+    shutil.copytree("clips", "films")
+    Path("films/v4.mp4").rename("films/v5.mp4")
+    assert with_pictures() == {"v4": "v4.mp4"}
+    assert with_pictures(videos="films") == {"v5": "v5.mp4"}
+    assert "--videos lacks 1 video: v4" in capsys.readouterr().err
+    assert with_pictures(videos="films", features="mine") == {"v5": "v5.mp4"}
+    shutil.copy("clips/v4.mp4", "clips/v4.mov")
+    assert with_pictures() == {}
+    assert "until --videos says which" in capsys.readouterr().err

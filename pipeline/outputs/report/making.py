@@ -15,6 +15,7 @@ from pipeline.annotations.collection import Annotations
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
 from pipeline.core.errors import InputError
+from pipeline.core.wording import counted, named
 from pipeline.evaluation.tasks import TASKS
 from pipeline.extraction.features import FeatureOptions
 from pipeline.outputs.export.destination import safe_name
@@ -24,12 +25,13 @@ from pipeline.outputs.report.page import Media, is_report, page_html, write_page
 from pipeline.outputs.report.pictures import VideoPictures
 from pipeline.storage.locations import relative_text
 from pipeline.storage.outputs import Outputs
+from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile, map_videos
+from pipeline.videos.files import VideoFile, identify_videos, map_videos, stat_video
 from pipeline.videos.finding import scan_videos
 from pipeline.videos.given import ListedVideos, VideoSource
-from pipeline.videos.locating import locate_for_display
+from pipeline.videos.locating import files_of_imported, locate_for_display
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +49,8 @@ def make_report(
     """Write the page of a run or of a file, with its thumbnails and previews, and return its path.
 
     With `videos`, or a set named in `feature_options`, it shows what a run predicts for those. For
-    a file, `videos` only says where its videos are. With `truth`, it draws those labels.
+    a file or a run on imported features, `videos` only says where the videos' files are. With
+    `truth`, it draws those labels.
 
     Raises:
         InputError: If the run is unfinished, the file holds no predictions, or the page's place
@@ -78,10 +81,14 @@ def _report_run(
     if not run.report_content.exists():
         raise InputError(f"{run.path} is not scored yet; repeat its `pipeline run`")
     content, feature_set = ReportContent.of_run(run), options.features
+    is_imported = _takes_imported_features(run)
+    files_given, videos = (videos, None) if is_imported else (None, videos)
     if videos or feature_set or truth is not None:
         _predict_again(content, workspace, run, videos, options, truth)
     else:
         _find_files(content, run, workspace)
+    if is_imported:
+        _find_files_of_imported(content, files_given, workspace, options.source_rate())
 
     # This says which videos the page is about, in a way that survives a move of the project.
     place = videos.place_in(workspace.path) if isinstance(videos, ListedVideos) else videos
@@ -192,6 +199,34 @@ def _find_files(content: ReportContent, run: RunFolder, workspace: Workspace) ->
     paths = locate_for_display(content.known_videos(run), workspace)
     for timeline in content.videos:
         timeline.path = paths.get(timeline.name)
+
+
+def _takes_imported_features(run: RunFolder) -> bool:
+    card = run.card()
+    return card is not None and isinstance(card.recipes[0], ImportedRecipe)
+
+
+def _find_files_of_imported(
+    content: ReportContent,
+    videos: VideoSource | None,
+    workspace: Workspace,
+    source_fps: Fraction | None,
+) -> None:
+    """Link each timeline to the file of its name, among the given videos or the workspace's."""
+    timeline_by_name = {timeline.name: timeline for timeline in content.videos}
+    try:
+        paths = files_of_imported(timeline_by_name, videos, workspace, source_fps)
+    except InputError as error:
+        if videos:
+            raise
+        logger.warning(f"Showing no pictures, until --videos says which are meant: {error}")
+        return
+    if videos and (absent := [name for name in timeline_by_name if name not in paths]):
+        logger.warning(f"--videos lacks {counted(len(absent), 'video')}: {named(absent)}")
+    files = [stat_video(name, path, workspace.digests) for name, path in paths.items()]
+    for file in identify_videos(files, workspace.digests):
+        timeline = timeline_by_name[file.name]
+        timeline.path, timeline.sha256 = file.path, file.sha256
 
 
 def _default_page(
