@@ -19,7 +19,7 @@ from pipeline.videos.folder import VideoFolder
 from pipeline.videos.names import VideoNames
 
 _UNNAMED_LABEL = "example"
-_SLACK_SECONDS = 0.5  # past a video's end, since a player rounds its length
+_SLACK_SECONDS = 0.5  # beyond either end of the rows, since a player rounds its times
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,32 @@ class LocatedExample:
         source = next(source for source in batch.sources if source.name == self.video)
         workspace, recipes = batch.workspace, batch.plan.recipes
         if source.sha256 and workspace.has(source.sha256, recipes):
-            self._check_span(workspace.open(source.sha256, recipes).times[-1, 1])
+            self._check_end(workspace.open(source.sha256, recipes).times[-1, 1])
         elif reason := source.unreadable or batch.probe_errors.get(self.video):
             raise self.failure(str(reason))
         elif (probe := batch.probes.get(self.video)) and probe.stated_seconds:
-            self._check_span(probe.stated_seconds)
+            self._check_end(probe.stated_seconds)
 
     def with_features(self, features: StoredFeatures) -> Example:
-        """Return the example as the scoring takes it, unless its video ends before it does."""
-        duration_seconds = float(features.times[-1, 1])
-        self._check_span(duration_seconds)
+        """Return the example as the scoring takes it, unless it lies beyond its video's rows."""
+        first_seconds, duration_seconds = float(features.times[0, 0]), float(features.times[-1, 1])
+        self._check_start(first_seconds)
+        self._check_end(duration_seconds)
+        start_seconds = max(self.written.start_seconds, first_seconds)
         end_seconds = min(self.written.end_seconds, duration_seconds)
-        return Example(self.video, features, self.written.start_seconds, end_seconds)
+        return Example(self.video, features, start_seconds, end_seconds)
 
-    def _check_span(self, duration_seconds: float) -> None:
+    def _check_start(self, first_seconds: float) -> None:
+        written = self.written
+        ends_early = written.end_seconds <= first_seconds
+        if ends_early or written.start_seconds < first_seconds - _SLACK_SECONDS:
+            raise InputError(
+                f"{written.option}: it {'ends' if ends_early else 'starts'} before the video's "
+                f"first row at {first_seconds:.1f} s; count the times from the video's start, or "
+                "choose a later example"
+            )
+
+    def _check_end(self, duration_seconds: float) -> None:
         written = self.written
         starts_late = written.start_seconds >= duration_seconds
         if starts_late or written.end_seconds > duration_seconds + _SLACK_SECONDS:
@@ -97,7 +109,7 @@ def open_examples(
     """Open the features of examples in a collection, once for each video.
 
     Raises:
-        InputError: An example's video has failed, or ends before the example does.
+        InputError: An example's video has failed, or has no rows for the example's time.
     """
     open_video, opened = cache(collection.open), {}
     for example in examples:

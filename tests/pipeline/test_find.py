@@ -313,3 +313,15 @@ def test_the_search_layer_loads_nothing_heavy():
         "print({'torch', 'transformers', 'numba', 'av'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_an_example_must_not_lie_before_its_videos_first_row(searches):
+    import_rows()
+    Path("timing.csv").write_text("video,offset\nb,5\n")
+    pipeline.import_("mine", "mine", 1, timing="timing.csv")
+    for times, verb in (("1-3", "ends"), ("4.8-5", "ends"), ("4-8", "starts")):
+        with pytest.raises(InputError, match=f"{verb} before the video's first row at 5.0 s"):
+            pipeline.find(like=f"b@{times}")
+    pipeline.find(like="b@4.8-8")
+    ((_, (query,), *_),) = searches
+    assert query.examples[0].start_seconds == 5
