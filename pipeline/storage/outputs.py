@@ -138,7 +138,7 @@ class Outputs:
     def placing(self, path: Path, made_from: str = "") -> Iterator[Path]:
         """Give a hidden path to write to, and move what is written there to `path`."""
         if self._job_to_record:
-            self._append(self.folder, 0, "", self._job_to_record)
+            self.leave_unfinished(self._job_to_record)
         scratch = scratch_path(path)
         try:
             yield scratch
@@ -200,9 +200,13 @@ class Outputs:
 
     @property
     def unfinished_job(self) -> str:
-        """The name of the job that was interrupted in this folder; empty if there is none."""
+        """The name of the job that was left unfinished in this folder; empty if there is none."""
         entries = self._entries.get(self.folder)
         return entries[-1].made_from if entries else ""
+
+    def leave_unfinished(self, job_name: str) -> None:
+        """Record that a job has more to do in this folder."""
+        self._append(self.folder, 0, "", job_name)
 
     @contextmanager
     def job(self, name: str) -> Iterator[None]:
@@ -214,6 +218,7 @@ class Outputs:
         latest = Outputs(self.folder, record_name=self._record_path.name)
         entries = [latest._entries[path][-1] for path in latest.recorded() if os.path.lexists(path)]
         write_text(self._record_path, "".join(map(_as_line, entries)))
+        self._entries.pop(self.folder, None)
 
     def _matching_entry(self, path: Path) -> _Entry | None:
         if path not in self._entries or not _is_file_or_link(path):

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -17,6 +18,7 @@ from pipeline.annotations.reading import read_annotations
 from pipeline.outputs.export import FORMATS
 from pipeline.videos.reader import VideoReader
 from tests.label_files import events
+from tests.pipeline.test_frame_folders import write_frames
 from tests.videos import flat, number_in, numbered, remux, watch, write_video
 
 NASTY = '=1+1 <b>&--> ../"é"'
@@ -198,6 +200,19 @@ def test_interrupted_clips_go_on_where_they_stopped(monkeypatch):
         export("vtt", out="cut-clips")
     export("clips")
     assert starts == [2, 3, 3, 2.4]
+
+
+@pytest.mark.parametrize(("others", "min_score"), [("none,a,0,0.4,1", None), ("raw,a,1,2,0", 0.5)])
+def test_an_export_in_which_a_video_failed_may_be_repeated(others, min_score):
+    write_frames("clips/raw", numbered(20))
+    Path("found.csv").write_text(f"video,label,start,end,score\nraw,a,0,1,1\n{others}")
+    videos = ["clips/raw", "clips/none.mp4"]
+    assert list(pipeline.export("clips", "found.csv", videos=videos).problems) == ["raw"]
+    repeated = partial(pipeline.export, "clips", "found.csv", videos=videos, min_score=min_score)
+    assert not repeated(source_fps=10).problems
+    assert Path("cut-clips/a/raw_0.000-1.000.mp4").exists()
+    with pytest.raises(pipeline.InputError, match="there already"):
+        repeated(source_fps=10)
 
 
 def test_an_edited_file_stops_a_folders_export():

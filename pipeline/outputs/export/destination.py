@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -69,10 +68,13 @@ def write_table(path: Path, text: str, provenance: Provenance | None = None) -> 
 
 
 @contextmanager
-def exporting_to(folder: Path, description: object, overwrite: bool) -> Iterator[Outputs]:
+def exporting_to(
+    folder: Path, description: object, overwrite: bool, failed_videos: Collection[str] = ()
+) -> Iterator[Outputs]:
     """Open a folder that is empty, may be overwritten, or holds this very export unfinished.
 
-    `description` is anything whose `repr` tells this export from any other.
+    `description` is anything whose `repr` tells this export from any other. If there are
+    `failed_videos` when the block ends, the export stays unfinished, and so may be repeated.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give --out a folder")
@@ -82,10 +84,18 @@ def exporting_to(folder: Path, description: object, overwrite: bool) -> Iterator
     if outputs.unfinished_job == job:
         for path in abandoned(folder.glob("**/.*.tmp")):
             path.unlink(missing_ok=True)
-    elif not overwrite and folder.exists() and {*os.listdir(folder)} - {RECORD_NAME}:  # noqa: PTH208
+    elif not overwrite and _holds_files(folder):
         raise _taken(folder)
     with outputs.job(job):
         yield outputs
+    if failed_videos:
+        outputs.leave_unfinished(job)
+
+
+def _holds_files(folder: Path) -> bool:
+    """Tell whether a folder holds more than its record and empty folders, as failures leave."""
+    paths = (path for path in folder.rglob("*") if path != folder / RECORD_NAME)
+    return any(path.is_symlink() or not path.is_dir() for path in paths)
 
 
 def check_unedited(outputs: Outputs, paths: Iterable[Path]) -> None:

@@ -169,7 +169,7 @@ class ExportJob:
     def writing_folder(self, exported: ExportedSegments) -> Iterator[Outputs]:
         """Open `out` as the folder for these segments, or raise an InputError if it is taken."""
         description = self.format_name, exported.segments
-        with exporting_to(self.out, description, self.overwrite) as outputs:
+        with exporting_to(self.out, description, self.overwrite, self.problems) as outputs:
             yield outputs
 
     @cached_property
