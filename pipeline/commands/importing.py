@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from pipeline.annotations import Records
 from pipeline.commands.options import (
     DEFAULT_WORKSPACE,
     Option,
@@ -34,7 +35,7 @@ def import_(
     ] = None,
     *,
     timing: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option(
             "Each video's rate and offset: a table of video,rows_per_second,offset or of "
             "video,fps, or ActionFormer's annotations.",
@@ -68,6 +69,7 @@ def import_(
     Raises:
         InputError: If an option is bad, or no file could be imported.
     """
+    from pipeline.annotations.records import TableFiles
     from pipeline.extraction.importing.job import ImportOptions, import_features
     from pipeline.storage.workspace import Workspace
 
@@ -77,15 +79,16 @@ def import_(
             "over frames a row: 25/16 for the I3D of W-TALC and DELU, 2.5 for UntrimmedNet, and "
             "the frame rate for poses. Or give each video's rate with --timing"
         )
-    options = validated(
-        ImportOptions,
-        rows_per_second=rows_per_second,
-        timing=timing,
-        stride=stride,
-        window=window,
-        resample=resample,
-        streams=streams,
-        transpose=transpose,
-        drop_missing=drop_missing,
-    )
-    return import_features(Workspace(workspace), Path(source), features, options)
+    with TableFiles() as files:
+        options = validated(
+            ImportOptions,
+            rows_per_second=rows_per_second,
+            timing=files.path("timing", timing),
+            stride=stride,
+            window=window,
+            resample=resample,
+            streams=streams,
+            transpose=transpose,
+            drop_missing=drop_missing,
+        )
+        return import_features(Workspace(workspace), Path(source), features, options)

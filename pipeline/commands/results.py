@@ -182,7 +182,7 @@ def export(
         str, Option("What to write", is_positional=True, choices=_format_names)
     ],
     source: Annotated[
-        PathLike | None,
+        PathLike | Records | None,
         Option(
             "A run, predictions or labels; by default the latest run.",
             is_positional=True,
@@ -253,7 +253,7 @@ def export(
     with TableFiles() as files:
         job = ExportJob(
             format_name=format,
-            source=source,
+            source=source if isinstance(source, str) else files.path("source", source),
             out=Path(out or chosen.default_out),
             workspace=Workspace(workspace),
             videos_folder=given_videos(videos, Workspace(workspace)),

@@ -19,7 +19,8 @@ def find_source(
     Raises:
         InputError: There is no such run.
     """
-    path, runs_folder = Path(source or ""), workspace.runs_folder
+    path = source if isinstance(source, Path) else Path(source or "")  # A `GivenTable` stays one.
+    runs_folder = workspace.runs_folder
     is_run = any(RunFolder(folder).checkpoint.exists() for folder in (runs_folder / path, path))
     is_file = path.exists() if takes_folders else path.is_file()
     is_file |= path.suffix.lower() in _FILE_SUFFIXES

@@ -49,3 +49,22 @@ def test_checking_and_scoring_leave_no_file(spans):
     with pytest.raises(pipeline.InputError, match="a split needs labels"):
         pipeline.FeatureDataset(split="test")
     assert {*Path().rglob("*")} == before
+
+
+@pytest.mark.parametrize("layout", ["summary", "csv", "actionformer"])
+def test_an_export_of_a_frame_is_the_files(spans, layout):
+    def exported(source, name):
+        if layout == "actionformer":
+            return (pipeline.export(layout, source, out=name).path / "annotations.json").read_text()
+        return read_rows(pipeline.export(layout, source, out=f"{name}.csv").path)
+
+    assert exported(spans, "of-frame") == exported("spans.csv", "of-file")
+    with pytest.raises(pipeline.InputError, match=r"^source holds tags"):
+        exported([{"video": "v0", "label": "a"}], "of-tags")
+
+
+def test_an_import_takes_its_timing_from_records(spans):
+    pipeline.import_("rows", "late", 4, timing=pd.DataFrame({"video": ["v1"], "offset": [5]}))
+    assert pipeline.Workspace().features("v1").times[0, 0] == 5
+    with pytest.raises(pipeline.InputError, match=r"^timing names none of the videos"):
+        pipeline.import_("rows", "late", timing=[{"video": "w", "fps": 4}])

@@ -57,7 +57,9 @@ def write_features(job: ExportJob) -> None:
     grids, ids = exported_grids(usual, clocks), file_stems(videos, "__")
     array_paths = {video: out / "features" / f"{ids[video]}.npy" for video in videos}
 
-    with exporting_to(out, ("features", job.features, str(job.source)), job.overwrite) as outputs:
+    with exporting_to(
+        out, ("features", job.features, format(job.source)), job.overwrite
+    ) as outputs:
         check_unedited(outputs, [*(out / name for name in _TEXT_FILES), *array_paths.values()])
         database = {}
         for video in each_video("Exporting", videos, len(videos)):
@@ -81,7 +83,7 @@ def _read_spans(job: ExportJob, videos: Sequence[str]) -> Mapping[str, VideoAnno
     """Read the source or, by default, the workspace's labels if they are there and hold spans."""
     workspace = job.workspace
     if job.source:
-        path = Path(job.source)
+        path = job.source if isinstance(job.source, Path) else Path(job.source)
     elif imported := workspace.imported(job.features):
         path = imported.labels
     else:

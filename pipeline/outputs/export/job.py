@@ -109,7 +109,7 @@ class ExportJob:
         # Names mean the files at hand if the user chose those, or the labels lie among them.
         is_certain = self.videos_folder is not None or self._is_default_labels()
         is_certain |= self.source is None and not exported.has_scores
-        place = str(self.source or "the run")
+        place = format(self.source or "the run")
         exported = with_files_by_name(
             exported, self._files, place, None if is_certain else self.workspace
         )
