@@ -78,14 +78,22 @@ class Predicted:
     run: RunFolder | None = None
 
     @classmethod
-    def of(cls, source: RunFolder | Path, workspace: Workspace, videos: VideoSource | None) -> Self:
+    def of(
+        cls,
+        source: RunFolder | Path,
+        workspace: Workspace,
+        videos: VideoSource | None,
+        source_fps: Fraction | None = None,
+    ) -> Self:
         """Read a run or a file. A file's videos are first looked for in `videos`.
 
         Raises:
             InputError: The run is unfinished, or the file holds no predictions.
         """
         if isinstance(source, Path):
-            content = content_of_file(source, workspace, videos, None, keeps_imported=True)
+            content = content_of_file(
+                source, workspace, videos, None, source_fps=source_fps, keeps_imported=True
+            )
             if source == workspace.latest_search:
                 content.run = content.method = "find"
             _add_digests(content, source, workspace)

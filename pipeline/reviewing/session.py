@@ -42,7 +42,9 @@ class ReviewSession:
         self.workspace = workspace = Workspace(request.workspace)
         self._journal = Journal(workspace)
         source = request.source
-        predicted = Predicted.of(source, workspace, request.videos) if source else None
+        predicted = (
+            Predicted.of(source, workspace, request.videos, request.source_fps) if source else None
+        )
         collection = ReviewedCollection.choose(request, workspace, predicted)
         collection.check_rate(request.source_fps, workspace)
         self.source_fps = request.source_fps

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -222,8 +223,9 @@ def test_frames_with_no_features_are_played_marked_and_learnt_from(monkeypatch):
         assert Client(review.address).request("/media/facts", video="trial1").status == 200
 
     extract(source_fps=20, **RGB)
-    with pytest.raises(pipeline.InputError, match="trial0 at --source-fps 10, but"):
-        pipeline.review(**options)
+    for show in (partial(pipeline.review, **options), pipeline.report):
+        with pytest.raises(pipeline.InputError, match="trial0 at --source-fps 10, but"):
+            show()
     pipeline.run(settings=settings, source_fps=5, **RGB)
     pipeline.export("csv", out="counted.csv")
     confirmed = [row for row in read_rows("counted.csv") if row["score"] == "1.0"]

@@ -16,6 +16,7 @@ from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
+from pipeline.evaluation.provenance import check_rates_of_run
 from pipeline.evaluation.tasks import TASKS
 from pipeline.extraction.features import FeatureOptions
 from pipeline.outputs.export.destination import safe_name
@@ -87,6 +88,8 @@ def _report_run(
         _predict_again(content, workspace, run, videos, options, truth)
     else:
         _find_files(content, run, workspace)
+    if not (videos or feature_set):  # The page has the segments that the run stored.
+        check_rates_of_run(run, workspace)
     if is_imported:
         _find_files_of_imported(content, files_given, workspace, options.source_rate())
 
