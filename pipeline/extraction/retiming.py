@@ -71,6 +71,7 @@ class Retiming:
             source_fps=probe.source_fps, differs_from_version_1=_differs_from_version_1(probe)
         )
         if self.has_wrong_times(source, probe):
+            timing.former_fps = self._timings.source_fps(source.sha256)
             self._discard_wrong_times(source, probe, timing, check)
         elif not self._timings.has(source.sha256):
             try:
@@ -115,9 +116,8 @@ class Retiming:
         with suppress(_SettledElsewhereError), claim:
             stop_if_needless()
             if self._workspace.discard_entries(source.sha256):
-                logger.warning(
-                    f"{source.name}: its features had other times, and are computed again"
-                )
+                times = f"--source-fps {timing.former_fps}" if timing.former_fps else "other times"
+                logger.warning(f"{source.name}: its features had {times}, and are computed again")
             self._timings.save(source.sha256, timing)
 
     def _look_for_damage_again(self, source: VideoFile, check: Callable[[], None]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from pipeline.reviewing.collection import ReviewedCollection
 from pipeline.reviewing.request import ReviewRequest
 from pipeline.storage.journal import Journal
 from pipeline.training.reserving import reserve_hold_out
+from pipeline.videos.folder import VideoFolder
 
 
 class ReviewLabels:
@@ -58,6 +60,8 @@ class ReviewLabels:
 
         training, options = collection.training, request.read_options
         is_other = training is not None and not collection.is_training
+        if is_other and isinstance(training, VideoFolder):  # The given rate is not for these.
+            training = replace(training, source_fps=None)
         videos = reviewed_videos(training) if training and is_other else collection.videos
         self._decisions = decisions = Decisions(journal, videos)
         if training is None:

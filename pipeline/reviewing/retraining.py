@@ -47,7 +47,8 @@ def retrain(request: ReviewRequest, method: str, others: OtherVideos) -> str:
         labels=request.labels,
         truth=request.truth,
         features=request.features,
-        source_fps=request.source_fps,
+        # The rate is that of the page's videos, and would change the times of any others.
+        source_fps=request.source_fps if others is None else None,
         fps=request.read_options.fps,
         columns=request.read_options.columns,
         encoding=request.read_options.encoding,

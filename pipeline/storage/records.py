@@ -108,6 +108,7 @@ class Timing(Record):
     """Says that a video's cache entries keep a player's times. Version 1 had no such record."""
 
     source_fps: Fraction | None = None  # the rate given for a raw stream that states none
+    former_fps: Fraction | None = None  # the rate that `source_fps` has corrected
     differs_from_version_1: bool = False  # whether that version timed the video otherwise
 
 

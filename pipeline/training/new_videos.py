@@ -20,6 +20,7 @@ from pipeline.training.prediction import Predictor
 from pipeline.videos import Videos, growing
 from pipeline.videos.files import VideoFile, identify_videos, sample_videos, size_of
 from pipeline.videos.folder import VideoFolder
+from pipeline.videos.frame_rates import check_given_rate
 from pipeline.videos.locating import absolute_text
 
 logger = logging.getLogger(__name__)
@@ -133,6 +134,8 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
     is_same_model = file.is_from(predictor.model_sha256)
     known = file.recorded_videos if is_same_model else {}
     files = _identified_if_known(folder.files(predictor.selection), known, predictor)
+    if source_fps:
+        check_given_rate(files, source_fps, workspace.timings)
     up_to_date = {
         video.name: video.sha256
         for video in files
@@ -146,14 +149,23 @@ def _folder_update(predictor: Predictor, videos: Videos | None, file: Prediction
 
     paths = {name: absolute_text(path) for name, path in (folder.path_by_name or {}).items()}
     paths |= {video.name: absolute_text(video.path) for video in files}
-    away = _videos_that_left(file, paths)
+    recipes, away = predictor.recipes, _videos_that_left(file, paths)
+
+    def can_be_predicted(video: PredictedVideo) -> bool:
+        is_sound = video.status != "failed" or video.reason == _HAS_LEFT
+        return is_sound and workspace.has_sound(video.sha256, recipes)
+
     if is_same_model:
-        away = {name: video for name, video in away.items() if video.was_retimed(workspace.timings)}
-    recipes = predictor.recipes
+        away = {
+            name: video
+            for name, video in away.items()
+            if video.was_retimed(workspace.timings)
+            or (video.status == "failed" and can_be_predicted(video))
+        }
     sources = sample_videos(pending, workspace.digests) + [
         VideoFile(name, Path(video.path), video.sha256)
         for name, video in away.items()
-        if video.path and video.status != "failed" and workspace.has_sound(video.sha256, recipes)
+        if video.path and can_be_predicted(video)
     ]
     predictions = _nothing(predictor)
     if sources:
@@ -209,14 +221,13 @@ def _record_videos_that_left(predictions: Predictions, away: Mapping[str, Predic
     contents = {videos[name].sha256 for name in predictions.found}
     for name, video in away.items():
         if name in predictions.found:
-            times = {key: getattr(videos[name], key) for key in ("source_fps", "duration_seconds")}
-            videos[name] = video.model_copy(update=times)
+            videos[name].size_bytes = video.size_bytes
         elif video.status == "failed":
             videos[name] = video
         elif video.sha256 not in contents:  # or else it has only been renamed
-            problem = predictions.problems[name] = Problem(state="failed", reason=_HAS_LEFT)
-            update = {"status": problem.state, "reason": problem.reason, "duration_seconds": None}
-            videos[name] = video.model_copy(update=update)
+            predictions.problems[name] = Problem(state="failed", reason=_HAS_LEFT)
+            videos[name] = video.model_copy(update={"status": "failed", "reason": _HAS_LEFT})
+            videos[name].source_fps = videos[name].duration_seconds = None
 
 
 def _has(videos: Mapping[str, PredictedVideo], name: str, sha256: str | None) -> bool:

@@ -27,7 +27,7 @@ from pipeline.videos.finding import (
     scan_videos,
     why_unreachable,
 )
-from pipeline.videos.frame_rates import having_a_rate
+from pipeline.videos.frame_rates import check_given_rate, having_a_rate
 from pipeline.videos.given import (
     ListedVideos,
     VideoSource,
@@ -244,7 +244,8 @@ class VideoFolder:
         Each of those has a `likely_sha256`, which its hash has yet to confirm.
 
         Raises:
-            InputError: If all the videos are folders of frames, and none has a rate.
+            InputError: If all the videos are folders of frames, and none has a rate, or if
+                it is unclear which of them the given rate is for.
         """
         digests = self.workspace.digests
         videos = sample_videos(self._listed(selection), digests)
@@ -256,6 +257,8 @@ class VideoFolder:
                 videos[index] = replace(video, likely_sha256=last_sha256)
         if videos and not self.source_fps and all(map(self._lacks_rate, videos)):
             raise missing_rate_error(self.listed or self.path)
+        if self.source_fps:
+            check_given_rate(videos, self.source_fps, self.workspace.timings)
         return videos
 
     def _lacks_rate(self, video: VideoFile) -> bool:

@@ -250,6 +250,45 @@ def test_decisions_stay_on_their_frames_when_the_rate_is_corrected():
     assert spans() == ("renamed", 2, 6)
 
 
+def test_a_rate_that_may_be_another_cameras_changes_no_times():
+    def rates():
+        workspace = pipeline.Workspace()
+        return [workspace.timings.source_fps(each) for each in workspace.sha256_by_name.values()]
+
+    for count, name in enumerate(("one", "two"), 20):
+        write_frames(f"clips/{name}", numbered(count))
+    extract(source_fps=10, **RGB)
+    pipeline.extract("clips/one", source_fps=20)  # as if a correction had been interrupted
+    extract(source_fps=20, **RGB)
+    assert rates() == [20, 20]
+
+    write_frames("clips/zoom", numbered(22))
+    with pytest.raises(pipeline.InputError, match="one has --source-fps 20 and zoom has not"):
+        extract(source_fps=5, **RGB)
+    pipeline.extract("clips/zoom", source_fps=5)
+    for source_fps in (5, 20):
+        with pytest.raises(pipeline.InputError, match="may not be right for both"):
+            extract(source_fps=source_fps, **RGB)
+    assert (extract(**RGB).computed, rates()) == (0, [20, 20, 5])
+
+
+def test_retraining_gives_the_pages_rate_to_no_other_videos(monkeypatch):
+    monkeypatch.setattr("pipeline.reviewing.session.Job", JobInThisProcess)
+    for seed, name in enumerate(("clips/a", "clips/b", "new/c")):
+        write_frames(name, panning(40, 64, 64, seed))
+    Path("clips/labels.csv").write_text("video,label,start,end\na,rear,1,3\nb,rear,1,3\n")
+    extract(source_fps=10, **RGB)
+    times = rows("a").times
+    settings = {"iterations": 3} | SMALL_SETTINGS["auto"]
+    options = {"port": 0, "browser": False, "settings": settings}
+    with pipeline.review(videos="new", source_fps=20, **options) as review:
+        client = Client(review.address)
+        client.decide(("c", "rear", 0.5, 1.5), "accepted")
+        client.api("retrain", {})
+        assert client.finished_job()["job_error"] is None
+    np.testing.assert_array_equal(rows("a").times, times)
+
+
 def test_frames_beside_some_with_a_rate_are_not_taken_for_thumbnails():
     write_frames("clips/one", numbered(20))
     extract(source_fps=25, **RGB)

@@ -369,6 +369,23 @@ class TestWithAProject:
         pipeline.export("summary", "found.csv")
         assert {row["video_seconds"] for row in read_rows("summary.csv")} == {"2.0"}
 
+    def test_a_video_that_has_left_gets_its_rows_once_its_features_are_cached(self):
+        arrive(a=1)
+        cut_in_half(write_video(Path("incoming/cut.mkv"), flat(90, 150)))
+        night()
+        assert videos_in() == {"a.mp4": "complete", "cut.mkv": "partial"}
+        Path("incoming").rename("archive")
+        Path("incoming").mkdir()
+        shutil.rmtree("workspace/features")
+        assert night("second").problems.keys() == {"a.mp4", "cut.mkv"}
+        assert night("second").problems == {}
+
+        pipeline.predict("second", "archive", out="archive.csv")
+        night("second")
+        assert videos_in() == {"a.mp4": "complete", "cut.mkv": "partial"}
+        assert Path("found.csv").read_bytes() == Path("archive.csv").read_bytes()
+        assert night("second").found == {}
+
     def test_a_video_that_grows_before_the_work_is_not_begun(self, monkeypatch, predicted):
         arrive(a=1, b=2)
         monkeypatch.setattr(growing, "STILL_SECONDS", 3600)
