@@ -14,7 +14,7 @@ from pipeline.evaluation.tasks import Task
 from pipeline.extraction.features import FeatureOptions
 from pipeline.outputs.report.of_file import task_of_segments
 from pipeline.storage.records import ImportedSet
-from pipeline.storage.runs import RunFolder, find_run
+from pipeline.storage.runs import RunFolder, replaced_run
 from pipeline.storage.workspace import Workspace
 from pipeline.training.prediction import Predictor
 
@@ -44,6 +44,9 @@ class EarlierRun:
     ) -> Self | None:
         """Take the run that is shown or has made the file, or else the one that Retrain replaces.
 
+        A file's maker does not count if the run that Retrain replaces has superseded it, since
+        going back to its inputs would lose the labels that have been added since.
+
         Raises:
             InputError: The file holds no predictions, or the run is damaged.
         """
@@ -55,11 +58,9 @@ class EarlierRun:
             if holder.is_trained and source in (holder.results, holder.predictions):
                 return cls._with_own_features(holder)
             record, task = _record_and_task(source, workspace)
-        replaced = None
-        with suppress(InputError):
-            name = run_name(retraining_method(task))
-            replaced = find_run(workspace.runs_folder / name, workspace.runs_folder)
-        if record and (maker := _run_that_made(record, workspace, replaced)):
+        replaced = replaced_run(run_name(retraining_method(task)), workspace.runs_folder)
+        maker = _run_that_made(record, workspace, replaced) if record else None
+        if maker and not (replaced and maker.name_before_set_aside == replaced.name):
             return cls._with_own_features(maker)
         if replaced is None:
             return None

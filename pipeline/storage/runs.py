@@ -134,6 +134,12 @@ class RunFolder:
         return self.path.name.removesuffix(_SUCCESSOR_SUFFIX)
 
     @property
+    def name_before_set_aside(self) -> str | None:
+        """The name that `set_aside` would have freed, such as `delu` for `delu.1`, if any."""
+        match = re.fullmatch(r"(.+)\.\d+", self.name)
+        return match[1] if match else None
+
+    @property
     def successor(self) -> "RunFolder":
         """Where another run of this name is made, while this one stays in use."""
         return RunFolder(self.path.parent / (self.name + _SUCCESSOR_SUFFIX))
@@ -236,6 +242,13 @@ def find_run(run: Path | str | None, runs_folder: Path) -> RunFolder:
     )
 
 
+def replaced_run(name: str, runs_folder: Path) -> RunFolder | None:
+    """Return the trained run that a new run of this name would replace, if there is one."""
+    with suppress(InputError):
+        return find_run(runs_folder / name, runs_folder)
+    return None
+
+
 def _latest_run(runs_folder: Path) -> RunFolder:
     if name := _LatestRun.load(_latest_run_path(runs_folder)).name:
         with suppress(InputError):  # it has been removed or renamed since
@@ -247,7 +260,6 @@ def _latest_run(runs_folder: Path) -> RunFolder:
     names = {folder.name for folder in trained}
 
     def recency(folder: RunFolder) -> tuple[bool, int]:
-        set_aside = re.fullmatch(r"(.+)\.\d+", folder.name)
-        return not (set_aside and set_aside[1] in names), folder.metrics.stat().st_mtime_ns
+        return folder.name_before_set_aside not in names, folder.metrics.stat().st_mtime_ns
 
     return max(trained, key=recency)

@@ -456,6 +456,13 @@ def test_retraining_from_a_file_keeps_the_inputs_of_the_run_that_made_it(found):
         pass
 
 
+def test_retraining_from_a_superseded_runs_file_keeps_the_inputs_of_the_present_run(found):
+    quick_run(name="auto", labels="tags.csv", truth="spans.csv")
+    pipeline.predict(out="night.csv")
+    quick_run(name="auto", seed=1)
+    assert inputs_to_retrain_on("night.csv") == ("spans.csv", None, "mine")
+
+
 def test_retraining_from_any_other_file_keeps_the_inputs_of_the_run_that_it_replaces(found):
     quick_run(name="auto")
     quick_run(name="sboco", labels="tags.csv", truth="spans.csv")
