@@ -1,9 +1,12 @@
-"""Checks the names that a review gives to classes, and applies its renames to marks."""
+"""Checks the names that a review gives to classes, and applies its renames to marks and labels."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from pipeline.annotations.annotation import BOUNDARY, UNWATCHED
+from pipeline.annotations.collection import Annotations
+from pipeline.annotations.marks import with_renamed_classes
 from pipeline.annotations.reading import CELL_ERROR
 from pipeline.annotations.rows import is_ambiguous
 from pipeline.annotations.table import spelling_key, tidy_label
@@ -26,6 +29,15 @@ def with_labels(mark: Mark, relabel: Callable[[str], str]) -> Mark:
         "labels": tuple(map(relabelled, mark.labels)),
     }
     return mark.model_copy(update=update)
+
+
+def with_present_classes(labels: Annotations, renames: Mapping[str, str]) -> Annotations:
+    """Give the classes of some labels their present names, which `renames` has by former ones."""
+    if not renames:
+        return labels
+    renamed = labels.holding(with_renamed_classes(each, renames) for each in labels.values())
+    class_order = dict.fromkeys(renames.get(label, label) for label in labels.class_order)
+    return replace(renamed, class_order=[*class_order])
 
 
 class ClassNames:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.annotations.annotation import BOUNDARY, VideoAnnotation
-from pipeline.annotations.class_names import ClassNames, with_labels
+from pipeline.annotations.class_names import ClassNames, with_labels, with_present_classes
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.marks import (
     MarkedVideo,
@@ -108,12 +108,7 @@ class Decisions:
 
     def with_present_classes(self, labels: Annotations) -> Annotations:
         """Apply the renames to labels, and no other decision."""
-        renames = self.journal.renames
-        if not renames:
-            return labels
-        renamed = labels.holding(with_renamed_classes(each, renames) for each in labels.values())
-        class_order = [*dict.fromkeys(map(self.present_name, labels.class_order))]
-        return replace(renamed, class_order=class_order)
+        return with_present_classes(labels, self.journal.renames)
 
     # Marks and edits
 

@@ -130,6 +130,17 @@ class TestTwoRuns:
         assert "a has not learnt c" in str(compare(["a", "b"]))
         assert compare(["a", "b"], no_decisions=True).scores == before
 
+    @pytest.mark.parametrize("options", [{}, {"truth": "spans.csv"}, {"no_decisions": True}])
+    def test_a_renamed_class_is_one_class_in_earlier_and_later_runs(self, options):
+        before = compare(["a", "b"]).scores
+        decide(open_review(labels=Path("spans.csv")), None, rename_class=("a", "z"))
+        for path in Path("workspace/runs/b").glob("results.json*"):  # as if trained since
+            path.write_text(path.read_text().replace('"a"', '"z"'))
+        comparison = compare(["a", "b"], **options)
+        assert "learnt" not in " ".join(comparison.notes)
+        for score, by_run in before.items():
+            assert comparison.scores[score] == pytest.approx(by_run)
+
     def test_videos_match_with_or_without_their_extension(self):
         before = compare(["a", "b"]).scores
         for path in Path("workspace/runs/b").glob("results.json*"):

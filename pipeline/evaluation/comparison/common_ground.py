@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from pipeline.annotations.class_names import with_present_classes
 from pipeline.annotations.collection import Annotations, linked_groups
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
@@ -27,6 +28,14 @@ def common_task(runs: Sequence[StoredRun]) -> Task:
     return runs[0].task if len({run.task for run in runs}) == 1 else TASKS["detection"]
 
 
+def common_renames(runs: Sequence[StoredRun]) -> dict[str, str]:
+    """Return the present name of each class by its former ones, in all the runs' workspaces."""
+    present_names = {label: label for run in runs for label in run.renames}
+    for run in runs:
+        present_names = {old: run.renames.get(new, new) for old, new in present_names.items()}
+    return present_names
+
+
 def common_truth(runs: Sequence[StoredRun], task: Task, *, no_decisions: bool) -> Annotations:
     """Choose among the runs' own truths: a `--truth` before labels, and times before tags.
 
@@ -34,9 +43,9 @@ def common_truth(runs: Sequence[StoredRun], task: Task, *, no_decisions: bool) -
         InputError: Two that serve equally say different things of a video, or one is gone.
     """
     given = [run for run in runs if run.truth_path]
-    truths = [
-        run.own_truth(no_decisions=no_decisions).named_like(runs[0].videos) for run in given or runs
-    ]
+    renames = common_renames(runs)
+    own_truths = (run.own_truth(no_decisions=no_decisions) for run in given or runs)
+    truths = [with_present_classes(each, renames).named_like(runs[0].videos) for each in own_truths]
 
     def richness(truth: Annotations) -> tuple[bool, bool, bool]:
         return task.can_score(truth), not truth.has_untimed_tags, not truth.has_points
@@ -57,7 +66,7 @@ def common_truth(runs: Sequence[StoredRun], task: Task, *, no_decisions: bool) -
 class CommonGround:
     """The labelled videos that every run has predicted without having learnt from them.
 
-    Videos go by the first run's names.
+    Videos go by the first run's names, and classes by their present ones.
 
     Args:
         runs: The runs.
@@ -66,6 +75,7 @@ class CommonGround:
 
     Attributes:
         truth: The labels of the videos to score.
+        renames: The present name of a class, by each of its former ones.
         left_out: The truth's other labelled videos, by the reason.
         validating: Those of the scored videos that chose some run's checkpoint or thresholds.
 
@@ -75,6 +85,8 @@ class CommonGround:
 
     def __init__(self, runs: Sequence[StoredRun], truth: Annotations, split: str | None) -> None:
         self._runs = runs
+        self.renames = common_renames(runs)
+        truth = with_present_classes(truth, self.renames)
         self._names = [run.names_like(runs[0]) for run in runs]  # by the run's own names
         self._listed = truth.named_like({name for each in self._names for name in each.values()})
         self.truth = self._listed.labelled()
@@ -108,7 +120,7 @@ class CommonGround:
         """Return each run's results on the videos to score."""
         return [
             {
-                names[video]: run.result_as(video, names[video])
+                names[video]: run.result_as(video, names[video], self.renames)
                 for video in run.results
                 if names[video] in self.truth
             }

@@ -146,11 +146,12 @@ def _notes_on_labels(runs: Sequence[StoredRun], task: Task, ground: CommonGround
     if not task.can_score(truth):
         yield "The truth has no spans, so there is no detection mAP; that takes --truth with spans"
     true_classes = set().union(*truth.tags().values())
-    known_to_all = set.intersection(*(run.classes for run in runs))
+    known_to_all = set.intersection(*(run.classes(ground.renames) for run in runs))
     for run in runs:
-        if lacking := sorted(true_classes - run.classes):
+        classes = run.classes(ground.renames)
+        if lacking := sorted(true_classes - classes):
             yield f"{run.name} has not learnt {named(lacking)}, whose events count as missed"
-        if extra := sorted(run.classes - true_classes - known_to_all):
+        if extra := sorted(classes - true_classes - known_to_all):
             yield f"{run.name} also lists {named(extra)}; the truth has none, so those are false"
 
 

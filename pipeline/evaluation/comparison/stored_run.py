@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -67,10 +67,16 @@ class StoredRun:
         has_proposals = any(result.proposals is not None for result in self.results.values())
         return TASKS["proposals" if has_proposals else "detection"]
 
-    @property
-    def classes(self) -> set[str]:
-        """The classes that its results can have."""
-        return set(self._record.classes or self.card.classes)
+    def classes(self, renames: Mapping[str, str]) -> set[str]:
+        """Return the classes that its results can have, by their present names."""
+        return {renames.get(label, label) for label in self._record.classes or self.card.classes}
+
+    @cached_property
+    def renames(self) -> Mapping[str, str]:
+        """The present name of each class that its workspace's reviews renamed, by former ones."""
+        with suppress(InputError):  # A damaged journal is reported where decisions are needed.
+            return Journal(self._workspace).renames
+        return {}
 
     @cached_property
     def videos(self) -> dict[str, PredictedVideo]:
@@ -119,19 +125,23 @@ class StoredRun:
             for name in self.videos
         }
 
-    def result_as(self, video: str, name: str) -> VideoResult:
-        """Return a video's result, with its segments under another name for that video."""
+    def result_as(self, video: str, name: str, renames: Mapping[str, str]) -> VideoResult:
+        """Return a video's result under another name for it, and with its classes renamed."""
+
+        def present(label: str) -> str:
+            return renames.get(label, label)
 
         def renamed(segments: Iterable[Segment]) -> list[Segment]:
-            return [segment._replace(video=name) for segment in segments]
+            return [each._replace(video=name, label=present(each.label)) for each in segments]
 
         result = self.results[video]
-        if name == video:
+        if name == video and not renames:
             return result
         return replace(
             result,
             ranked=renamed(result.ranked),
             shortlist=renamed(result.shortlist),
+            class_scores={present(label): score for label, score in result.class_scores.items()},
             proposals=result.proposals and renamed(result.proposals),
         )
 
