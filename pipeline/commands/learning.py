@@ -174,9 +174,10 @@ def run(
     """Learn from labels, then find and score segments in the videos not trained on.
 
     The method `auto` learns from any mix of tags, clicks, spans and rejections. The decisions
-    of reviews count as labels. Missing features are extracted first. An interrupted run resumes,
-    and a finished one is only scored again. With `folds`, the training videos are predicted and
-    scored too, each by a model that never saw its group.
+    of reviews count as labels; if they are all that there is, the label file of the run that this
+    replaces is kept. Missing features are extracted first. An interrupted run resumes, and a
+    finished one is only scored again. With `folds`, the training videos are predicted and scored
+    too, each by a model that never saw its group.
 
     Returns:
         The run's folder, scores and thresholds, and the videos that failed.

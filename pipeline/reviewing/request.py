@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from extractors.backbones.streams import FEATURE_SETS, streams_of
+from pipeline.annotations.earlier_labels import labels_of_run, truth_of_run
 from pipeline.annotations.options import ReadOptions
 from pipeline.core.devices import Device
 from pipeline.core.errors import InputError, look_up
 from pipeline.outputs.sources import find_source
 from pipeline.reviewing.earlier_run import EarlierRun, RunNaming
-from pipeline.storage.runs import RunFolder, RunInputs, find_run
+from pipeline.storage.runs import RunFolder, find_run
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.given import VideoSource
 
@@ -63,24 +64,14 @@ class ReviewRequest:
         earlier = EarlierRun.find(self.source, Workspace(self.workspace), run_name)
         if earlier is None:
             return self
-        run = earlier.folder
-        inputs = RunInputs.load(run.inputs)
-        labels, truth = inputs.files(run.path)
-        if not (run.inputs.exists() or self.labels):
-            logger.warning(
-                f"{run.name} has no record of its label file; if that was not the one by "
-                "the videos, give it with --labels, or Retrain will not learn from it"
-            )
-        if labels and not self.labels and run != self.source:
-            logger.info(f"Keeping the labels of the run {run.path.name}, {labels}")
-        read_options = self.read_options
-        if read_options == ReadOptions() and not self.labels:
-            read_options = ReadOptions.of(inputs.fps, inputs.columns, inputs.encoding)
+        run, labels, read_options = earlier.folder, self.labels, self.read_options
+        if labels is None:
+            labels, read_options = labels_of_run(run, read_options, quietly=run == self.source)
         return replace(
             self,
             features=self.features or earlier.features,
-            labels=self.labels or _if_still_there(labels, "--labels"),
-            truth=self.truth or _if_still_there(truth, "--truth"),
+            labels=labels,
+            truth=self.truth or truth_of_run(run),
             read_options=read_options,
         )
 
@@ -118,9 +109,3 @@ def choose_shown(source: Path | str | None, workspace: Workspace) -> RunFolder |
 
 def _written(path: Path) -> int:
     return path.stat().st_mtime_ns if path.exists() else 0
-
-
-def _if_still_there(path: Path | None, option: str) -> Path | None:
-    if path and not path.exists():
-        raise InputError(f"the run was given {option} {path}, which is gone; give {option} anew")
-    return path

@@ -5,12 +5,15 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from models.contract import Supervision
 from pipeline.annotations.annotation import VideoAnnotation
 from pipeline.annotations.check import remark_on_videos, with_videos
 from pipeline.annotations.clicks import with_clicks
 from pipeline.annotations.collection import Annotations
+from pipeline.annotations.decisions import Decisions
+from pipeline.annotations.earlier_labels import labels_of_run
 from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_for_run
 from pipeline.annotations.reviewed_labels import find_decisions, label_file
@@ -21,7 +24,7 @@ from pipeline.evaluation.provenance import warn_of_candidates
 from pipeline.extraction.features import FeatureOptions, features_for_method
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.records import ImportedSet
-from pipeline.storage.runs import RunFolder, RunInputs
+from pipeline.storage.runs import RunFolder, RunInputs, replaced_run
 from pipeline.storage.workspace import Workspace
 from pipeline.training.copies import identify_recordings
 from pipeline.training.cross_validation import CrossValidation, check_fold_count, with_test_split
@@ -114,22 +117,42 @@ class RunRequest:
     @again_if_damaged
     def run(self, write_report: ReportWriter) -> Run:
         """Make a run for each seed, and return the first, which has the others as its repeats."""
-        experiment = self._prepare()
+        workspace, options = Workspace(self.workspace), self.feature_options
+        source = choose_source(workspace, self.videos, options.features, options.source_rate())
+        decisions = self._find_decisions(workspace, source)
+        request = self
+        if decisions and self.labels is None and not source.labels.exists():
+            request = self._with_labels_of_replaced_run(workspace)
+        experiment = request._prepare(workspace, source, decisions)
         for line in experiment.usage():
             logger.info(line)
         for remark in experiment.remarks():
             logger.warning(remark)
-        first = experiment.run(self.name, self.seed, write_report)
-        repeats = [
-            experiment.run(f"{self.name}-seed{seed}", seed, write_report)
-            for seed in range(self.seed + 1, self.seed + self.seeds)
-        ]
-        first = replace(first, repeats=tuple(repeats))
+        runs = []
+        for seed in range(self.seed, self.seed + self.seeds):
+            name = self.name if seed == self.seed else f"{self.name}-seed{seed}"
+            runs.append(experiment.run(name, seed, write_report))
+            # This cannot wait, or stopping a later seed would make the run forget its labels.
+            request._save_inputs(RunFolder(runs[-1].path))
+        first = replace(runs[0], repeats=tuple(runs[1:]))
         first.save_spread()
-        for run in (first, *repeats):
-            self._save_inputs(RunFolder(run.path))
         RunFolder(first.path).mark_as_latest()
         return first
+
+    def _with_labels_of_replaced_run(self, workspace: Workspace) -> Self:
+        """Take the label file of the run of this name, which the decisions alone would replace."""
+        replaced = replaced_run(self.name, workspace.runs_folder)
+        if replaced is None:
+            return self
+        labels, read_options = labels_of_run(
+            replaced,
+            self.read_options,
+            alternative="; to learn from the decisions alone, give another --name",
+        )
+        if labels is None:
+            return self
+        rules = replace(self.rules, fps=read_options.fps)
+        return replace(self, labels=labels, read_options=read_options, rules=rules)
 
     def _save_inputs(self, folder: RunFolder) -> None:
         options = self.read_options
@@ -143,13 +166,13 @@ class RunRequest:
         )
         inputs.save(folder.inputs)
 
-    def _prepare(self) -> Experiment:
+    def _prepare(
+        self, workspace: Workspace, source: VideoFolder | ImportedSet, decisions: Decisions | None
+    ) -> Experiment:
         """Check the labels before any long work, then get the features, and split the videos."""
         model, options = self.model, self.feature_options
-        workspace = Workspace(self.workspace)
-        source = choose_source(workspace, self.videos, options.features, options.source_rate())
         read_options = with_videos(self.read_options, source)
-        review = self._read_review(workspace, source)
+        review = self._read_review(source, decisions) if decisions else None
         labels = review.labels if review else self._read_labels(source, read_options)
         given_truth = self._read_truth(source.names, read_options)
         if review:
@@ -220,15 +243,21 @@ class RunRequest:
         parts = (model, features, labels, truth, rules, class_scores, device, reviewed, elsewhere)
         return CrossValidation(*parts, fold_count=self.folds) if self.folds else Experiment(*parts)
 
-    def _read_review(
+    def _find_decisions(
         self, workspace: Workspace, source: VideoFolder | ImportedSet
-    ) -> ReviewedLabels | None:
-        """Read the label file with the decisions, if there are any and the method takes labels."""
+    ) -> Decisions | None:
+        """Return the decisions, if there are any and the method takes labels."""
         if self.no_decisions or not self.model.reads_labels:
             return None
         decisions = find_decisions(workspace, source)
         if decisions is None or not (decisions.decided_videos or decisions.journal.renames):
             return None
+        return decisions
+
+    def _read_review(
+        self, source: VideoFolder | ImportedSet, decisions: Decisions
+    ) -> ReviewedLabels:
+        """Read the label file, which may be missing, to go with the decisions."""
         of_file = label_file(
             source, decisions, self.labels, self.read_options, needed=TRAINING_SPLITS
         )

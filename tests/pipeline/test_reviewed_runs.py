@@ -61,6 +61,26 @@ def test_a_run_needs_no_label_file_and_keeps_exactly_the_reserved_videos_out(com
     assert "no labels: write" in command(f"run {QUICK} --no-decisions")[2]
 
 
+def test_decisions_do_not_replace_a_run_without_its_label_file(command):
+    import_collection()
+    Path("own.csv").write_text(Path("spans.csv").read_text().replace("label", "deed"))
+    quick_run("auto", labels="own.csv", columns={"label": "deed"})
+    assert "no labels: write" in command(f"run {QUICK}")[2]
+    decide(open_review(), "v0", accepted("a", 3, 6), watched("a"))
+    for _ in range(2):  # The second has it from the first.
+        status, _, messages = command(f"run {QUICK}")
+        assert status == 0, messages
+        assert "Keeping the labels of the run auto" in messages
+        assert trained_videos() == {"v0", "v1", "v2", "v3"}
+
+    Path("own.csv").unlink()
+    status, _, messages = command(f"run {QUICK}")
+    assert status == 2
+    assert "own.csv, which is gone; give --labels anew; to learn from the decisions" in messages
+    assert command(f"run {QUICK} --name decided")[0] == 0
+    assert trained_videos("decided") == {"v0"}
+
+
 def test_the_label_files_time_is_no_background_for_a_class_that_a_review_has_added(
     command, monkeypatch
 ):
