@@ -18,7 +18,7 @@ from pipeline.storage.journal import Journal, ReviewedVideo, VideoKey
 from pipeline.storage.locations import relative_text
 from pipeline.storage.records import ImportedSet
 from pipeline.storage.workspace import Workspace
-from pipeline.videos.files import VideoFile, size_of, stat_video
+from pipeline.videos.files import VideoFile, identify_videos, size_of, stat_video
 from pipeline.videos.folder import VideoFolder
 from pipeline.videos.names import without_extension
 
@@ -48,10 +48,33 @@ def reviewed_files(files: Iterable[VideoFile]) -> dict[str, ReviewedVideo]:
 def as_decided(journal: Journal) -> dict[str, ReviewedVideo]:
     """Describe the journal's own videos, for want of others. The first with a name keeps it."""
     videos: dict[str, ReviewedVideo] = {}
-    for name, sha256, _, path, _ in journal.marks_by_video:
-        place = None if path is None else Path(os.path.normpath(journal.workspace.path / path))
-        videos.setdefault(name, ReviewedVideo(name, sha256, place))
+    for key in journal.marks_by_video:
+        place = _place(key, journal.workspace)
+        videos.setdefault(key.name, ReviewedVideo(key.name, key.sha256, place))
     return videos
+
+
+def files_in_place(key_by_name: Mapping[str, VideoKey], workspace: Workspace) -> list[VideoFile]:
+    """Return, with their digests, the files that are where and what the journal saw them to be."""
+    digests, likely = workspace.digests, []
+    for name, key in key_by_name.items():
+        place = _place(key, workspace)
+        sample = ReviewedVideo(name, path=place).sample(digests)
+        if place and sample and key.sample in (None, sample):
+            likely.append(stat_video(name, place, digests))
+    return [
+        file
+        for file in identify_videos(likely, digests)
+        if file.sha256 and file.sha256 == _sha256(key_by_name[file.name], workspace)
+    ]
+
+
+def _place(key: VideoKey, workspace: Workspace) -> Path | None:
+    return None if key.path is None else Path(os.path.normpath(workspace.path / key.path))
+
+
+def _sha256(key: VideoKey, workspace: Workspace) -> str | None:
+    return key.sha256 or (key.sample and workspace.digests.recall_sample(key.sample))
 
 
 class VideoFinder:
@@ -89,7 +112,7 @@ class VideoFinder:
 
     def sha256(self, key: VideoKey) -> str | None:
         """Return the digest of a key's video, which may have been hashed only since."""
-        return key.sha256 or (key.sample and self._workspace.digests.recall_sample(key.sample))
+        return _sha256(key, self._workspace)
 
     def _by_content(self, key: VideoKey) -> list[str]:
         sha256, namesake = self.sha256(key), self._videos.get(key.name)

@@ -212,7 +212,7 @@ class RunRequest:
             )
 
         if review:
-            features, labels = review.with_other_folders(features, labels, model)
+            features, labels = review.with_other_folders(features, labels, model, options.device)
             if given_truth and review.videos and self.hold_out is None:
                 given_truth = with_reserved_split(given_truth, features)
             truth = given_truth or (truth and truth.of_videos(labels))

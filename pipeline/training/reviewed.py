@@ -1,17 +1,27 @@
 """Gives a run the decisions of reviews, together with its label file."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 from pipeline.annotations.collection import Annotations
 from pipeline.annotations.decisions import Decisions
 from pipeline.annotations.reviewed_labels import report_decisions, with_decisions
+from pipeline.annotations.reviewed_videos import files_in_place
+from pipeline.core.devices import Device
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
 from pipeline.extraction.collection import FeatureCollection
+from pipeline.extraction.features import features_of_sources
+from pipeline.extraction.planning import Plan
+from pipeline.storage.journal import VideoKey
+from pipeline.storage.recipes import StreamRecipe
 from pipeline.training.settings import ModelChoice
 from pipeline.training.supervision import check_labels_serve, classes_of, training_part
+from pipeline.videos.files import VideoFile
 
 logger = logging.getLogger(__name__)
 
@@ -46,22 +56,27 @@ class ReviewedLabels:
         return self.labels.keys() - self.decisions.videos.keys()
 
     def with_other_folders(
-        self, features: FeatureCollection, labels: Annotations, model: ModelChoice
+        self, features: FeatureCollection, labels: Annotations, model: ModelChoice, device: Device
     ) -> tuple[FeatureCollection, Annotations]:
-        """Add the reviewed videos of other folders whose features are cached, and report the rest.
+        """Add the reviewed videos of other folders, and report those that cannot be had.
 
+        Their features are cached, or else are extracted if the files are where they were reviewed.
         A video that has left this folder, or was overwritten in it, is no longer trained on.
 
         Returns:
             The features with those videos, and the labels without the other absent ones.
         """
-        cached = {}
+        cached, lacking = {}, {}
         for name, key in self.decisions.absent.items():
-            sha256 = self.decisions.sha256(key)
             # Fine-tuning reads a video's frames too.
-            can_serve = name.startswith("../") and not model.settings.tunes_backbone
-            if can_serve and sha256 and features.workspace.has_sound(sha256, features.recipes):
+            if not name.startswith("../") or model.settings.tunes_backbone:
+                continue
+            sha256 = self.decisions.sha256(key)
+            if sha256 and features.workspace.has_sound(sha256, features.recipes):
                 cached[name] = sha256
+            elif name in labels:
+                lacking[name] = key
+        cached |= _extract_in_place(lacking, features, device)
         labels = labels.of_videos(labels.keys() - (self.elsewhere - cached.keys()))
         report_decisions(self.decisions, labels, boundaries=self.wants_boundaries)
         self.check_serve(labels, model)
@@ -98,3 +113,30 @@ class ReviewedLabels:
                 f"{fact}, which {model.method} therefore cannot use; watch it again, "
                 "or use a bare `pipeline run`, or --no-decisions"
             )
+
+
+def _extract_in_place(
+    key_by_name: Mapping[str, VideoKey], features: FeatureCollection, device: Device
+) -> dict[str, str]:
+    """Extract decided videos as a collection's were, and return the digests of those now cached.
+
+    The workspace goes on following its own folder, and a video that fails does not stop the run.
+    """
+    workspace = features.workspace
+    recipes = tuple(recipe for recipe in features.recipes if isinstance(recipe, StreamRecipe))
+    files = files_in_place(key_by_name, workspace) if recipes else []
+    if files:
+        logger.info(f"Extracting {counted(len(files), 'video')} with decisions in other folders")
+    # A video that states no rate keeps the one that it has had, whatever this command was given.
+    files_by_fps: defaultdict[Fraction | None, list[VideoFile]] = defaultdict(list)
+    for file in files:
+        known_fps = workspace.timings.source_fps(file.sha256)
+        files_by_fps[known_fps or key_by_name[file.name].source_fps].append(file)
+    plan, sha256_by_name = Plan(features.feature_set, recipes), {}
+    for source_fps, batch in files_by_fps.items():
+        try:
+            extracted = features_of_sources(workspace, batch, plan, device, source_fps)
+            sha256_by_name |= extracted.sha256_by_name
+        except InputError as error:  # as when the crop lies outside their pictures
+            logger.warning(str(error))
+    return sha256_by_name

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pipeline
 from models.segments import span_lengths
+from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.training.coverage import row_coverage
 from pipeline.training.reserving import reserve_hold_out
@@ -117,6 +118,23 @@ def test_a_video_that_was_reserved_before_it_was_hashed_stays_held_out_under_ano
     decide(open_review(), "renamed.mp4", accepted("hug", 0, 0.8), watched(["hug"]))
     quick_run(labels=None)
     assert trained_videos("wtalc") == {"0.mp4"}
+
+
+def test_decided_videos_of_another_folder_are_extracted_if_they_are_still_there(tiny, command):
+    for seed, name in enumerate(["own", "../night/kept", "../night/gone", "../night/overwritten"]):
+        clip(f"{name}.mp4", frames=20, seed=seed)
+    decide(open_review("clips"), "own.mp4", accepted("hug", 0, 0.4), watched(["hug"]))
+    decisions = open_review("night")
+    for video in decisions.videos:
+        decide(decisions, video, accepted(Path(video).stem, 0, 0.4))
+    Path("night/gone.mp4").unlink()
+    clip("../night/overwritten.mp4", frames=20, seed=9)
+
+    status, _, messages = command(f"run --videos clips --features tiny-rgb --hold-out 0 {QUICK}")
+    assert status == 0, messages
+    assert "Leaving out 2 decisions on 2 videos not at hand" in messages
+    assert set(RunFolder(Path("workspace/runs/auto")).card().classes) == {"hug", "kept"}
+    assert Workspace().sha256_by_name.keys() == {"own.mp4"}
 
 
 def test_folds_keep_the_reserved_videos_out_too():
