@@ -132,7 +132,8 @@ def _extract_in_place(
     for file in files:
         known_fps = workspace.timings.source_fps(file.sha256)
         files_by_fps[known_fps or key_by_name[file.name].source_fps].append(file)
-    plan, sha256_by_name = Plan(features.feature_set, recipes), {}
+    plan = Plan(features.feature_set, recipes)
+    sha256_by_name: dict[str, str] = {}
     for source_fps, batch in files_by_fps.items():
         try:
             extracted = features_of_sources(workspace, batch, plan, device, source_fps)
