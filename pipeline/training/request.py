@@ -121,7 +121,9 @@ class RunRequest:
         source = choose_source(workspace, self.videos, options.features, options.source_rate())
         decisions = self._find_decisions(workspace, source)
         request = self
-        if decisions and self.labels is None and not source.labels.exists():
+        # Another folder's videos may merely have the same names as those in the earlier labels.
+        is_other_folder = isinstance(source, VideoFolder) and not source.is_followed
+        if decisions and not (self.labels or source.labels.exists() or is_other_folder):
             request = self._with_labels_of_replaced_run(workspace)
         experiment = request._prepare(workspace, source, decisions)
         for line in experiment.usage():

@@ -120,6 +120,17 @@ def test_a_video_that_was_reserved_before_it_was_hashed_stays_held_out_under_ano
     assert trained_videos("wtalc") == {"0.mp4"}
 
 
+def test_a_run_on_another_folder_does_not_take_its_namesakes_labels(tiny, command):
+    clip("a.mp4", frames=20)
+    clip("../other/a.mp4", frames=20, seed=1)
+    Path("spans.csv").write_text("video,label,start,end\na.mp4,kick,0,0.4\n")
+    line = f"run --features tiny-rgb --hold-out 0 {QUICK}"
+    assert command(f"{line} --videos clips --labels spans.csv")[0] == 0
+    decide(open_review("other"), "a.mp4", accepted("hug", 0, 0.4))
+    assert command(f"{line} --videos other")[0] == 0
+    assert list(RunFolder(Path("workspace/runs/auto")).card().classes) == ["hug"]
+
+
 def test_decided_videos_of_another_folder_are_extracted_if_they_are_still_there(tiny, command):
     for seed, name in enumerate(["own", "../night/kept", "../night/gone", "../night/overwritten"]):
         clip(f"{name}.mp4", frames=20, seed=seed)
