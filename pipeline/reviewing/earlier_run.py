@@ -7,10 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
+from pipeline.annotations.annotation import BOUNDARY
 from pipeline.core.errors import InputError
 from pipeline.evaluation.provenance import Provenance, find_provenance
 from pipeline.evaluation.results import read_results
-from pipeline.evaluation.tasks import Task
+from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.extraction.features import FeatureOptions
 from pipeline.outputs.report.of_file import task_of_segments
 from pipeline.storage.records import ImportedSet
@@ -86,9 +87,12 @@ def _has_all(imported: ImportedSet, sha256s: Collection[str | None]) -> bool:
 
 
 def _record_and_task(path: Path, workspace: Workspace) -> tuple[Provenance | None, Task]:
-    results = read_results(path)
-    stored = find_provenance(path, results, workspace)
+    """Return a file's record and task. Its rows, which may be millions, are read only in doubt."""
+    stored = find_provenance(path, {}, workspace) if path.is_file() else None
     record = stored.record if stored else None
+    if record and {*record.classes} - {BOUNDARY}:
+        return record, TASKS["detection"]
+    results = read_results(path)
     segments = [*chain.from_iterable(each.shortlist or each.ranked for each in results.values())]
     classes = {segment.label for segment in segments}.union(record.classes if record else ())
     return record, task_of_segments(classes, segments)
