@@ -166,10 +166,12 @@ def test_another_folders_decisions_train_and_stay_apart_from_their_namesakes(tin
     decide(open_review(), "a.mp4", accepted("hug", 0, 0.8), watched(["hug"]))
     options = {"labels": None, "hold_out": 0}
     decide(open_review("next-week"), "a.mp4", accepted("push", 0.5, 1.2))
+    Path("next-week").rename("away")
     assert (
         "Leaving out 1 decision on 1 video not at hand: ../next-week/a.mp4#"
         in (command("run --hold-out 0 --set iterations=2 --set width=8")[2])
     )
+    Path("away").rename("next-week")
     pipeline.predict(videos="next-week", out="found.csv")
     assert ("a.mp4", "push", 0.5, 1.2) in events("found.csv")
     run = quick_run("auto", **options)
