@@ -205,7 +205,7 @@ def run_recipes(
     workspace: Workspace, card: RunCard, tuned_weights: Path | None
 ) -> tuple[StreamRecipe, ...]:
     """Return the recipes by which a run's features are extracted; none if they are imported."""
-    recipes = tuple(recipe for recipe in card.recipes if isinstance(recipe, StreamRecipe))
+    recipes = card.extracted_recipes
     if recipes and tuned_weights is not None:
         return (with_weights(workspace, recipes[0], tuned_weights),)
     return recipes

@@ -17,7 +17,7 @@ from pipeline.core.errors import InputError, nearest
 from pipeline.storage.files import Record
 from pipeline.storage.locations import real_path, relative_text
 from pipeline.storage.outputs import Outputs
-from pipeline.storage.recipes import ImportedRecipe, Recipe
+from pipeline.storage.recipes import ImportedRecipe, Recipe, StreamRecipe
 
 _SUCCESSOR_SUFFIX = "~next"  # no run's name may hold a tilde
 
@@ -37,6 +37,11 @@ class RunCard(Record):
     # None in format version 1, which judged with the values in `settings`.
     validation_settings: dict[str, JsonValue] | None = None
     method_package: str | None = None  # that added the method; only ever named in messages
+
+    @property
+    def extracted_recipes(self) -> tuple[StreamRecipe, ...]:
+        """The recipes by which its features are made from videos; none if they are imported."""
+        return tuple(recipe for recipe in self.recipes if isinstance(recipe, StreamRecipe))
 
     @property
     def given_widths(self) -> tuple[int, ...]:

@@ -71,7 +71,7 @@ class LoadedDetector:
         self.feature_set = card.feature_set
         self.width = sum(card.given_widths)
         self.rows_per_second = float(card.recipes[0].grid.rows_per_second)
-        recipes = tuple(recipe for recipe in card.recipes if isinstance(recipe, StreamRecipe))
+        recipes = card.extracted_recipes
         if recipes:
             with self._extractor.workspace() as temporary:
                 recipes = self._with_weights_found(recipes, temporary, workspace)

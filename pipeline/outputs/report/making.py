@@ -26,7 +26,6 @@ from pipeline.outputs.report.page import Media, is_report, page_html, write_page
 from pipeline.outputs.report.pictures import VideoPictures
 from pipeline.storage.locations import relative_text
 from pipeline.storage.outputs import Outputs
-from pipeline.storage.recipes import ImportedRecipe
 from pipeline.storage.runs import RunFolder
 from pipeline.storage.workspace import Workspace
 from pipeline.videos.files import VideoFile, identify_videos, map_videos, stat_video
@@ -82,7 +81,8 @@ def _report_run(
     if not run.report_content.exists():
         raise InputError(f"{run.path} is not scored yet; repeat its `pipeline run`")
     content, feature_set = ReportContent.of_run(run), options.features
-    is_imported = _takes_imported_features(run)
+    card = run.card()
+    is_imported = card is not None and not card.extracted_recipes
     files_given, videos = (videos, None) if is_imported else (None, videos)
     if videos or feature_set or truth is not None:
         _predict_again(content, workspace, run, videos, options, truth)
@@ -202,11 +202,6 @@ def _find_files(content: ReportContent, run: RunFolder, workspace: Workspace) ->
     paths = locate_for_display(content.known_videos(run), workspace)
     for timeline in content.videos:
         timeline.path = paths.get(timeline.name)
-
-
-def _takes_imported_features(run: RunFolder) -> bool:
-    card = run.card()
-    return card is not None and isinstance(card.recipes[0], ImportedRecipe)
 
 
 def _find_files_of_imported(
