@@ -81,14 +81,13 @@ class _Video:
 
     file: VideoFile
     signature: str
-    source_fps: Fraction | None
     longest_seconds: float | None
     pictures: VideoPictures
     playback: Playback | None = None
 
     def reader(self, check: StopCheck) -> VideoReader:
         return VideoReader(
-            self.file.path, check, self.source_fps, longest_seconds=self.longest_seconds
+            self.file.path, check, self.pictures.source_fps, longest_seconds=self.longest_seconds
         )
 
 
@@ -235,9 +234,8 @@ class _Media:
             raise _RefusalError(409, f"{name} has changed. Start “pipeline review” again.")
         if known:
             return known
-        source_fps = self._workspace.timings.source_fps(file.sha256) or self._source_fps
-        pictures = VideoPictures(file, self._workspace, source_fps)
-        return _Video(file, present, source_fps, self._longest_seconds(file), pictures)
+        pictures = VideoPictures(file, self._workspace, self._source_fps)
+        return _Video(file, present, self._longest_seconds(file), pictures)
 
     def _longest_seconds(self, file: VideoFile) -> float | None:
         """Return a length that a video does not exceed, if it has been extracted."""

@@ -33,6 +33,9 @@ class VideoPictures:
         video: The video's file.
         workspace: Keeps the pictures.
         source_fps: The rate that was given, which holds only if the video was never extracted.
+
+    Attributes:
+        source_fps: The rate at which the video is to be read, if it states none.
     """
 
     def __init__(
@@ -41,7 +44,7 @@ class VideoPictures:
         self._path = video.path
         self._folder = workspace.previews_folder
         timing = workspace.timings.get(video.sha256) if video.sha256 else None
-        self._source_fps = timing.source_fps if timing else source_fps
+        self.source_fps = timing.source_fps if timing else source_fps
         # A file that has no digest yet is known by its place and its last change.
         self._key = video.sha256 or _key_of(f"{video.path.absolute()} {signature(video.path)}")
 
@@ -74,12 +77,12 @@ class VideoPictures:
         """
         preview, strip = self._file(".mp4"), self._file(".jpg")
         if not (preview.exists() or strip.exists()):
-            reader = VideoReader(self._path, check, self._source_fps)
+            reader = VideoReader(self._path, check, self.source_fps)
             if not reader.plays_in_browsers():
                 with replacing(preview) as file:
                     reader.write_preview(file)
         playable = preview if preview.exists() else self._path
-        reader = VideoReader(playable, check, self._source_fps)
+        reader = VideoReader(playable, check, self.source_fps)
         if not strip.exists():
             jpeg = self.stored_thumbnails or _thumbnails_jpeg(reader, duration_seconds)
             with replacing(strip) as file:
@@ -89,8 +92,8 @@ class VideoPictures:
 
     def _file(self, suffix: str, kind: str = "") -> Path:
         key = self._key
-        if kind or self._source_fps:
-            key = _key_of(f"{kind} {key} {self._source_fps}")
+        if kind or self.source_fps:
+            key = _key_of(f"{kind} {key} {self.source_fps}")
         return self._folder / f"{key[:32]}{suffix}"
 
     def _stored(self, kind: str, make: Callable[[], bytes]) -> bytes:
