@@ -58,13 +58,13 @@ def durations_of(
     A video that has neither is left out.
     """
     paths: dict[str, Path] = {}
-    source_fps = None if isinstance(source, ImportedSet) else source.source_fps
+    source_fps = None
     if isinstance(source, ImportedSet):
         recipes: Sequence[Recipe] = source.recipes[:1]
         sha256_by_name = {name: source.sha256_by_name.get(name) for name in names}
     else:
         recipes = [*workspace.choices.recipe_by_stream.values()][:1]
-        all_paths = source.path_by_name or {}
+        all_paths, source_fps = source.path_by_name or {}, source.source_fps
         paths = {name: all_paths[name] for name in names if name in all_paths}
         paths = {name: path for name, path in paths.items() if path.exists()}
         sha256_by_name = {name: workspace.digests.recall(path) for name, path in paths.items()}

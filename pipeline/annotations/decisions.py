@@ -329,12 +329,13 @@ class Decisions:
 
     def _gathered(self, video: str) -> dict[str, Mark]:
         """Join the marks that a video has under its several keys. Of one id, the latest counts."""
-        numbered = [
-            (revision, mark_id, mark if factor == 1 else mark and mark.stretched(factor))
-            for key in self._keys_by_name[video]
-            for factor in [self._time_factor(key, video)]
-            for mark_id, (revision, mark) in self.journal.marks_by_video[key].items()
-        ]
+        numbered = []
+        for key in self._keys_by_name[video]:
+            factor = self._time_factor(key, video)
+            for mark_id, (revision, mark) in self.journal.marks_by_video[key].items():
+                if mark and factor != 1:
+                    mark = mark.stretched(factor)
+                numbered.append((revision, mark_id, mark))
         numbered.sort(key=lambda each: each[:2])
         marks: dict[str, Mark] = {}
         for _, mark_id, mark in numbered:

@@ -36,6 +36,7 @@ def _spared(
 ) -> tuple[VideoAnnotation, VideoResult]:
     """Return one video's truth and result without its examples."""
     shown_spans = [span for span in annotation.spans if _overlaps(span, examples)]
+    given: list[Segment | Span] = [*examples, *shown_spans]
     # A tag does not say whether the video has events beside the example, so nothing is known.
     unknown = annotation.untimed_tags & {example.label for example in examples}
 
@@ -44,7 +45,7 @@ def _spared(
         return _overlaps(around, examples)
 
     def others(segments: Sequence[Segment]) -> list[Segment]:
-        return [each for each in segments if not _overlaps(each, [*examples, *shown_spans])]
+        return [each for each in segments if not _overlaps(each, given)]
 
     annotation = replace(
         annotation,

@@ -36,7 +36,7 @@ def retrain(request: ReviewRequest, method: str, others: OtherVideos) -> str:
     is_imported = workspace.imported(request.features) is not None
     has_videos = is_imported or workspace.choices.videos_folder is not None
     if isinstance(others, Mapping) and has_videos and not is_imported:
-        # A run learns from another folder's videos only if their features are cached.
+        # A run would look for these videos only where they lay when they were decided on.
         recipes = workspace.recipes(request.features)
         plan = Plan(request.features or workspace.choices.feature_set or "", recipes)
         files = sample_videos(_files(others, workspace), workspace.digests)
