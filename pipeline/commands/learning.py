@@ -78,7 +78,7 @@ def labels(
     from pipeline.annotations.options import ReadOptions
     from pipeline.annotations.records import TableFiles
     from pipeline.annotations.writing import annotations_csv, template_csv, write_new_csv
-    from pipeline.evaluation.provenance import warn_of_candidates
+    from pipeline.evaluation.provenance_files import warn_of_candidates
     from pipeline.storage.workspace import Workspace
     from pipeline.videos.folder import choose_source, given_videos
 

@@ -11,8 +11,8 @@ from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted
 from pipeline.evaluation.predictions_file import PredictionsFile, turn_to_write
-from pipeline.evaluation.provenance import (
-    Provenance,
+from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance_files import (
     is_unedited_prediction,
     remember_predictions,
     save_predictions,

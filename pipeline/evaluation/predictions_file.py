@@ -18,9 +18,8 @@ from pipeline.annotations.table import as_csv
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
-from pipeline.evaluation.provenance import (
-    PredictedVideo,
-    Provenance,
+from pipeline.evaluation.provenance import PredictedVideo, Provenance
+from pipeline.evaluation.provenance_files import (
     complete_saving,
     forget_predictions,
     keep_copy,

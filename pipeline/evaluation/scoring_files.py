@@ -19,7 +19,11 @@ from pipeline.core.wording import counted, named
 from pipeline.evaluation.matching import unwatched_videos, without_unwatched
 from pipeline.evaluation.predictions import Predictions
 from pipeline.evaluation.protocols import Rules
-from pipeline.evaluation.provenance import find_provenance, save_predictions, warn_of_candidates
+from pipeline.evaluation.provenance_files import (
+    find_provenance,
+    save_predictions,
+    warn_of_candidates,
+)
 from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.evaluation.scores import Scores
 from pipeline.evaluation.search_examples import without_examples

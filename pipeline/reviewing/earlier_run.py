@@ -9,7 +9,8 @@ from typing import Self
 
 from pipeline.annotations.annotation import BOUNDARY
 from pipeline.core.errors import InputError
-from pipeline.evaluation.provenance import Provenance, find_provenance
+from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance_files import find_provenance
 from pipeline.evaluation.results import read_results
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.extraction.features import FeatureOptions

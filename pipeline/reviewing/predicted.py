@@ -14,7 +14,8 @@ from typing import Self
 from pydantic import Field
 
 from pipeline.core.errors import InputError
-from pipeline.evaluation.provenance import EXAMPLE_SCORE, check_rates_of_run, find_provenance
+from pipeline.evaluation.provenance import EXAMPLE_SCORE
+from pipeline.evaluation.provenance_files import check_rates_of_run, find_provenance
 from pipeline.outputs.report.content import ReportContent, Timeline
 from pipeline.outputs.report.of_file import content_of_file
 from pipeline.storage.files import Record, write_text

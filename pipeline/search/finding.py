@@ -11,7 +11,8 @@ from pathlib import Path
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, joined_with_and, named
 from pipeline.evaluation.predictions import Predictions
-from pipeline.evaluation.provenance import EXAMPLE_SCORE, Provenance, save_predictions
+from pipeline.evaluation.provenance import EXAMPLE_SCORE, Provenance
+from pipeline.evaluation.provenance_files import save_predictions
 from pipeline.evaluation.results import is_shortlist
 from pipeline.extraction.collection import FeatureCollection
 from pipeline.extraction.features import (

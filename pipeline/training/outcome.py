@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from pipeline.core.wording import counted, printable
 from pipeline.evaluation.detection import DetectionScores
-from pipeline.evaluation.provenance import Provenance, save_predictions
+from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance_files import save_predictions
 from pipeline.evaluation.results import VideoResult, proposals_json, videos_csv
 from pipeline.evaluation.scores import Scores
 from pipeline.evaluation.segment_list import SegmentList, problems_html

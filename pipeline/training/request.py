@@ -20,7 +20,7 @@ from pipeline.annotations.reviewed_labels import find_decisions, label_file
 from pipeline.core.devices import resolve_device
 from pipeline.core.errors import InputError
 from pipeline.evaluation.protocols import Rules
-from pipeline.evaluation.provenance import warn_of_candidates
+from pipeline.evaluation.provenance_files import warn_of_candidates
 from pipeline.extraction.features import FeatureOptions, features_for_method
 from pipeline.storage.features import again_if_damaged
 from pipeline.storage.records import ImportedSet

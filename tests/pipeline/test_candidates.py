@@ -12,7 +12,8 @@ import pytest
 import pipeline
 from pipeline import InputError
 from pipeline.core.segments import Segment
-from pipeline.evaluation.provenance import Provenance, _text_sha256, find_provenance
+from pipeline.evaluation.provenance import Provenance, sha256_of_text
+from pipeline.evaluation.provenance_files import find_provenance
 from pipeline.evaluation.results import VideoResult
 from pipeline.outputs.export import FORMATS
 from pipeline.search import finding
@@ -147,7 +148,9 @@ def test_rows_that_a_search_and_a_run_both_printed_count_as_candidates(marks):
     Path("found.csv").write_text(text)
     for index, mark in enumerate(marks):
         record = Provenance(classes=[], videos={}, are_candidates=mark)
-        record.save(Path(f"workspace/predictions/{_text_sha256(text.encode())[:32]}-{index}.json"))
+        record.save(
+            Path(f"workspace/predictions/{sha256_of_text(text.encode())[:32]}-{index}.json")
+        )
     assert find_provenance(Path("found.csv"), {}, workspace).record.are_candidates
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import pipeline
 from pipeline.core.segments import Segment
-from pipeline.evaluation.provenance import Provenance, save_predictions
+from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance_files import save_predictions
 from pipeline.evaluation.results import VideoResult
 from pipeline.outputs.export import FORMATS
 from pipeline.storage.workspace import Workspace

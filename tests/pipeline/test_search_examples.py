@@ -6,7 +6,8 @@ import pytest
 
 import pipeline
 from pipeline.core.segments import Segment
-from pipeline.evaluation.provenance import EXAMPLE_SCORE, Provenance, save_predictions
+from pipeline.evaluation.provenance import EXAMPLE_SCORE, Provenance
+from pipeline.evaluation.provenance_files import save_predictions
 from pipeline.evaluation.results import VideoResult, best_scores
 
 FOUND = {

@@ -9,7 +9,8 @@ import pytest
 
 import pipeline
 from pipeline.core.segments import Segment
-from pipeline.evaluation.provenance import PredictedVideo, Provenance, save_predictions
+from pipeline.evaluation.provenance import PredictedVideo, Provenance
+from pipeline.evaluation.provenance_files import save_predictions
 from pipeline.evaluation.results import VideoResult
 from pipeline.outputs.export.bins import parse_bin
 from tests.runs import import_collection, quick_run, read_rows

@@ -18,7 +18,8 @@ from pipeline.annotations.reading import read_for_run
 from pipeline.annotations.reviewed_labels import find_decisions, label_file, with_decisions
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
-from pipeline.evaluation.provenance import PredictedVideo, Provenance, find_provenance
+from pipeline.evaluation.provenance import PredictedVideo, Provenance
+from pipeline.evaluation.provenance_files import find_provenance
 from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.evaluation.tasks import TASKS, Task
 from pipeline.storage.journal import Journal

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.core.errors import InputError
-from pipeline.evaluation.provenance import Provenance, save_with_record
+from pipeline.evaluation.provenance import Provenance
+from pipeline.evaluation.provenance_files import save_with_record
 from pipeline.storage.files import abandoned
 from pipeline.storage.outputs import RECORD_NAME, Outputs
 from pipeline.videos.names import without_extension

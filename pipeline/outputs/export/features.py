@@ -20,7 +20,7 @@ from pipeline.core.grid import Grid, RowClock
 from pipeline.core.progress import each_video
 from pipeline.core.segments import difference, union
 from pipeline.core.wording import counted, named
-from pipeline.evaluation.provenance import warn_of_candidates
+from pipeline.evaluation.provenance_files import warn_of_candidates
 from pipeline.extraction.other_models import feature_set_name
 from pipeline.outputs.export.decided import decided_labels
 from pipeline.outputs.export.destination import check_unedited, exporting_to, file_stems

@@ -11,12 +11,8 @@ from pipeline.annotations.table import spelling_key
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
-from pipeline.evaluation.provenance import (
-    PredictedVideo,
-    Provenance,
-    StoredProvenance,
-    find_provenance,
-)
+from pipeline.evaluation.provenance import PredictedVideo, Provenance
+from pipeline.evaluation.provenance_files import StoredProvenance, find_provenance
 from pipeline.evaluation.results import VideoResult, read_results
 from pipeline.outputs.export.segments import ExportedSegments
 from pipeline.outputs.report.content import ReportContent

@@ -18,7 +18,7 @@ from pipeline.annotations.table import as_csv
 from pipeline.core.errors import InputError
 from pipeline.core.segments import Segment
 from pipeline.core.wording import counted, named
-from pipeline.evaluation.provenance import save_with_record
+from pipeline.evaluation.provenance_files import save_with_record
 from pipeline.outputs.export.bins import Tally, bin_count, bin_start, tally_events
 from pipeline.outputs.export.coverage import (
     COMPLETE,

@@ -16,7 +16,7 @@ from pipeline.annotations.options import ReadOptions
 from pipeline.annotations.reading import read_annotations
 from pipeline.core.errors import InputError
 from pipeline.core.wording import counted, named
-from pipeline.evaluation.provenance import check_rates_of_run
+from pipeline.evaluation.provenance_files import check_rates_of_run
 from pipeline.evaluation.tasks import TASKS
 from pipeline.extraction.features import FeatureOptions
 from pipeline.outputs.export.destination import safe_name
