@@ -83,6 +83,8 @@ def encoding(file: BinaryIO, shape: tuple[int, ...], crf: int = 18) -> Iterator[
         crf: x264's constant rate factor. A lower one gives a better picture and a larger file.
     """
     options = {"crf": str(crf), "preset": "veryfast", "g": "50"}
+    # Otherwise x264's output can depend on stale memory, as was seen on a CPU with AVX-512.
+    options["x264-params"] = "cpu-independent=1"
     with av.open(file, "w", format="mp4") as container:
         encoder = Encoder(container, shape, "libx264", options)
         yield encoder
