@@ -26,6 +26,8 @@ if not torch.cuda.is_available():
 if "PYTEST_XDIST_WORKER" in os.environ:  # the tests' processes share the cores
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+# Rows are then the same on any processor, also in fixtures that are made before a test's own.
+os.environ["UNTRIMMED_BFLOAT16"] = "0"
 # Some tests send Ctrl-C, which a shell's background job would otherwise ignore.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -43,7 +45,6 @@ def pytest_runtest_setup(item):
 def empty_folder(request, tmp_path, monkeypatch):
     """Each test works in an empty folder. Only those on real data see the real weights."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("UNTRIMMED_BFLOAT16", "0")  # so that rows are the same on any processor
     if not request.node.get_closest_marker("gpu"):  # so that `auto` is the CPU on any machine
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
